@@ -1,0 +1,69 @@
+"""The two decorators of the kernel source, as Numba understands them."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba import types
+from numba.extending import register_jitable
+
+from . import structs
+from .spans import Span
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+KERNELS: dict[str, Callable[..., Any]] = {}
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_TYPES = {
+    "int": types.int64,
+    "float": types.float64,
+    "bool": types.boolean,
+    "Floats": Span(types.float64),
+    "Ints": Span(types.int64),
+    "Int32s": Span(types.int32),
+    "Flags": Span(types.uint8),
+}
+
+
+def inline(function: F) -> F:
+    """A helper. It is always inlined, so an argument that is a constant costs no branch."""
+    register_jitable(forceinline=True, **_OPTIONS)(function)
+    return function
+
+
+def kernel(function: F) -> F:
+    """An entry point: Python calls it, with positional arguments, and it releases the GIL."""
+    KERNELS[function.__name__] = function
+    return function
+
+
+def _numba_type(annotation: Any) -> Any:
+    name = getattr(annotation, "__forward_arg__", annotation)
+    if name in _TYPES:
+        return _TYPES[name]
+    struct = getattr(structs, name)
+    return types.NamedTuple([_numba_type(a) for a in struct.__annotations__.values()], struct)
+
+
+def _sources_digest() -> str:
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for file in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def compile_kernel(name: str) -> Any:
+    """The kernel's Numba dispatcher, compiled for the types in its annotations."""
+    function = KERNELS[name]
+    # Numba files its cache under this name, and by itself would miss an edit to a helper.
+    function.__qualname__ = f"{name}_{_sources_digest()}"
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # raised where no folder is writable
+        dispatcher.enable_caching()
+    annotations = [kind for key, kind in function.__annotations__.items() if key != "return"]
+    dispatcher.compile(tuple(_numba_type(kind) for kind in annotations))
+    return dispatcher

@@ -1,0 +1,28 @@
+"""The Numba back end: each kernel is compiled, or read from the cache, when first asked for."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numba
+
+from . import source
+from .compiler import KERNELS, compile_kernel
+from .primitives import LANES
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
+
+for _module in pkgutil.iter_modules(source.__path__):
+    import_module(f"{source.__name__}.{_module.name}")
+
+lanes = LANES
+dispatcher = cache(compile_kernel)  # which also keeps the machine code alive
+
+
+def __getattr__(name: str) -> Any:
+    if name not in KERNELS:
+        raise AttributeError(name)
+    (compiled,) = dispatcher(name).overloads.values()
+    return compiled.entry_point  # the types are fixed, so calls can skip Numba's dispatch

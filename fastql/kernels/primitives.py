@@ -1,0 +1,182 @@
+"""The vector operations that kernels are written in, for Numba. csrc/primitives.h is C's copy.
+
+A `Vector` is `LANES` doubles and `Words` is `LANES` 64-bit words. Arithmetic operators work by
+lane, with a scalar allowed on the right. Words wrap around and shift in zeros, but compare as
+signed. Explicit vectors stay in registers and need no alias checks, so even a loop over three
+outcomes runs at full width, on both compilers.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.core.typing import signature as signature_of
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .spans import INT64, Span, address
+
+LANES = 8  # LLVM splits a vector well where registers are narrower
+INFINITY = math.inf
+
+Vector: TypeAlias = Any
+Words: TypeAlias = Any
+
+
+class _Lanes(types.Type):
+    """The Numba type of `Vector` and of `Words`."""
+
+
+_VECTOR, _WORDS = _Lanes("Vector"), _Lanes("Words")
+_DOUBLES, _INTEGERS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
+_FLOATS, _INTS, _INT32S = Span(types.float64), Span(types.int64), Span(types.int32)
+_INT, _FLOAT = types.int64, types.float64
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, _DOUBLES if kind == _VECTOR else _INTEGERS)
+
+
+def _pack(builder: Any, items: list[Any]) -> Any:
+    packed = ir.Constant(ir.VectorType(items[0].type, LANES), ir.Undefined)
+    for lane, item in enumerate(items):
+        packed = builder.insert_element(packed, item, INT64(lane))
+    return packed
+
+
+def _define_operator(function: Any, instructions: dict[_Lanes, str]) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        return lambda left, right: left if left in instructions else None
+
+    @lower_builtin(function, _Lanes, types.Any)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (kind, other), (left, right) = signature.args, args
+        if other != kind:
+            scalar = context.cast(builder, right, other, _FLOAT if kind == _VECTOR else _INT)
+            right = _pack(builder, [scalar] * LANES)
+        return getattr(builder, instructions[kind])(left, right)
+
+
+_define_operator(operator.add, {_VECTOR: "fadd", _WORDS: "add"})
+_define_operator(operator.sub, {_VECTOR: "fsub", _WORDS: "sub"})
+_define_operator(operator.mul, {_VECTOR: "fmul", _WORDS: "mul"})
+_define_operator(operator.truediv, {_VECTOR: "fdiv"})
+_define_operator(operator.xor, {_WORDS: "xor"})
+_define_operator(operator.and_, {_WORDS: "and_"})
+_define_operator(operator.or_, {_WORDS: "or_"})
+_define_operator(operator.rshift, {_WORDS: "lshr"})
+_define_operator(operator.lshift, {_WORDS: "shl"})
+
+
+def _primitive(signature: Any, emit: Callable[..., Any]) -> Any:
+    """A function for kernels to call, which emits `emit(context, builder, *arguments)` in place."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return emit(context, builder, *args)
+
+    def function(*args: Any) -> Any:
+        raise TypeError("primitives exist only inside compiled kernels")
+
+    class Template(ConcreteTemplate):
+        key, cases = function, (signature,)
+
+    infer_global(function, types.Function(Template))
+    lower_builtin(function, *signature.args)(lower)
+    return function
+
+
+def _run(context: Any, builder: Any, span: Any, i: Any) -> Any:
+    first = address(context, builder, span, i, LANES)
+    return builder.bitcast(first, ir.VectorType(span.type.elements[0].pointee, LANES).as_pointer())
+
+
+def _load(context: Any, builder: Any, span: Any, i: Any) -> Any:
+    return builder.load(_run(context, builder, span, i), align=8)
+
+
+def _store(context: Any, builder: Any, span: Any, i: Any, vector: Any) -> Any:
+    builder.store(vector, _run(context, builder, span, i), align=8)
+    return context.get_dummy_value()
+
+
+def _store_low_halves(context: Any, builder: Any, span: Any, i: Any, words: Any) -> Any:
+    return _store(
+        context, builder, span, i, builder.trunc(words, ir.VectorType(ir.IntType(32), LANES))
+    )
+
+
+def _splat(context: Any, builder: Any, scalar: Any) -> Any:
+    return _pack(builder, [scalar] * LANES)
+
+
+def _look_up(context: Any, builder: Any, span: Any, base: Any, index: Any, i: Any) -> Any:
+    places = [address(context, builder, index, builder.add(i, INT64(k))) for k in range(LANES)]
+    listed = [builder.add(base, builder.sext(builder.load(place), INT64)) for place in places]
+    return _pack(builder, [builder.load(address(context, builder, span, j)) for j in listed])
+
+
+def _if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), x, y)
+
+
+def _if_below(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), x, y)
+
+
+def _sum(context: Any, builder: Any, words: Any) -> Any:
+    signature = ir.FunctionType(INT64, [_INTEGERS])
+    name = f"llvm.vector.reduce.add.v{LANES}i64"
+    return builder.call(get_or_insert_function(builder.module, signature, name), [words])
+
+
+load = _primitive(_VECTOR(_FLOATS, _INT), _load)
+load_words = _primitive(_WORDS(_INTS, _INT), _load)
+store = _primitive(types.none(_FLOATS, _INT, _VECTOR), _store)
+store_words = _primitive(types.none(_INTS, _INT, _WORDS), _store)
+store_int32 = _primitive(types.none(_INT32S, _INT, _WORDS), _store_low_halves)
+splat = _primitive(_VECTOR(_FLOAT), _splat)
+splat_word = _primitive(_WORDS(_INT), _splat)
+lane_numbers = _primitive(signature_of(_WORDS), lambda c, b: _INTEGERS(list(range(LANES))))
+sum_words = _primitive(_INT(_WORDS), _sum)
+
+# array[base + index[i + lane]]
+look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
+
+# x if a > b (or a < b) else y. `maximum(x, y)` is y where x is NaN.
+if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater)
+if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
+word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
+maximum = _primitive(_VECTOR(_VECTOR, _VECTOR), lambda c, b, x, y: _if_greater(c, b, x, y, x, y))
+
+# The same bits under another type, and conversions that keep the value.
+bits_of = _primitive(_WORDS(_VECTOR), lambda c, b, x: b.bitcast(x, _INTEGERS))
+from_bits = _primitive(_VECTOR(_WORDS), lambda c, b, x: b.bitcast(x, _DOUBLES))
+float_bits = _primitive(_INT(_FLOAT), lambda c, b, x: b.bitcast(x, INT64))
+as_int = _primitive(_INT(_FLOAT), lambda c, b, x: b.fptosi(x, INT64))
+as_float = _primitive(_FLOAT(_INT), lambda c, b, x: b.sitofp(x, ir.DoubleType()))
+
+
+@intrinsic
+def length(_: Any, span: Span) -> Any:
+    return _INT(span), lambda context, builder, signature, args: builder.extract_value(args[0], 1)
+
+
+@intrinsic
+def prefetch(_: Any, span: Span, i: Any) -> Any:
+    """A hint that never faults, so `i` may lie past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        int32, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        item = builder.bitcast(builder.gep(builder.extract_value(args[0], 0), [args[1]]), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        hint = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [item, int32(0), int32(3), int32(1)])
+
+    return types.none(span, _INT), emit

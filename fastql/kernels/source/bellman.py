@@ -1,0 +1,182 @@
+"""Exact Bellman sweeps. Sums keep one order, so results do not depend on the back end."""
+
+from __future__ import annotations
+
+from ..arrays import Flags, Floats, Ints
+from ..compiler import inline, kernel
+from ..primitives import INFINITY, length
+from ..structs import Rows
+
+
+@inline
+def expected(rows: Rows, row: int, v: Floats) -> float:
+    """reward + gamma * E[v]. Separate running sums hide the latency of an addition."""
+    lo = rows.start[row]
+    hi = rows.start[row + 1]
+    a = b = c = d = 0.0
+    j = lo
+    if hi - lo == rows.full:
+        while j + 4 <= hi:
+            a += rows.p[j] * v[j - lo + 1]
+            b += rows.p[j + 1] * v[j - lo + 2]
+            c += rows.p[j + 2] * v[j - lo + 3]
+            d += rows.p[j + 3] * v[j - lo + 4]
+            j += 4
+    while j + 4 <= hi:
+        a += rows.p[j] * v[rows.target[j] + 1]
+        b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
+        c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
+        d += rows.p[j + 3] * v[rows.target[j + 3] + 1]
+        j += 4
+    if j < hi:
+        a += rows.p[j] * v[rows.target[j] + 1]
+        if j + 1 < hi:
+            b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
+            if j + 2 < hi:
+                c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
+    return rows.reward[row] + rows.gamma * ((a + b) + (c + d))
+
+
+@kernel
+def improve(
+    rows: Rows, v: Floats, new: Floats, q: Floats, policy: Ints, out: Floats, first: int, last: int
+) -> None:
+    """new = max q, with its row in `policy`. `out` gets the range of new - v, and max |new|."""
+    low = INFINITY
+    high = -INFINITY
+    size = 0.0
+    for state in range(first, last):
+        best = -INFINITY
+        choice = rows.first[state]
+        for row in range(rows.first[state], rows.first[state + 1]):
+            value = expected(rows, row, v)
+            q[row] = value
+            choice = row if value > best else choice
+            best = value if value > best else best
+        new[state + 1] = best
+        policy[state] = choice
+        low = min(low, best - v[state + 1])
+        high = max(high, best - v[state + 1])
+        size = max(size, max(best, -best))
+    out[0] = low
+    out[1] = high
+    out[2] = size
+
+
+@inline
+def follow_once(
+    rows: Rows, policy: Ints, v: Floats, new: Floats, out: Floats, first: int, last: int
+) -> None:
+    low = INFINITY
+    high = -INFINITY
+    for state in range(first, last):
+        value = expected(rows, policy[state], v)
+        new[state + 1] = value
+        low = min(low, value - v[state + 1])
+        high = max(high, value - v[state + 1])
+    out[0] = low
+    out[1] = high
+
+
+@kernel
+def follow(
+    rows: Rows,
+    policy: Ints,
+    sweeps: int,
+    v: Floats,
+    new: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Sweeps of one policy, from v to new and back in turn. `out` gets the last change's range."""
+    for sweep in range(sweeps):
+        if sweep & 1:
+            follow_once(rows, policy, new, v, out, first, last)
+        else:
+            follow_once(rows, policy, v, new, out, first, last)
+
+
+@kernel
+def self_loops(rows: Rows, boost: Floats) -> None:
+    """What turns a row's residual into the step that solves its own state's equation."""
+    for state in range(length(rows.first) - 1):
+        for row in range(rows.first[state], rows.first[state + 1]):
+            stay = 0.0
+            for j in range(rows.start[row], rows.start[row + 1]):
+                stay += rows.p[j] if rows.target[j] == state else 0.0
+            leave = 1.0 - rows.gamma * stay
+            boost[row] = 1.0 / leave if leave > 1e-12 else 1.0
+
+
+@kernel
+def has_absorbing_state(rows: Rows) -> bool:
+    """Whether some state cannot be left. Rows must be sorted."""
+    for state in range(length(rows.first) - 1):
+        absorbs = 1
+        for row in range(rows.first[state], rows.first[state + 1]):
+            lo = rows.start[row]
+            hi = rows.start[row + 1]
+            if absorbs and hi > lo and (rows.target[lo] != state or rows.target[hi - 1] != state):
+                absorbs = 0
+        if absorbs:
+            return True
+    return False
+
+
+@kernel
+def gauss_seidel(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> float:
+    """An improving sweep in place, which carries news across the model. Returns the largest step."""
+    n = length(policy)
+    largest = 0.0
+    for i in range(n):
+        state = n - 1 - i if backward else i
+        old = v[state + 1]
+        best = -INFINITY
+        choice = policy[state]
+        for row in range(rows.first[state], rows.first[state + 1]):
+            step = (expected(rows, row, v) - old) * boost[row]
+            choice = row if step > best else choice
+            best = step if step > best else best
+        v[state + 1] = old + best
+        policy[state] = choice
+        largest = max(largest, max(best, -best))
+    return largest
+
+
+@kernel
+def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, trips: int) -> float:
+    """Gauss-Seidel sweeps of one policy, there and back. Returns the last trip's largest step."""
+    n = length(policy)
+    largest = 0.0
+    for sweep in range(2 * trips):
+        largest = largest if sweep & 1 else 0.0
+        for i in range(n):
+            state = n - 1 - i if sweep & 1 else i
+            step = (expected(rows, policy[state], v) - v[state + 1]) * boost[policy[state]]
+            v[state + 1] += step
+            largest = max(largest, max(step, -step))
+    return largest
+
+
+@kernel
+def prune(
+    into_start: Ints, into_row: Ints, owner: Ints, kept: Flags, left: Ints, stack: Ints
+) -> None:
+    """Drops the kept rows that can lead to a state with none `left`, until there are no such."""
+    top = 0
+    for state in range(length(left)):
+        if left[state] == 0:
+            stack[top] = state
+            top += 1
+    while top > 0:
+        top -= 1
+        lost = stack[top]
+        for j in range(into_start[lost], into_start[lost + 1]):
+            row = into_row[j]
+            if kept[row]:
+                kept[row] = 0
+                left[owner[row]] -= 1
+                if left[owner[row]] == 0:
+                    stack[top] = owner[row]
+                    top += 1
