@@ -1,0 +1,51 @@
+"""Synchronous Q-learning: Algorithm 1 of Li, Cai, Chen, Gu, Wei and Chi (2021)."""
+
+import math
+from dataclasses import dataclass
+
+from ..engine.backup import Backup
+from ..engine.base import Setup
+from ..kernels.arrays import Floats
+from ..kernels.structs import AVERAGED, GREEDY
+from .base import Algorithm
+from .schedules import Polynomial, Rate, RescaledLinear, RescaledPolynomial, check_rate, evaluate
+
+# With gamma = 1 nothing tells how long episodes last. This rate forgets q0 whatever their length.
+UNDISCOUNTED = Polynomial(0.6)
+DISCOUNTED, FOR_AVERAGING = RescaledLinear(), RescaledPolynomial()
+
+
+@dataclass(frozen=True)
+class QLearning(Algorithm):
+    """Q <- Q + lr_t * (r + gamma * max Q[s'] - Q), for all pairs at once.
+
+    With one action it is TD(0). With a horizon, stages go from last to first in each iteration.
+
+    Args:
+        lr: A schedule, a number, or a function from an array of t = 1, 2, ... to rates. The default
+            is `RescaledLinear()`; `RescaledPolynomial()` when averaging; and `Polynomial(0.6)` with
+            gamma = 1 and no horizon.
+        average: Return the mean of Q_1, ..., Q_T (Polyak-Ruppert) in place of Q_T.
+    """
+
+    lr: Rate | None = None
+    average: bool = False
+
+    def __post_init__(self) -> None:
+        check_rate(self.lr)
+
+    def begin(self, setup: Setup) -> Backup:
+        return Backup(setup, other=self.average)
+
+    def advance(self, backup: Backup, n: int) -> None:
+        horizon = backup.model.effective_horizon
+        default = FOR_AVERAGING if self.average else DISCOUNTED
+        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else default)
+        backup.run(AVERAGED if self.average else GREEDY, evaluate(lr, backup.upcoming(n), horizon))
+
+    def estimate(self, backup: Backup) -> Floats:
+        if not (self.average and backup.done):
+            return backup.unpack(backup.q)
+        total = backup.unpack(backup.other)
+        total /= backup.done
+        return total

@@ -1,0 +1,163 @@
+"""The tables of a synchronous run, and the one backup that moves them."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as checks
+from .._threads import Team
+from ..kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats, aligned_zeros
+from ..kernels.structs import Chunk, Draws, Part, Sampler, Tables
+from ..models.mdp import MDP
+from .base import Engine, Setup, streams
+from .draws import Source, TableSource
+from .layout import lanes_are_states, layout_for
+
+ALONE = Team(1)
+NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
+NO_SAMPLER = Sampler(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
+
+
+class Backup(Engine):
+    """`Q += rate * (b + gamma * W[s'] - Q)` for every pair and replicate.
+
+    `q` and `other` hold a number for each pair, and `memory` one for each state, in the kernels'
+    layout. Elementwise NumPy works on them as they are; `values` and `unpack` do the rest.
+    `q` starts as q0, W and `memory` as its values, and `other` as zero.
+    """
+
+    def __init__(self, setup: Setup, *, other: bool = False, memory: bool = False) -> None:
+        super().__init__(setup)
+        model, lanes = setup.model, setup.kernels.lanes
+        size = self.replicates * model._stages * model.n_states * (model.n_actions + 1)
+        checks.fits_in_memory(
+            f"{self.replicates} replicates of a {model.shape} table",
+            8 * (3 + other) * size,
+            "run fewer replicates at a time",
+        )
+        by_state = lanes_are_states(model, self.replicates, lanes)
+        self.layout = layout = layout_for(model, lanes, by_state)
+        self.groups = layout.groups(self.replicates)
+        grid = layout.grid
+
+        q = layout.pack(setup.q0, self.replicates)
+        self.arrays["q"] = q
+        self.arrays["w"] = aligned_zeros(self.groups, grid.stages + 1, grid.blocks + 1, lanes)
+        values = layout.values(q) if setup.q0.ndim else setup.q0
+        if values.ndim or values != 0:
+            self.set_w(values)
+        if other:
+            self.arrays["other"] = layout.pack(np.zeros(()), self.replicates)
+        if memory:
+            self.arrays["memory"] = aligned_zeros(self.groups, grid.stages, grid.blocks, lanes)
+            self.memory[...] = values
+        self.tables = Tables(
+            q, self.other, self.arrays["w"], self.memory, *streams(setup), model.gamma
+        )
+
+        self.sampler = model._outcomes.sampler if isinstance(model, MDP) else NO_SAMPLER
+        self._counting = self._upcoming = NO_FLOATS
+        self.source: Source | None = None
+        if by_state:
+            assert isinstance(model, MDP)
+            self.source = TableSource(model, layout, self.kernels, self.tables)
+        self.kernel = self.kernels.back_up_states if by_state else self.kernels.back_up_replicates
+
+    @property
+    def q(self) -> Floats:
+        return self.arrays["q"]
+
+    @property
+    def other(self) -> Floats:
+        return self.arrays.get("other", NO_FLOATS)
+
+    @property
+    def memory(self) -> Floats:
+        return self.arrays.get("memory", NO_FLOATS)
+
+    def upcoming(self, n: int) -> Floats:
+        """The numbers of the next n iterations, counted from 1. The next call overwrites them."""
+        # The buffer is kept: on a tiny model, fresh pages for each chunk cost more than updates.
+        if len(self._counting) < n:
+            self._counting, self._upcoming = np.arange(1.0, n + 1), np.empty(n)
+        return np.add(self._counting[:n], self.done, out=self._upcoming[:n])
+
+    def values(self, table: Floats) -> Floats:
+        """The maximum over actions, laid out like `memory`."""
+        return self.layout.values(table)
+
+    def unpack(self, table: Floats) -> Floats:
+        """A table in the user's shape, with replicates in front."""
+        return self.layout.unpack(table, self.replicates)
+
+    def set_w(self, values: Floats | float) -> None:
+        self._w_copies()[...] = self.model.gamma * values
+
+    def _w_copies(self) -> Floats:
+        # With a horizon, the last copy is the zeros beyond it; without, there are two of one stage.
+        return self.arrays["w"][:, : self.model.horizon, 1:]
+
+    def run(
+        self, rule: int, rate: Floats, weight: Floats = NO_FLOATS, *, on_other: bool = False
+    ) -> None:
+        """One iteration for each rate, on `q` or `other`. kernels/structs.py lists the rules."""
+        chunk = Chunk(rule, self.done, rate, weight)
+        tables = self.tables._replace(q=self.other) if on_other else self.tables
+        team, lanes = self.team, self.layout.lanes
+        work = len(rate) * self.groups * self.layout.cells * lanes
+        if team.size > self.groups and team.worth(work / len(rate) / self.groups) > self.groups:
+            self._advance(tables, chunk, 0, self.groups, team)
+        elif self.groups == 1:
+            self._advance(tables, chunk, 0, 1, team)
+        else:
+            team.split(
+                self.groups, work, lambda lo, hi: self._advance(tables, chunk, lo, hi, ALONE)
+            )
+        self.done += len(rate)
+
+    def _advance(self, tables: Tables, chunk: Chunk, first: int, last: int, team: Team) -> None:
+        n = len(chunk.rate)
+        if self.source is None:
+            self._sweep(tables, chunk, NO_DRAWS, (first, last, chunk.done, n), team)
+            return
+        draws = self.source.borrow(n * (last - first))
+        for window in self.source.windows(first, last, chunk.done, n):
+            self.source.fill(draws, window, team)
+            self._sweep(tables, chunk, draws, window, team)
+        self.source.give_back(draws)
+
+    def _sweep(
+        self, tables: Tables, chunk: Chunk, draws: Draws, window: tuple[int, ...], team: Team
+    ) -> None:
+        first, last, done, n = window
+        grid, i = self.layout.grid, done - chunk.done
+        work = self.layout.cells * self.layout.lanes / grid.stages
+        if team.worth(work) == 1:
+            part = Part(i, n, 0, first, last, 0, grid.stages, 0, grid.blocks)
+            self.kernel(self.sampler, grid, tables, chunk, draws, part)
+            return
+
+        # Each sweep needs all of the one before it, so threads meet after every one.
+        def share(lo: int, hi: int) -> None:
+            line = (group - first) * n + k
+            part = Part(i + k, 1, line, group, group + 1, stage, stage + 1, lo, hi)
+            self.kernel(self.sampler, grid, tables, chunk, draws, part)
+
+        for group, k, back in np.ndindex(last - first, n, grid.stages):
+            group, stage = first + group, grid.stages - 1 - back
+            team.split(grid.blocks, work, share)
+
+    def export(self) -> dict[str, Any]:
+        w = self._w_copies()
+        by_state = {"w": w if self.model.horizon else w[:, self.done % 2, None]}
+        if "memory" in self.arrays:
+            by_state["memory"] = self.memory
+        out = {name: self.layout.unpack_values(v, self.replicates) for name, v in by_state.items()}
+        return out | {name: self.unpack(self.arrays[name]) for name in self.arrays.keys() - out}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        for name, array in (self.arrays | {"w": self._w_copies()}).items():
+            if name in ("w", "memory"):
+                array[...] = self.layout.pack_values(arrays[name])
+            else:
+                array[...] = self.layout.pack(arrays[name], self.replicates)

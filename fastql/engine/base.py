@@ -1,0 +1,86 @@
+"""What every kind of run holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._threads import Team
+from ..kernels import Kernels
+from ..kernels.arrays import Floats, Ints
+from ..models.base import Model
+from ..models.mdp import MDP
+
+MAX_LANES = 8
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Model
+    kernels: Kernels
+    team: Team
+    root: int  # the seed of all the replicates' streams
+    replicates: range
+    q0: Floats
+
+
+def root_seed(rng: Any) -> int:
+    """One word from the user's generator, from which every draw of a run follows."""
+    return int(np.random.default_rng(rng).integers(-(2**63), 2**63))
+
+
+def streams(setup: Setup) -> tuple[Ints, Ints]:
+    """Each replicate's seed and step, rounded up to whole vectors."""
+    seed, step = np.empty((2, -(-len(setup.replicates) // MAX_LANES) * MAX_LANES), np.int64)
+    setup.kernels.split(setup.root, setup.replicates.start, seed, step)
+    return seed, step
+
+
+def stride(model: Model) -> int:
+    """The words that an iteration takes: one for each available pair of each stage, then a coin.
+
+    It is odd so that one pair's successive positions differ in every bit, the lowest included.
+    """
+    return (model.n_pairs + 1) | 1
+
+
+class Engine:
+    """`done` and `arrays` are all that changes as a run goes on."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.model, self.kernels, self.team = setup.model, setup.kernels, setup.team
+        self.replicates = len(setup.replicates)
+        self.done = 0
+        self.arrays: dict[str, Any] = {}
+        self.samples_per_iteration = setup.model.n_pairs
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Undoes a chunk in which a user's simulator failed. A table cannot fail midway."""
+        if isinstance(self.model, MDP):
+            yield
+            return
+        done, saved = self.done, {name: (a, a.copy()) for name, a in self.arrays.items()}
+        try:
+            yield
+        except BaseException:
+            for name, (array, contents) in saved.items():
+                array[...] = contents
+                self.arrays[name] = array
+            self.done = done
+            raise
+
+    def export(self) -> dict[str, Any]:
+        """The arrays, in a form that does not depend on the back end or the machine."""
+        return self.arrays
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        """The inverse of `export`, once `done` is set."""
+        for name, array in self.arrays.items():
+            array[...] = arrays[name]
+
+    def statistics(self) -> dict[str, Any]:
+        """Running totals for the history, with one entry a replicate."""
+        return {}

@@ -1,0 +1,1 @@
+"""Exact answers, each with a proven bound on its error."""

@@ -1,0 +1,151 @@
+"""A model's Bellman operator, with the working arrays that every exact method shares."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .._threads import Team
+from ..kernels import Kernels
+from ..kernels.arrays import Floats, Ints
+from ..kernels.structs import Rows
+from ..models.mdp import MDP
+from ..models.outcomes import ROW_ROUNDING, positions
+from ..results import greedy
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+class SolveError(ArithmeticError):
+    """There is no finite answer, or it cannot be proven to the tolerance."""
+
+
+def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
+    table, pairs = mdp._outcomes, mdp.n_states * mdp.n_actions
+    lo = stage * pairs
+    reward = table.mean_reward[lo : lo + pairs]
+    if not mdp._available[stage].all():
+        reward = np.where(mdp._available[stage].ravel(), reward, -np.inf)
+    plain = table.widest == mdp.n_states and not len(table.reward) and not table.terminates
+    first = np.arange(0, pairs + 1, mdp.n_actions)
+    start = table.start[lo : lo + pairs + 1]
+    return Rows(
+        first, start, table.target, table.p, reward, mdp.gamma, mdp.n_states if plain else -1
+    )
+
+
+class Bellman:
+    """After `improve`: `q` and `new` are one backup of `v`, and `policy` holds the greedy rows.
+
+    `v` and `new` have the zero of TERMINAL in front; `values` is `v` without it.
+    """
+
+    def __init__(
+        self, rows: Rows, widest: int, terminates: bool, kernels: Kernels, team: Team
+    ) -> None:
+        self.rows, self.widest, self.terminates = rows, widest, terminates
+        self.kernels, self.team = kernels, team
+        self.n = len(rows.first) - 1
+        self.entries = int(rows.start[-1] - rows.start[0])
+        self.v, self.new = np.zeros(self.n + 1), np.zeros(self.n + 1)
+        self.q = np.empty(len(rows.reward))
+        self.policy: Ints = np.empty(self.n, np.int64)
+        self.low = self.high = self.size = 0.0  # the range of new - v, and the size of both
+        self.iterations = 0
+
+    @classmethod
+    def of(cls, mdp: MDP, kernels: Kernels, team: Team) -> Self:
+        table = mdp._outcomes
+        return cls(rows_of_stage(mdp), table.widest, table.terminates, kernels, team)
+
+    def with_reward(self, reward: Floats) -> Self:
+        rows = self.rows._replace(reward=reward)
+        return type(self)(rows, self.widest, self.terminates, self.kernels, self.team)
+
+    @property
+    def values(self) -> Floats:
+        return self.v[1:]
+
+    @cached_property
+    def boost(self) -> Floats:
+        boost = np.empty(len(self.q))
+        self.kernels.self_loops(self.rows, boost)
+        return boost
+
+    def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
+        def share(lo: int, hi: int) -> list[float]:
+            out = np.zeros(3)
+            kernel(self.rows, *arguments, out, lo, hi)
+            return out.tolist()  # type: ignore[no-any-return]
+
+        low, high, size = zip(*self.team.split(self.n, work, share), strict=True)
+        if self.terminates:  # TERMINAL is a state whose value never changes
+            return min(*low, 0.0), max(*high, 0.0), max(size)
+        return min(low), max(high), max(size)
+
+    def improve(self) -> None:
+        arguments = self.v, self.new, self.q, self.policy
+        work = self.entries + 4 * len(self.q)
+        self.low, self.high, size = self._ranges(self.kernels.improve, arguments, work)
+        self.size = size + max(self.high, -self.low)
+        self.iterations += 1
+        if not np.isfinite(self.size):
+            raise SolveError("the values overflow float64; scale the rewards down")
+
+    def best_rewards(self) -> Floats:
+        """One backup of zero, which needs no transitions."""
+        return greedy(self.rows.reward.reshape(self.n, -1))[0]
+
+    def accept(self) -> None:
+        self.v, self.new = self.new, self.v
+
+    def follow(self, sweeps: int) -> float:
+        """Applies the policy's backup an even number of times. Returns the last change's span."""
+        work = self.entries * self.n / len(self.q) + 4 * self.n
+        together = sweeps if self.team.worth(work) == 1 and work * sweeps < 1e8 else 1
+        for _ in range(sweeps // together):
+            arguments = self.policy, together, self.v, self.new
+            low, high, _size = self._ranges(self.kernels.follow, arguments, work)
+            if together == 1:
+                self.accept()
+        return high - low
+
+    def gauss_seidel(self, backward: bool) -> float:
+        self.iterations += 1
+        return float(
+            self.kernels.gauss_seidel(self.rows, self.boost, self.v, self.policy, backward)
+        )
+
+    def follow_in_place(self, trips: int) -> float:
+        return float(
+            self.kernels.follow_in_place(self.rows, self.boost, self.v, self.policy, trips)
+        )
+
+    @property
+    def noise(self) -> float:
+        """A bound on what rounding adds to one backup, rows that sum to nearly 1 included."""
+        return ((self.widest / 8 + 6) * EPS + ROW_ROUNDING) * self.size
+
+    def matrix(self, policy: Ints) -> Any:
+        """The policy's transitions, with a first column for TERMINAL."""
+        from scipy import sparse
+
+        start, at = positions(self.rows.start, policy)
+        entries = self.rows.p[at], self.rows.target[at] + 1, start
+        return sparse.csr_array(entries, shape=(self.n, self.n + 1))
+
+    def advantages(self) -> tuple[Floats, float]:
+        """r + gamma P v - v for each row, in extended precision, and a bound on its rounding.
+
+        With these as rewards, the optimal values are V* - v: a small number, which float64 can
+        then find to many more places.
+        """
+        rows, v = self.rows, self.v.astype(np.longdouble)
+        filled = np.flatnonzero(np.diff(rows.start))
+        p, heads = rows.p.astype(np.longdouble), rows.start[filled]
+        future = np.add.reduceat(p * v[rows.target + 1], heads) / np.add.reduceat(p, heads)
+        own = np.repeat(v[1:], np.diff(rows.first))[filled]
+        advantage = np.full(len(self.q), -np.inf)
+        advantage[filled] = rows.reward[filled] + (rows.gamma * future - own)
+        rounding = (self.widest + 4) * float(np.finfo(np.longdouble).eps) * float(abs(v).max())
+        return advantage, rounding

@@ -1,0 +1,1 @@
+"""Models: immutable, validated once, and ignorant of every solver."""

@@ -1,0 +1,161 @@
+"""What tables and simulators have in common."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as checks
+from ..kernels.arrays import Flags, Floats
+
+MAX_STATES = 2**31 - 2
+DEFAULT_GAMMA = 0.99
+SUM_TOLERANCE = 2e-4  # admits three times 0.3333
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -> Flags:
+    if n_states > MAX_STATES:
+        raise ValueError(f"there are {n_states} states; the limit is {MAX_STATES}")
+    checks.fits_in_memory(
+        f"{n_states} states x {n_actions} actions",
+        32 * n_states * n_actions,
+        "number the states and the actions from 0 without gaps",
+    )
+    if available is None:
+        return np.ones((n_states, n_actions), np.bool_)
+    mask = checks.flags("available", available)
+    if mask.shape != (n_states, n_actions):
+        raise ValueError(f"available has shape {mask.shape}; expected {(n_states, n_actions)}")
+    return mask.copy(order="C")
+
+
+def require_actions(available: Flags) -> None:
+    if not available.all() and not (has_one := available.any(axis=-1)).all():
+        raise ValueError(
+            f"state {has_one.argmin() % available.shape[-2]} has no available action; "
+            "to make it final, give it one that stays there with reward 0"
+        )
+
+
+def read_distributions(name: str, value: ArrayLike) -> Floats:
+    """Probabilities along the last axis, scaled to sum to 1."""
+    p = checks.finite(name, value)
+    if (p < 0).any():
+        at = (p < 0).argmax()
+        raise ValueError(f"{checks.place(name, at, p.shape)} is {p.flat[at]}; it must be >= 0")
+    total = p.sum(axis=-1)
+    if (wrong := abs(total - 1) > SUM_TOLERANCE).any():
+        at = wrong.argmax()
+        raise ValueError(
+            f"{checks.place(name, at, total.shape)} sums to {total.flat[at]:.6g}; it must sum to 1"
+        )
+    return p / total[..., None]
+
+
+def read_start(start: ArrayLike, n_states: int) -> Floats:
+    """One state, or a probability for each, as a distribution."""
+    if np.ndim(start) == 0:
+        return (np.arange(n_states) == checks.indices("start", start, n_states)).astype(np.float64)
+    if np.shape(start) != (n_states,):
+        raise ValueError(
+            f"start has shape {np.shape(start)}; give one state, or {n_states} probabilities"
+        )
+    return read_distributions("start", start)
+
+
+class Model:
+    """The sizes, the discount and the available actions of an `MDP` or a `Simulator`."""
+
+    _default_threads: int | None = None
+
+    def __init__(
+        self, available: Flags, gamma: float | None, horizon: int | None, start: ArrayLike | None
+    ) -> None:
+        require_actions(available)
+        self._available = available  # (1, S, A), or (H, S, A) if the stages differ
+        self._horizon = None if horizon is None else checks.count("horizon", horizon, 1)
+        self._gamma = None if gamma is None else checks.real("gamma", gamma, 0, 1)
+        self._start = None if start is None else read_start(start, self.n_states)
+        self._n_pairs = int(np.count_nonzero(available)) * (self._stages // len(available))
+        self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_cache": {}}
+
+    def __repr__(self) -> str:
+        horizon = f", horizon={self.horizon}" if self.horizon else ""
+        return (
+            f"{type(self).__name__}(n_states={self.n_states}, n_actions={self.n_actions}, "
+            f"gamma={self.gamma:g}{horizon})"
+        )
+
+    @property
+    def n_states(self) -> int:
+        return int(self._available.shape[1])
+
+    @property
+    def n_actions(self) -> int:
+        return int(self._available.shape[2])
+
+    @property
+    def n_pairs(self) -> int:
+        """The samples in one iteration: available state-action pairs, over all stages."""
+        return self._n_pairs
+
+    @property
+    def gamma(self) -> float:
+        if self._gamma is None:
+            return 1.0 if self._horizon else DEFAULT_GAMMA
+        return self._gamma
+
+    @property
+    def horizon(self) -> int | None:
+        return self._horizon
+
+    @property
+    def effective_horizon(self) -> float:
+        """The horizon if there is one, and else 1 / (1 - gamma)."""
+        return self._horizon or (1 / (1 - self.gamma) if self.gamma < 1 else np.inf)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a Q-table: (S, A), or (H, S, A)."""
+        table = self._available.shape[1:]
+        return (self._horizon, *table) if self._horizon else table
+
+    @property
+    def available(self) -> Flags:
+        """Which actions each state has: (S, A), or (H, S, A) if the stages differ."""
+        return read_only(self._available[0] if len(self._available) == 1 else self._available)
+
+    @property
+    def start(self) -> Floats | None:
+        """The distribution of an episode's first state, if the model came with one."""
+        return None if self._start is None else read_only(self._start)
+
+    @property
+    def _stages(self) -> int:
+        return self._horizon or 1
+
+    def _read_q(self, name: str, q: ArrayLike, replicates: int = 0) -> Floats:
+        """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
+        table = checks.floats(name, q)
+        shapes = [(), self.shape[-2:], self.shape] + [(replicates, *self.shape)] * bool(replicates)
+        if table.shape not in shapes:
+            expected = " or ".join(map(str, dict.fromkeys(shapes[1:])))
+            raise ValueError(f"{name} has shape {table.shape}; expected a number, or {expected}")
+        return checks.finite(name, np.where(self.available, table, 0.0) if table.ndim else table)
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        remedy = "MDP.from_gymnasium(env)" if hasattr(model, "unwrapped") else "MDP(P, r, gamma)"
+        raise TypeError(
+            f"model must be an MDP or a Simulator, not {type(model).__name__}; use {remedy}"
+        )

@@ -1,0 +1,153 @@
+"""A Markov decision process whose table is known."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels.arrays import Flags, Floats
+from .base import Model, read_only
+from .converters import read_gymnasium, read_transitions
+from .matrices import read_matrices
+from .outcomes import Outcomes, rows_of
+from .policies import follow, read_policy
+
+
+class MDP(Model):
+    """A finite MDP: immutable, validated once, and sparse inside.
+
+    Args:
+        P: `P[s, a, s']`, or a dense or sparse matrix of shape (S*A, S) with row `s*A + a`.
+        r: `r[s]`, `r[s, a]`, or `r[s, a, s']` (dense, or sparse like `P`). A reward of -inf
+            marks an action as unavailable.
+        gamma: The discount, in [0, 1]. It defaults to 0.99, and to 1 with a horizon.
+        horizon: The number of stages, if finite.
+        available: `available[s, a]` says whether state s has action a.
+        start: The state in which episodes begin, or a probability for each.
+    """
+
+    _outcomes: Outcomes
+
+    def __init__(
+        self,
+        P: Any,
+        r: Any,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        available: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+    ) -> None:
+        self._outcomes, mask = read_matrices(P, r, available)
+        super().__init__(mask[None], gamma, horizon, start)
+
+    @classmethod
+    def _from_outcomes(
+        cls,
+        outcomes: Outcomes,
+        available: Flags,
+        gamma: float | None,
+        horizon: int | None,
+        start: ArrayLike | None = None,
+    ) -> Self:
+        mdp = cls.__new__(cls)
+        Model.__init__(mdp, available.reshape(-1, *available.shape[-2:]), gamma, horizon, start)
+        mdp._outcomes = outcomes
+        return mdp
+
+    @classmethod
+    def from_transitions(
+        cls,
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike | None = None,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: ArrayLike | None = None,
+    ) -> Self:
+        """From columns with one entry an outcome, in any order.
+
+        A pair that is not listed is unavailable. A terminated outcome has no future value.
+        """
+        columns = state, action, next_state, probability, reward, terminated
+        outcomes, available = read_transitions(*columns, n_states, n_actions)
+        return cls._from_outcomes(outcomes, available, gamma, horizon, start)
+
+    @classmethod
+    def from_gymnasium(
+        cls, env: Any, gamma: float | None = None, *, horizon: int | None = None
+    ) -> Self:
+        """From an environment with a table, or from `env.unwrapped.P`. Wrappers play no part."""
+        outcomes, available, start = read_gymnasium(env)
+        return cls._from_outcomes(outcomes, available, gamma, horizon, start)
+
+    @classmethod
+    def from_stages(cls, stages: Iterable["MDP"], gamma: float | None = None) -> Self:
+        """A finite-horizon model with one MDP a stage; one with a horizon fills that many stages.
+
+        `gamma` defaults to the discount that the stages were given, or to 1 if they had none.
+        """
+        stages = list(stages)
+        if not stages:
+            raise ValueError("stages is empty; a model needs at least one")
+        for h, stage in enumerate(stages):
+            if not isinstance(stage, MDP):
+                raise TypeError(f"stages[{h}] must be an MDP, not {type(stage).__name__}")
+            if stage.shape[-2:] != stages[0].shape[-2:]:
+                raise ValueError(
+                    f"stages[{h}] has (states, actions) {stage.shape[-2:]}, but stages[0] has "
+                    f"{stages[0].shape[-2:]}; give all the same, and mask actions with available="
+                )
+        if gamma is None:
+            given = {stage._gamma for stage in stages if stage._gamma is not None}
+            if len(given) > 1:
+                raise ValueError(
+                    f"the stages have discounts {sorted(given)}; choose one with gamma="
+                )
+            gamma = given.pop() if given else None
+        horizon = sum(stage._stages for stage in stages)
+        first = stages[0]
+        if len(first._available) == 1 and all(stage is first for stage in stages):
+            return cls._from_outcomes(
+                first._outcomes, first._available, gamma, horizon, first.start
+            )
+        parts = [stage for stage in stages for _ in range(stage._stages // len(stage._available))]
+        outcomes = Outcomes.concatenate([part._outcomes for part in parts])
+        available = np.concatenate([part._available for part in parts])
+        return cls._from_outcomes(outcomes, available, gamma, horizon, first.start)
+
+    def with_policy(self, policy: ArrayLike) -> Self:
+        """The process that a policy induces, with one action a state: learning on it is TD(0).
+
+        `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front.
+        """
+        weights = read_policy(self, policy)
+        weights = np.broadcast_to(
+            weights, np.broadcast_shapes(weights.shape, self._available.shape)
+        )
+        available = np.ones((*weights.shape[:2], 1), np.bool_)
+        outcomes = follow(self._outcomes, weights)
+        return self._from_outcomes(outcomes, available, self._gamma, self.horizon, self.start)
+
+    @property
+    def P(self) -> Any:
+        """A new sparse matrix (S*A, S), stacked by stage if they differ. Terminations are left out."""
+        from scipy import sparse
+
+        table = self._outcomes
+        goes_on = table.target >= 0
+        entries = table.p[goes_on], (rows_of(table.start)[goes_on], table.target[goes_on])
+        return sparse.csr_array(entries, shape=(self._available.size, self.n_states))
+
+    @property
+    def r(self) -> Floats:
+        """The expected rewards, shaped like `available`, with -inf for unavailable actions."""
+        mean = self._outcomes.mean_reward.reshape(self.available.shape)
+        return read_only(np.where(self.available, mean, -np.inf))

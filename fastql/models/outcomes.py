@@ -1,0 +1,137 @@
+"""The one sparse form in which every table is stored."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from .. import kernels
+from .._checks import place
+from ..kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
+from ..kernels.structs import NARROW, TERMINAL, Sampler
+from .base import SUM_TOLERANCE
+
+ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within this
+
+
+def starts(width: Ints) -> Ints:
+    start = np.zeros(len(width) + 1, np.int64)
+    np.cumsum(width, out=start[1:])
+    return start
+
+
+def rows_of(start: Ints) -> Ints:
+    return np.repeat(np.arange(len(start) - 1), np.diff(start))
+
+
+def positions(start: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The `start` of these rows alone, and where their entries lie."""
+    width = start[rows + 1] - start[rows]
+    new = starts(width)
+    return new, np.arange(new[-1]) + np.repeat(start[rows] - new[:-1], width)
+
+
+def normalise(start: Ints, p: Floats, total: Floats, available: Flags) -> None:
+    """Checks that each available row sums to 1, and makes it do so to rounding, in place."""
+    off = np.where(available.ravel(), np.abs(total - 1), 0.0)
+    worst = off.max()
+    if not worst <= SUM_TOLERANCE:
+        at = (~(off <= SUM_TOLERANCE)).argmax()
+        remedy = "it must sum to 1"
+        if total[at] == 0:
+            remedy += ", or be marked as unavailable with available= or a reward of -inf"
+        raise ValueError(f"{place('P', at, available.shape)} sums to {total[at]:.6g}; {remedy}")
+    if worst > ROW_ROUNDING:
+        p /= np.repeat(np.where(off > ROW_ROUNDING, total, 1.0), np.diff(start))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Row `s * A + a` holds the outcomes `start[row]:start[row + 1]`; stages follow one another.
+
+    Outcomes are distinct, possible, and sorted by next state and then reward, so that a model has
+    one stored form, and gives the same draws, however it was written down. The row of an
+    unavailable action is empty.
+    """
+
+    start: Ints
+    target: Int32s  # the next state, or TERMINAL
+    p: Floats
+    mean_reward: Floats  # by row
+    reward: Floats  # by outcome; empty if no row's outcomes differ in reward
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def with_rewards(cls, start: Ints, target: Int32s, p: Floats, reward: Floats) -> Self:
+        """From tidy rows, and a reward for each outcome."""
+        filled = np.flatnonzero(np.diff(start))
+        low, high = (f.reduceat(reward, start[filled]) for f in (np.minimum, np.maximum))
+        mean = np.zeros(len(start) - 1)
+        if (low == high).all():
+            mean[filled] = low
+            return cls(start, target, p, mean, NO_FLOATS)
+        kernels.nearest().row_totals(start, p * reward, mean)
+        mean[filled] = np.clip(mean[filled], low, high)  # exact where a row has one reward
+        return cls(start, target, p, mean, reward)
+
+    @classmethod
+    def from_list(cls, row: Ints, target: Any, p: Floats, reward: Floats, available: Flags) -> Self:
+        """From outcomes in any order, with repeats and zeros. The arguments are left untouched."""
+        keep = (p > 0) & available.ravel()[row]
+        if not keep.all():
+            row, target, p, reward = row[keep], target[keep], p[keep], reward[keep]
+        key = row * (int(target.max(initial=0)) + 2) + target
+        if (key[1:] > key[:-1]).all():
+            p, reward = p.copy(), reward.copy()
+        else:
+            order = np.argsort(key)
+            key = key[order]
+            repeat = key[1:] == key[:-1]
+            tied = np.flatnonzero(np.append(repeat, False) | np.append(False, repeat))
+            among = order[tied]
+            order[tied] = among[np.lexsort((p[among], reward[among], key[tied]))]
+            p, reward = p[order], reward[order]
+            if len(tied):
+                head = np.flatnonzero(np.append(True, ~repeat | (reward[1:] != reward[:-1])))
+                p, reward, order = np.add.reduceat(p, head), reward[head], order[head]
+            target = target[order]
+            row = row[order] if len(tied) else row  # only counted from here on
+        start = starts(np.bincount(row, minlength=available.size))
+        total = np.empty(available.size)
+        kernels.nearest().row_totals(start, p, total)
+        normalise(start, p, total, available)
+        return cls.with_rewards(start, target.astype(np.int32), p, reward)
+
+    @classmethod
+    def concatenate(cls, parts: list[Self]) -> Self:
+        varying = any(len(part.reward) for part in parts)
+        return cls(
+            starts(np.concatenate([np.diff(part.start) for part in parts])),
+            np.concatenate([part.target for part in parts]),
+            np.concatenate([part.p for part in parts]),
+            np.concatenate([part.mean_reward for part in parts]),
+            np.concatenate([part.each_reward() for part in parts]) if varying else NO_FLOATS,
+        )
+
+    def each_reward(self) -> Floats:
+        return self.reward if len(self.reward) else np.repeat(self.mean_reward, np.diff(self.start))
+
+    @cached_property
+    def widest(self) -> int:
+        return int(np.diff(self.start).max())
+
+    @cached_property
+    def terminates(self) -> bool:
+        return bool(self.target.min() == TERMINAL)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """The sampling tables, built on first use: exact solvers never need them."""
+        cut = np.empty(len(self.p), np.int64)
+        start = self.start[np.append(np.diff(self.start) > 0, True)]
+        room = self.widest if self.widest > NARROW else 0
+        kernels.nearest().build_cuts(start, self.p, cut, np.empty(room), np.empty(room, np.int64))
+        return Sampler(start, self.target, cut, self.reward)

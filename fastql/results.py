@@ -1,0 +1,127 @@
+"""What solvers and learners return."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks as checks
+from . import kernels
+from .kernels.arrays import Floats, Ints
+
+
+def greedy(q: Floats) -> tuple[Floats, Ints]:
+    """The maximum over actions, and the lowest action that attains it."""
+    v, policy = np.empty(q.shape[:-1]), np.empty(q.shape[:-1], np.int64)
+    kernels.nearest().best_actions(
+        np.ascontiguousarray(q), v, policy
+    )  # NumPy is slow on short rows
+    return v, policy
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An exact answer: `q` and `v` lie within `error_bound` of Q* and V*."""
+
+    q: Floats
+    v: Floats
+    policy: Ints
+    error_bound: float
+    iterations: int
+
+    def __repr__(self) -> str:
+        return (
+            f"Solution(shape={self.q.shape}, error_bound={self.error_bound:.2g}, "
+            f"iterations={self.iterations})"
+        )
+
+
+def reference(name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...]) -> Floats:
+    q = checks.floats(name, getattr(exact, "q", exact))
+    if q.shape != shape:
+        raise ValueError(f"{name} has shape {q.shape}, but this model's Q-table has shape {shape}")
+    return q
+
+
+def distance(q: Floats, exact: Floats) -> Floats:
+    """max |q - exact| over the available pairs of each table in `q`."""
+    gap = np.subtract(q, exact, out=np.zeros_like(q), where=q != -np.inf)
+    return np.abs(gap, out=gap).reshape(*q.shape[: q.ndim - exact.ndim], -1).max(axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What was recorded. The axis of the records comes first, or next after replicates.
+
+    Attributes:
+        iterations, samples: When each record was taken.
+        q: The tables, unless only errors were asked for.
+        error: max |Q - Q*|, if a solution was given.
+        episodes: For `AsyncQ`, the episodes that ended since the record before.
+        returns: Their mean undiscounted return, or NaN if there were none.
+    """
+
+    iterations: Ints
+    samples: Ints
+    q: Floats | None = None
+    error: Floats | None = None
+    episodes: Ints | None = None
+    returns: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.iterations)
+
+    def __repr__(self) -> str:
+        held = [name for name, value in vars(self).items() if value is not None]
+        return f"History({len(self)} records of {', '.join(held)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A learned table. Arrays have replicates in front if any were asked for.
+
+    Attributes:
+        q: The estimate, with -inf for unavailable actions.
+        iterations, samples: What each replicate took.
+        history: The records, or None if none were asked for.
+        backend: "numba" or "cython", whichever ran.
+        error_bound: With `tolerance=`, the certified bound on max |q - Q*|.
+        certificate_samples: The samples that certifying took, on top of `samples`.
+    """
+
+    q: Floats
+    iterations: int
+    samples: int
+    history: History | None
+    backend: str
+    replicates: int | None
+    error_bound: Any = None
+    certificate_samples: int = 0
+
+    @cached_property
+    def _greedy(self) -> tuple[Floats, Ints]:
+        return greedy(self.q)
+
+    @property
+    def v(self) -> Floats:
+        return self._greedy[0]
+
+    @property
+    def policy(self) -> Ints:
+        """The greedy actions; ties go to the lowest."""
+        return self._greedy[1]
+
+    def error(self, exact: Solution | ArrayLike) -> Any:
+        """max |Q - Q*| over available pairs: a float, or an array with one for each replicate."""
+        if self.replicates is None:
+            return float(distance(self.q, reference("exact", exact, self.q.shape)))
+        return distance(self.q, reference("exact", exact, self.q.shape[1:]))
+
+    def __repr__(self) -> str:
+        bound = "" if self.error_bound is None else f", error_bound={np.max(self.error_bound):.3g}"
+        return (
+            f"Result(shape={self.q.shape}, iterations={self.iterations}, samples={self.samples}, "
+            f"backend={self.backend!r}{bound})"
+        )
