@@ -1,6 +1,9 @@
 """Fast, reproducible tabular Q-learning, and exact solvers to check it against."""
 
 from . import problems
+from .algorithms.asynchronous import AsyncQ
+from .algorithms.double import DoubleQ
+from .algorithms.model_based import ModelBased
 from .algorithms.qlearning import QLearning
 from .algorithms.schedules import (
     Constant,
@@ -12,32 +15,50 @@ from .algorithms.schedules import (
     Theorem1Constant,
     Theorem1Rescaled,
 )
+from .algorithms.speedy import SpeedyQ
+from .algorithms.variance_reduced import VarianceReducedQ
+from .certificate import certify
+from .checkpoint import CheckpointError
 from .exact.bellman import SolveError
 from .exact.solver import evaluate, solve
 from .kernels import BackendError
-from .learner import Learner, learn
+from .learner import Learner
+from .learning import BudgetError, learn
 from .models.mdp import MDP
+from .models.simulator import Simulator, SimulatorError
+from .qtable import QTable
 from .recording import Record
 from .results import History, Result, Solution
 
 __all__ = [
     "MDP",
+    "AsyncQ",
     "BackendError",
+    "BudgetError",
+    "CheckpointError",
     "Constant",
+    "DoubleQ",
     "History",
     "Learner",
     "Linear",
+    "ModelBased",
     "Polynomial",
     "QLearning",
+    "QTable",
     "Record",
     "RescaledLinear",
     "RescaledPolynomial",
     "Result",
     "ShiftedLinear",
+    "Simulator",
+    "SimulatorError",
     "Solution",
     "SolveError",
+    "SpeedyQ",
     "Theorem1Constant",
     "Theorem1Rescaled",
+    "VarianceReducedQ",
+    "certify",
     "evaluate",
     "learn",
     "problems",

@@ -1,5 +1,6 @@
 """The one driver: chunks, recording, progress and stopping."""
 
+import os
 import threading
 import time
 from typing import Any, Self
@@ -7,16 +8,17 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from . import _checks as checks
-from . import kernels
+from . import checkpoint, kernels
 from ._interactive import HeldInterrupt, Progress
 from ._threads import Team
 from .algorithms.base import Algorithm
 from .algorithms.qlearning import QLearning
-from .engine.base import Setup, root_seed
+from .engine.base import Root, Setup, root_seed
 from .kernels.arrays import Floats
 from .models.base import Model, require_model
 from .models.mdp import MDP
-from .recording import Recorder, Recording, read_record
+from .models.simulator import SimulatorError
+from .recording import Record, Recorder, Recording, read_record
 from .results import Result
 
 CHUNK_SECONDS = 0.04
@@ -69,7 +71,12 @@ class Learner:
                 f"algorithm must be one such as QLearning(), not {algorithm!r}; "
                 "a rate goes in QLearning(lr=...) and a count in iterations="
             )
-        self._algorithm, self._progress = algorithm, progress
+        self._algorithm = algorithm
+        self._options: dict[str, Any] = {
+            "backend": backend,
+            "threads": threads,
+            "progress": progress,
+        }
         self._replicated = replicates is not None
         which = read_replicates(replicates)
         first = model._read_q("q0", q0, len(which) if self._replicated else 0)
@@ -83,7 +90,7 @@ class Learner:
         # A table's speed is known well enough to start near full size; a simulator's is not.
         samples = len(which) * self._engine.samples_per_iteration
         self._least = max(1, min(8, 40_000_000 // samples)) if isinstance(model, MDP) else 1
-        self._chunk = min(MAX_CHUNK, 8_000_000 // samples) if isinstance(model, MDP) else 1
+        self._chunk = min(MAX_CHUNK, 4_000_000 // samples) if isinstance(model, MDP) else 1
 
     def __repr__(self) -> str:
         return f"Learner({self.model!r}, {self.algorithm!r}, iterations={self.iterations})"
@@ -109,7 +116,7 @@ class Learner:
             self._lock,
             HeldInterrupt(isinstance(self.model, MDP)) as interrupt,
             self._setup.team,
-            Progress(self._progress, iterations, "it") as bar,
+            Progress(self._options["progress"], iterations, "it") as bar,
         ):
             first, last = engine.done, engine.done + iterations
             if recorder:
@@ -161,22 +168,98 @@ class Learner:
                 engine.replicates if self._replicated else None,
             )
 
+    def _state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        setup, recorder = self._setup, self._recorder
+        with self._lock:
+            arrays = {f"state.{name}": a.copy() for name, a in self._engine.export().items()}
+            header = {
+                "iterations": self.iterations,
+                "root": setup.root,
+                "replicates": [setup.replicates.start, setup.replicates.stop],
+                "replicated": self._replicated,
+                "record": recorder.settings() if recorder else None,
+            }
+            if recorder:
+                arrays |= {f"history.{name}": a for name, a in recorder.export().items()}
+        return header, arrays
 
-def learn(
-    model: Model,
-    algorithm: Algorithm | None = None,
-    iterations: int | None = None,
-    *,
-    replicates: int | range | None = None,
-    rng: Any = None,
-    q0: ArrayLike = 0.0,
-    record: Recording = None,
-    backend: str = "auto",
-    threads: int | None = None,
-    progress: bool | None = None,
-) -> Result:
-    learner = Learner(
-        model, algorithm, replicates=replicates, rng=rng, q0=q0, record=record, backend=backend,
-        threads=threads, progress=progress,
-    )  # fmt: skip
-    return learner.run(iterations).result()
+    def _resume(
+        self,
+        model: Model,
+        algorithm: Algorithm,
+        header: dict[str, Any],
+        arrays: dict[str, Any],
+        **options: Any,
+    ) -> None:
+        def under(prefix: str) -> dict[str, Any]:
+            return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+
+        history = under("history.")
+        record = header["record"] and Record(**header["record"], error=history.pop("exact", None))
+        which = range(*header["replicates"])
+        Learner.__init__(
+            self,
+            model,
+            algorithm,
+            replicates=which,
+            rng=Root(header["root"]),
+            record=record,
+            **options,
+        )
+        self._replicated = bool(header["replicated"])
+        checkpoint.require_like(under("state."), self._engine.export())
+        self._engine.done = checks.count("iterations", header["iterations"])
+        self._engine.restore(under("state."))
+        if self._recorder:
+            self._recorder.restore(history)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.model, self.algorithm, *self._state(), self._options
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._resume(*state[:-1], **state[-1])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the run, its records included, to exactly this path, atomically."""
+        header, arrays = self._state()
+        header["model"] = checkpoint.describe_model(self.model)
+        header["algorithm"] = checkpoint.describe(self.algorithm)
+        checkpoint.write(path, header, arrays)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        model: Model,
+        algorithm: Algorithm | None = None,
+        *,
+        backend: str = "auto",
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """A saved run, which goes on bit for bit. Give `algorithm` if it held code of your own.
+
+        Raises:
+            CheckpointError: The file is damaged, or the model or algorithm is not the saved one.
+        """
+        require_model(model)
+        kernels.load(backend), Team(threads)  # a mistake in these is not the file's
+        header, arrays = checkpoint.read(path)
+        learner = cls.__new__(cls)
+        try:
+            checkpoint.require_same_model(header["model"], model, str(path))
+            algorithm = checkpoint.saved_algorithm(header["algorithm"], algorithm, str(path))
+            learner._resume(
+                model,
+                algorithm,
+                header,
+                arrays,
+                backend=backend,
+                threads=threads,
+                progress=progress,
+            )
+        except (checkpoint.CheckpointError, SimulatorError):
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise checkpoint.CheckpointError(f"{path} is damaged: {error!r}") from error
+        return learner

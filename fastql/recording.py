@@ -144,6 +144,21 @@ class Recorder:
         shown = {name: column if replicated else column[0] for name, column in columns.items()}
         return History(iterations, iterations * samples, **shown)
 
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.record).items() if name != "error"}
+
+    def export(self) -> dict[str, Any]:
+        arrays = self.columns(self.taken, self.taken[0][1]) if self.taken else {}
+        arrays["iterations"] = np.array([t for t, _ in self.taken], np.int64)
+        return arrays if self.exact is None else arrays | {"exact": self.exact}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        columns = {name: column for name, column in arrays.items() if name != "iterations"}
+        self.taken = [
+            (t, {name: column[:, i] for name, column in columns.items()})
+            for i, t in enumerate(arrays["iterations"].tolist())
+        ]
+
     @staticmethod
     def columns(taken: list[tuple[int, dict[str, Any]]], like: dict[str, Any]) -> dict[str, Any]:
         if not taken:

@@ -39,7 +39,7 @@ class Solution:
 
 
 def reference(name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...]) -> Floats:
-    q = checks.floats(name, getattr(exact, "q", exact))
+    q = checks.floats(name, exact.q if isinstance(exact, Solution) else exact)
     if q.shape != shape:
         raise ValueError(f"{name} has shape {q.shape}, but this model's Q-table has shape {shape}")
     return q

@@ -181,7 +181,6 @@ def evaluate(lr: Rate, t: Floats, horizon: float, name: str = "lr", zero: bool =
     good = ((rates >= 0) if zero else (rates > 0)) & (rates <= 1)
     if not good.all():
         at = good.argmin()
-        raise ValueError(
-            f"{name} gave {rates[at]} at t = {t[at]:.0f}; it must lie in {'[' if zero else '('}0, 1]"
-        )
+        interval = "[0, 1]" if zero else "(0, 1]"
+        raise ValueError(f"{name} gave {rates[at]} at t = {t[at]:.0f}; it must lie in {interval}")
     return rates

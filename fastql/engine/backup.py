@@ -1,5 +1,7 @@
 """The tables of a synchronous run, and the one backup that moves them."""
 
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,11 @@ from .._threads import Team
 from ..kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats, aligned_zeros
 from ..kernels.structs import Chunk, Draws, Part, Sampler, Tables
 from ..models.mdp import MDP
+from ..models.simulator import Simulator
 from .base import Engine, Setup, streams
 from .draws import Source, TableSource
 from .layout import lanes_are_states, layout_for
+from .simulation import SimulatorSource
 
 ALONE = Team(1)
 NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
@@ -56,10 +60,12 @@ class Backup(Engine):
         )
 
         self.sampler = model._outcomes.sampler if isinstance(model, MDP) else NO_SAMPLER
-        self._counting = self._upcoming = NO_FLOATS
         self.source: Source | None = None
-        if by_state:
-            assert isinstance(model, MDP)
+        if isinstance(model, Simulator):
+            self.source = SimulatorSource(
+                model, layout, self.kernels, self.tables.seed, self.tables.step
+            )
+        elif by_state and isinstance(model, MDP):
             self.source = TableSource(model, layout, self.kernels, self.tables)
         self.kernel = self.kernels.back_up_states if by_state else self.kernels.back_up_replicates
 
@@ -74,13 +80,6 @@ class Backup(Engine):
     @property
     def memory(self) -> Floats:
         return self.arrays.get("memory", NO_FLOATS)
-
-    def upcoming(self, n: int) -> Floats:
-        """The numbers of the next n iterations, counted from 1. The next call overwrites them."""
-        # The buffer is kept: on a tiny model, fresh pages for each chunk cost more than updates.
-        if len(self._counting) < n:
-            self._counting, self._upcoming = np.arange(1.0, n + 1), np.empty(n)
-        return np.add(self._counting[:n], self.done, out=self._upcoming[:n])
 
     def values(self, table: Floats) -> Floats:
         """The maximum over actions, laid out like `memory`."""
@@ -105,6 +104,7 @@ class Backup(Engine):
         tables = self.tables._replace(q=self.other) if on_other else self.tables
         team, lanes = self.team, self.layout.lanes
         work = len(rate) * self.groups * self.layout.cells * lanes
+        work *= self.source.cost if self.source else 1
         if team.size > self.groups and team.worth(work / len(rate) / self.groups) > self.groups:
             self._advance(tables, chunk, 0, self.groups, team)
         elif self.groups == 1:
@@ -138,14 +138,13 @@ class Backup(Engine):
             return
 
         # Each sweep needs all of the one before it, so threads meet after every one.
-        def share(lo: int, hi: int) -> None:
-            line = (group - first) * n + k
-            part = Part(i + k, 1, line, group, group + 1, stage, stage + 1, lo, hi)
+        def share(part: Part, lo: int, hi: int) -> None:
+            part = part._replace(first_block=lo, last_block=hi)
             self.kernel(self.sampler, grid, tables, chunk, draws, part)
 
-        for group, k, back in np.ndindex(last - first, n, grid.stages):
-            group, stage = first + group, grid.stages - 1 - back
-            team.split(grid.blocks, work, share)
+        for group, k, stage in product(range(first, last), range(n), range(grid.stages)[::-1]):
+            one = Part(i + k, 1, (group - first) * n + k, group, group + 1, stage, stage + 1, 0, 0)
+            team.split(grid.blocks, work, partial(share, one))
 
     def export(self) -> dict[str, Any]:
         w = self._w_copies()

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import Floats, Ints
+from ..kernels.arrays import NO_FLOATS, Floats, Ints
 from ..models.base import Model
 from ..models.mdp import MDP
 
@@ -26,8 +26,14 @@ class Setup:
     q0: Floats
 
 
+class Root(int):
+    """A root seed that was drawn before, and is to be used as it is."""
+
+
 def root_seed(rng: Any) -> int:
     """One word from the user's generator, from which every draw of a run follows."""
+    if isinstance(rng, Root):
+        return int(rng)
     return int(np.random.default_rng(rng).integers(-(2**63), 2**63))
 
 
@@ -55,6 +61,14 @@ class Engine:
         self.done = 0
         self.arrays: dict[str, Any] = {}
         self.samples_per_iteration = setup.model.n_pairs
+        self._counting = self._upcoming = NO_FLOATS
+
+    def upcoming(self, n: int) -> Floats:
+        """The numbers of the next n iterations, counted from 1. The next call overwrites them."""
+        # The buffer is kept: on a tiny model, fresh pages for each chunk cost more than updates.
+        if len(self._counting) < n:
+            self._counting, self._upcoming = np.arange(1.0, n + 1), np.empty(n)
+        return np.add(self._counting[:n], self.done, out=self._upcoming[:n])
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ class Source:
 
     lines: int  # in a full window
     varying: bool  # whether draws carry rewards
+    cost = 1  # of a sample, in updates
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -70,7 +71,7 @@ def _panels(model: MDP, layout: Layout, kernels: Kernels) -> Panels:
         start = starts(np.where(wide, 1, by_lane).max(axis=0))
         entry = aligned_zeros(start[-1] * lanes).view(np.int64)
         reward = aligned_zeros(len(entry)) if len(sampler.reward) else NO_FLOATS
-        panels = Panels(start, entry, reward, wide.any(axis=0))
+        panels = Panels(start, entry, reward, wide.max(axis=0))
         kernels.build_panels(sampler, grid, panels, lanes)
         model._cache[key] = panels
     found: Panels = model._cache[key]

@@ -76,7 +76,7 @@ class Bellman:
         def share(lo: int, hi: int) -> list[float]:
             out = np.zeros(3)
             kernel(self.rows, *arguments, out, lo, hi)
-            return out.tolist()  # type: ignore[no-any-return]
+            return out.tolist()
 
         low, high, size = zip(*self.team.split(self.n, work, share), strict=True)
         if self.terminates:  # TERMINAL is a state whose value never changes

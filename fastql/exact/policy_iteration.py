@@ -36,11 +36,11 @@ class Evaluator:
                     system, residual / scale, rtol=1e-10, maxiter=60 + math.isqrt(n) // 2
                 )
                 if abs(system @ step - residual / scale).max() < 1e-5:
-                    return step * scale  # type: ignore[no-any-return]
+                    return step * scale
             self.krylov = False
         # The system is diagonally dominant, so it needs no pivoting.
         factors = linalg.splu(system.T.tocsc(), diag_pivot_thresh=0.0)
-        return factors.solve(residual, "T")  # type: ignore[no-any-return]
+        return factors.solve(residual, "T")
 
     def __call__(self, bellman: Bellman) -> None:
         """Moves `bellman.v` to the value of `bellman.policy`."""

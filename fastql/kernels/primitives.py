@@ -164,8 +164,15 @@ as_float = _primitive(_FLOAT(_INT), lambda c, b, x: b.sitofp(x, ir.DoubleType())
 
 
 @intrinsic
-def length(_: Any, span: Span) -> Any:
-    return _INT(span), lambda context, builder, signature, args: builder.extract_value(args[0], 1)
+def length(_: Any, array: Any) -> Any:
+    """Also of an ordinary array, since helpers are compiled into loops around users' functions."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(array, Span):
+            return builder.extract_value(args[0], 1)
+        return context.make_array(array)(context, builder, args[0]).nitems
+
+    return _INT(array), emit
 
 
 @intrinsic

@@ -104,3 +104,34 @@ class Rows(NamedTuple):
     reward: Floats  # by row; -inf for an unavailable action
     gamma: float
     full: int  # a row this wide lists each state once, so its targets need not be read
+
+
+class Menu(NamedTuple):
+    """What a trajectory may do. A node is a state of a stage; pairs are the available ones."""
+
+    first: Ints  # the pairs of node i are first[i]:first[i + 1]
+    start: Sampler  # one row, of first states
+    behaviour: Sampler  # a row of pairs for each node; empty for epsilon-greedy
+    gamma: float
+    horizon: int  # 0 if there is none
+    time_limit: int  # 0 if there is none
+    stage_size: int  # nodes in a stage; 0 without a horizon
+    lap_size: int  # pairs in a stage, if stages share one table; else 0
+
+
+class Walker(NamedTuple):
+    """One replicate's trajectory."""
+
+    q: Floats  # by pair
+    visits: Ints
+    v: Floats  # by node
+    greedy: Ints  # the best pair, or minus the number that tie
+    place: Ints  # the node, or TERMINAL between episodes; steps in this episode; episodes ended
+    earned: Floats  # in this episode; in all that have ended
+
+
+class Pace(NamedTuple):
+    rate: Floats  # by step of the chunk, or by `bucket` of a pair's visits
+    by_visit: bool
+    epsilon: Floats  # by step, or just one
+    scheduled: int  # 1 if epsilon is by step, else 0

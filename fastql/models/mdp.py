@@ -138,7 +138,7 @@ class MDP(Model):
 
     @property
     def P(self) -> Any:
-        """A new sparse matrix (S*A, S), stacked by stage if they differ. Terminations are left out."""
+        """A new sparse matrix (S*A, S), stacked by stage if they differ, without terminations."""
         from scipy import sparse
 
         table = self._outcomes

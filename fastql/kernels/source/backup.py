@@ -98,7 +98,7 @@ def sweep(
     states = (group * grid.stages + stage) * grid.blocks * LANES
     drawn = line * draws.pitch + lap * grid.rows * LANES
 
-    # A stage reads the W that the next stage has just written. Without stages, two copies alternate.
+    # A stage reads the W that the next stage has just written. Otherwise two copies alternate.
     copies = group * (grid.stages + 1)
     read = stage + 1 if grid.finite else t & 1
     write = stage if grid.finite else 1 - read

@@ -126,7 +126,7 @@ def has_absorbing_state(rows: Rows) -> bool:
 
 @kernel
 def gauss_seidel(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> float:
-    """An improving sweep in place, which carries news across the model. Returns the largest step."""
+    """An improving sweep in place, so that news travels far. Returns the largest step."""
     n = length(policy)
     largest = 0.0
     for i in range(n):

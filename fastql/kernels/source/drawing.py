@@ -8,7 +8,7 @@ last outcome, and a wide row stays out of the panel, so it pads nothing.
 
 from __future__ import annotations
 
-from ..arrays import Ints
+from ..arrays import Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import (
     LANES,
@@ -125,7 +125,7 @@ def draw(
     first_row: int,
     last_row: int,
 ) -> None:
-    """Iterations done to done + n of each replicate, one after another, into the lines of `draws`."""
+    """Iterations done to done + n of each replicate in turn, into the lines of `draws`."""
     for row in range(first_row, last_row):
         pairs: Words = load_words(grid.pair, row * LANES)
         for r in range(first_replicate, last_replicate):
@@ -145,3 +145,26 @@ def draw(
                         if pair >= 0 and sampler.start[pair + 1] - sampler.start[pair] > NARROW:
                             z = spaced(tables.seed[r], tables.step[r], word + pair, grid.stride)
                             draw_wide(sampler, pair, z, leap * LANES, n, draws, at + lane, room)
+
+
+@kernel
+def add_moments(
+    draws: Draws,
+    n: int,
+    places: Ints,
+    future: Floats,
+    stages: int,
+    q: Floats,
+    total: Floats,
+    squares: Floats,
+) -> None:
+    """Sums reward + future[stage, next state + 1] - q, and its square, over n lines of draws."""
+    pairs = length(q) // stages
+    for line in range(n):
+        for stage in range(stages):
+            base = stage * (length(future) // stages) + 1
+            for i in range(stage * pairs, (stage + 1) * pairs):
+                at = line * draws.pitch + places[i]
+                y = draws.reward[at] + future[base + draws.target[at]] - q[i]
+                total[i] += y
+                squares[i] += y * y

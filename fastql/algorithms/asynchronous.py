@@ -1,0 +1,88 @@
+"""Q-learning along a trajectory: Watkins (1989); Li, Wei, Chi, Gu and Chen (2020)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as checks
+from ..engine.base import Setup
+from ..engine.walk import Walk
+from ..kernels.arrays import Floats
+from ..kernels.structs import Pace
+from ..models.base import read_start
+from ..models.policies import read_policy
+from .base import Algorithm
+from .qlearning import UNDISCOUNTED
+from .schedules import Rate, RescaledLinear, Schedule, check_rate, evaluate
+
+EPSILON = 0.3
+DISCOUNTED = RescaledLinear(2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class AsyncQ(Algorithm):
+    """Follows one trajectory and updates only the pair it visits; an iteration is one step.
+
+    An episode ends on termination, at the horizon, or at the time limit, which alone is
+    bootstrapped through. While acting, ties are broken at random.
+
+    Args:
+        lr: As for `QLearning`. The default is `RescaledLinear(2)`, or `Polynomial(0.6)` with
+            gamma = 1 and no horizon.
+        epsilon: The chance of a uniformly random action: a number, a schedule, or a function of
+            the step. The default is 0.3.
+        behavior: A fixed policy to follow instead, as `MDP.with_policy` takes it.
+        rate_by: What `lr` counts: "visit", the pair's own updates, or "step", all of them.
+        start: The first state of an episode, or a probability for each. The default is the
+            model's `start` if it has one, and else uniform.
+        time_limit: The most steps in an episode, or None. The default is 1,000 or the horizon.
+    """
+
+    lr: Rate | None = None
+    epsilon: Rate | None = None
+    behavior: Any = None
+    rate_by: str = "visit"
+    start: Any = None
+    time_limit: int | str | None = "auto"
+
+    def __post_init__(self) -> None:
+        check_rate(self.lr)
+        if self.epsilon is not None:
+            if self.behavior is not None:
+                raise ValueError("epsilon and behavior each say how to act; give only one")
+            if not (callable(self.epsilon) or isinstance(self.epsilon, Schedule)):
+                checks.real("epsilon", self.epsilon, 0, 1)
+        if self.rate_by not in ("visit", "step"):
+            raise ValueError(f"rate_by is {self.rate_by!r}; choose 'visit' or 'step'")
+        if self.time_limit not in ("auto", None):
+            object.__setattr__(self, "time_limit", checks.count("time_limit", self.time_limit, 1))
+        for name in ("behavior", "start"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, np.array(getattr(self, name)))
+
+    def begin(self, setup: Setup) -> Walk:
+        model = setup.model
+        start = model.start if self.start is None else read_start(self.start, model.n_states)
+        if start is None:
+            start = np.full(model.n_states, 1 / model.n_states)
+        behavior = None if self.behavior is None else read_policy(model, self.behavior, "behavior")
+        limit = (model.horizon or 1000) if isinstance(self.time_limit, str) else self.time_limit
+        return Walk(setup, start, behavior, limit or 0)
+
+    def advance(self, walk: Walk, n: int) -> None:
+        horizon = walk.model.effective_horizon
+        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else DISCOUNTED)
+        if self.rate_by == "visit":
+            rate = walk.visit_rates.up_to(walk.done + n, lambda t: evaluate(lr, t, horizon))
+        else:
+            rate = evaluate(lr, walk.upcoming(n), horizon)
+        if callable(self.epsilon) or isinstance(self.epsilon, Schedule):
+            epsilon = evaluate(self.epsilon, walk.upcoming(n), horizon, "epsilon", zero=True)
+        else:
+            epsilon = np.array([EPSILON if self.epsilon is None else float(self.epsilon)])
+        walk.run(Pace(rate, self.rate_by == "visit", epsilon, int(len(epsilon) > 1)), n)
+
+    def estimate(self, walk: Walk) -> Floats:
+        return walk.unpack()

@@ -1,0 +1,44 @@
+"""Double Q-learning: van Hasselt (2010), in the synchronous form of Xiong et al. (2020)."""
+
+import math
+from dataclasses import dataclass
+
+from ..engine.backup import Backup
+from ..engine.base import Setup
+from ..kernels.arrays import Floats
+from ..kernels.structs import DOUBLE
+from .base import Algorithm
+from .qlearning import UNDISCOUNTED
+from .schedules import Rate, RescaledLinear, check_rate, evaluate
+
+HALF_SPEED = RescaledLinear(0.5)  # each table has had about t / 2 updates
+
+
+@dataclass(frozen=True)
+class DoubleQ(Algorithm):
+    """X <- X + lr_t * (r + gamma * Y[s', argmax X[s']] - X), where a coin says which table is X.
+
+    The estimate is the mean of the two tables.
+
+    Args:
+        lr: As for `QLearning`, but the default is `RescaledLinear(0.5)`. The theory of Xiong et
+            al. uses `Polynomial(6 / 7)`.
+    """
+
+    lr: Rate | None = None
+
+    def __post_init__(self) -> None:
+        check_rate(self.lr)
+
+    def begin(self, setup: Setup) -> Backup:
+        backup = Backup(setup, other=True)
+        backup.other[...] = backup.q
+        return backup
+
+    def advance(self, backup: Backup, n: int) -> None:
+        horizon = backup.model.effective_horizon
+        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else HALF_SPEED)
+        backup.run(DOUBLE, evaluate(lr, backup.upcoming(n), horizon))
+
+    def estimate(self, backup: Backup) -> Floats:
+        return backup.unpack((backup.q + backup.other) / 2)

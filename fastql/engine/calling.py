@@ -1,0 +1,167 @@
+"""Calling a user's simulator: its generator, the loop around it, and what is wrong with an answer.
+
+A simulator may take any number of random numbers, so it cannot be handed single words of a stream.
+It gets NumPy's SFC64 instead, seeded afresh from three words for each batch of calls.
+"""
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..kernels.arrays import Floats, Int32s, Ints
+from ..kernels.structs import TERMINAL
+from ..models.simulator import Simulator, SimulatorError
+
+LARGEST = float(np.finfo(np.float64).max)
+SEED_WORDS = 3
+
+
+class Reseedable:
+    """A `Generator`, and its state as an array that compiled code can write to."""
+
+    def __init__(self) -> None:
+        self.rng = np.random.Generator(np.random.SFC64(0))
+        # Three words, a counter, and a spare half word with its flag.
+        memory = (ctypes.c_int64 * 5).from_address(self.rng.bit_generator.ctypes.state_address)
+        self.state: Ints = np.ctypeslib.as_array(memory)
+
+
+def reseed(state: Ints, words: Ints, batch: int) -> None:
+    for k in range(SEED_WORDS):
+        state[k] = words[SEED_WORDS * batch + k]
+    state[3] = 1
+    state[4] = 0
+
+
+def limits(model: Simulator) -> tuple[int, float, float]:
+    return model.n_states, *(model.reward_range or (-LARGEST, LARGEST))
+
+
+def acceptable(following: Any, reward: Any, ended: Any, limit: tuple[int, float, float]) -> Any:
+    """For scalars and arrays alike, and without branches."""
+    n_states, low, high = limit
+    in_range = (following >= 0) & (following < n_states) & (reward >= low) & (reward <= high)
+    return in_range & (following // 1 == following) & ((ended == 0) | (ended == 1))
+
+
+def call_each(
+    step: Any,
+    rng: np.random.Generator,
+    rng_state: Ints,
+    words: Ints,
+    states: Ints,
+    actions: Ints,
+    slots: Ints,
+    limit: tuple[int, float, float],
+    target: Int32s,
+    reward: Floats,
+    at: Ints,
+) -> Any:
+    """Fills a line of draws for each batch of `words`. Returns the first bad answer, if any.
+
+    Plain Python around a Python `step`, and compiled around a compiled one. `at` says which call
+    is under way, in case it raises.
+    """
+    for line in range(target.shape[0]):
+        reseed(rng_state, words, line)
+        for i in range(len(states)):
+            at[0] = i
+            following, earned, ended = step(states[i], actions[i], rng)
+            if not acceptable(following, earned, ended, limit):
+                return following, earned, ended
+            target[line, slots[i]] = TERMINAL if ended else int(following)
+            reward[line, slots[i]] = earned
+    return None
+
+
+@cache
+def compiled(loop: Callable[..., Any]) -> Any:
+    """Numba compiles the loop anew for each simulator, with its `step` inside."""
+    import numba
+    from numba.extending import register_jitable
+
+    if loop in (reseed, acceptable):
+        return register_jitable(forceinline=True)(loop)
+    compiled(reseed), compiled(acceptable)
+    return numba.njit(nogil=True, error_model="numpy")(loop)
+
+
+def require_compiles(model: Simulator) -> None:
+    """Compiles `step` up front, so that its own mistakes are not buried in those of the loop."""
+    from numba import typeof, types
+
+    step: Any = model.step
+    arguments = types.int64, types.int64, typeof(Reseedable().rng)
+    try:
+        returned = typeof(step).get_call_type(step.typingctx, arguments, {}).return_type
+    except Exception as error:
+        raise SimulatorError(f"Numba cannot compile step(state, action, rng): {error}") from error
+    scalar = types.Integer, types.Float, types.Boolean
+    if not (
+        isinstance(returned, types.BaseTuple)
+        and [isinstance(t, scalar) for t in returned] == [True] * 3
+    ):
+        raise SimulatorError(f"step returns {returned}; expected (next_state, reward, terminated)")
+
+
+def raised(state: Any, action: Any, error: Exception) -> SimulatorError:
+    problem = f"raised {error!r}"
+    if "unpack" in str(error) or "not supported between" in str(error):
+        problem += "; it must return the numbers (next_state, reward, terminated)"
+    return SimulatorError(f"step(state={state}, action={action}) {problem}")
+
+
+def refused(model: Simulator, state: Any, action: Any, answer: Any) -> SimulatorError:
+    following, reward, ended = answer
+    if not acceptable(following, 0, 0, (model.n_states, 0, 0)):
+        problem = f"next_state {following}; states are whole numbers from 0 to {model.n_states - 1}"
+    elif not math.isfinite(reward):
+        problem = f"reward {reward}; it must be finite"
+    elif ended not in (0, 1):
+        problem = f"terminated {ended!r}; it must be True or False"
+    else:
+        problem = f"reward {reward}, outside reward_range {model.reward_range}"
+    return SimulatorError(f"step(state={state}, action={action}) returned {problem}")
+
+
+def _culprit(model: Simulator, states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
+    """The pair at which a batch raised, found by halving it."""
+    while len(states) > 1:
+        middle = len(states) // 2
+        for half in (slice(middle), slice(middle, None)):
+            try:
+                attempt(states[half], actions[half])
+            except Exception:
+                states, actions = states[half], actions[half]
+                break
+        else:
+            return np.array2string(states, threshold=6), np.array2string(actions, threshold=6)
+    return states[0], actions[0]
+
+
+def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> tuple[Any, Any]:
+    """A vectorized simulator's checked answer: next states, with TERMINAL, and rewards."""
+
+    def attempt(states: Ints, actions: Ints) -> list[Any]:
+        following, reward, ended = model.step(states.copy(), actions.copy(), rng)
+        return [np.broadcast_to(column, states.shape) for column in (following, reward, ended)]
+
+    try:
+        following, reward, ended = attempt(states, actions)
+        n_states, low, high = limit = limits(model)
+        plain = following.dtype.kind in "iu" and ended.dtype == np.bool_
+        in_range = following.min() >= 0 and following.max() < n_states
+        quick = plain and in_range and reward.min() >= low and reward.max() <= high
+        with np.errstate(invalid="ignore"):
+            good = np.True_ if quick else acceptable(following, reward, ended, limit)
+    except Exception as error:
+        raise raised(*_culprit(model, states, actions, attempt), error) from error
+    if not good.all():
+        i = good.argmin()
+        raise refused(model, states[i], actions[i], (following[i], reward[i], ended[i].item()))
+    following = following.astype(np.int32)
+    return (np.where(ended, TERMINAL, following) if ended.any() else following), reward

@@ -1,0 +1,119 @@
+"""Draws from a simulator, in the same buffers that a table fills."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._threads import Team
+from ..kernels import Kernels
+from ..kernels.arrays import Floats, Int32s, Ints
+from ..kernels.structs import Draws
+from ..models.simulator import Simulator
+from . import calling
+from .base import MAX_LANES
+from .draws import Source
+from .layout import Layout
+
+BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
+WINDOW = 2**17
+
+
+def seed_words(kernels: Kernels, seed: int, step: int, first: int, batches: int) -> Ints:
+    words = np.empty(-(-batches * calling.SEED_WORDS // MAX_LANES) * MAX_LANES, np.int64)
+    kernels.words(int(seed), int(step), first * calling.SEED_WORDS, words)
+    return words
+
+
+class SimulatorSource(Source):
+    """A batch is one iteration of one replicate, or, if vectorized, a fixed run of iterations."""
+
+    varying = True
+    cost = 10
+
+    def __init__(
+        self, model: Simulator, layout: Layout, kernels: Kernels, seed: Ints, step: Ints
+    ) -> None:
+        super().__init__(layout)
+        self.model, self.kernels, self.seed, self.step = model, kernels, seed, step
+        pairs, grid = np.flatnonzero(model._available), layout.grid
+        self.states, self.actions = np.divmod(np.tile(pairs, grid.laps), model.n_actions)
+        laps = np.arange(grid.laps)[:, None] * len(grid.pair)
+        self.places = (laps + layout.slot[pairs]).ravel()
+        self.run = 1 << max(0, (BATCH // model.n_pairs).bit_length() - 1)
+        self.lines = max(
+            4 if self.slots < 2**21 else 1, WINDOW // self.slots // self.run * self.run
+        )
+        self.generators: list[calling.Reseedable] = []
+        if model._compiled:
+            calling.require_compiles(model)
+            self.loop = calling.compiled(calling.call_each)
+            self.pairs: Any = self.states, self.actions, self.places.astype(np.uint64)
+        else:
+            self.cost = 50 if model.vectorized else 5000
+            self.loop = calling.call_each
+            if not model.vectorized:
+                self.pairs = self.states.tolist(), self.actions.tolist(), self.places.tolist()
+
+    def fill(self, draws: Draws, window: tuple[int, ...], team: Team) -> None:
+        first, last, done, n = window
+        target, reward = self._by_line(draws, window)
+        fill = self._fill_batches if self.model.vectorized else self._fill_each
+
+        def share(lo: int, hi: int) -> None:
+            generator = self.generators.pop() if self.generators else calling.Reseedable()
+            for r in range(last - first):
+                fill(generator, first + r, done + lo, target[r, lo:hi], reward[r, lo:hi])
+            self.generators.append(generator)
+
+        team.split(n, self.cost * n * (last - first) * self.slots, share)
+
+    def _by_line(self, draws: Draws, window: tuple[int, ...]) -> tuple[Int32s, Floats]:
+        first, last, _, n = window
+        size, shape = (last - first) * n * self.pitch, (last - first, n, self.pitch)
+        return draws.target[:size].reshape(shape), draws.reward[:size].reshape(shape)
+
+    def _fill_each(
+        self, generator: calling.Reseedable, r: int, t: int, target: Int32s, reward: Floats
+    ) -> None:
+        model, at = self.model, np.zeros(1, np.int64)
+        words = seed_words(self.kernels, self.seed[r], self.step[r], t, len(target))
+        rng = generator.rng, generator.state, words
+        try:
+            bad = self.loop(
+                model.step, *rng, *self.pairs, calling.limits(model), target, reward, at
+            )
+        except Exception as error:
+            raise calling.raised(self.states[at[0]], self.actions[at[0]], error) from error
+        if bad is not None:
+            raise calling.refused(model, self.states[at[0]], self.actions[at[0]], bad)
+
+    def _fill_batches(
+        self, generator: calling.Reseedable, r: int, t: int, target: Int32s, reward: Floats
+    ) -> None:
+        line = 0
+        while line < len(target):
+            # Runs double up to their full length, so that a short job draws little in excess.
+            length = min(self.run, 1 << max(0, (t + line).bit_length() - 1))
+            skip = (t + line) % length
+            words = seed_words(self.kernels, self.seed[r], self.step[r], t + line - skip, 1)
+            calling.reseed(generator.state, words, 0)
+            states, actions = np.tile(self.states, length), np.tile(self.actions, length)
+            answer = calling.call_batch(self.model, states, actions, generator.rng)
+            used = min(length - skip, len(target) - line)
+            following, earned = (a.reshape(length, -1)[skip : skip + used] for a in answer)
+            target[line : line + used, self.places] = following
+            reward[line : line + used, self.places] = earned
+            line += used
+
+    def samples(
+        self, replicates: int, done: int, n: int, team: Team
+    ) -> Iterator[tuple[tuple[int, ...], Any, Any]]:
+        """Windows of next states and rewards, as new (replicates, iterations, stages, pairs)."""
+        draws = self.borrow(n * replicates)
+        for window in self.windows(0, replicates, done, n):
+            self.fill(draws, window, team)
+            target, reward = (a.take(self.places, axis=2) for a in self._by_line(draws, window))
+            shape = (*target.shape[:2], self.layout.grid.laps, -1)
+            yield window, target.reshape(shape), reward.reshape(shape)
+        self.give_back(draws)

@@ -1,0 +1,184 @@
+"""The state of a run along trajectories, one a replicate."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as checks
+from ..kernels.arrays import NO_FLOATS, Floats, Ints
+from ..kernels.structs import TERMINAL, Menu, Pace, Sampler, Walker
+from ..models.mdp import MDP
+from ..models.outcomes import Outcomes, starts
+from ..models.simulator import Simulator
+from . import calling
+from .backup import NO_SAMPLER
+from .base import Engine, Setup, streams
+from .calling import acceptable, reseed
+from .simulation import seed_words
+from .visits import VisitRates
+
+ROOM = 3 * 128  # words drawn at a time
+
+
+def _sampler(weights: Floats, targets: Ints) -> Sampler:
+    """Draws, for each row of weights, the target that lies where the chosen weight does."""
+    possible = weights > 0
+    start, target = starts(possible.sum(axis=1)), targets[possible].astype(np.int32)
+    return Outcomes(start, target, weights[possible], NO_FLOATS, NO_FLOATS).sampler
+
+
+def _stepping(ask: Callable[..., Any], tell: Callable[..., Any]) -> Callable[..., Any]:
+    def call_along(
+        step: Any, rng: Any, rng_state: Ints, seeds: Ints, words: Ints, states: Any, actions: Any,
+        limit: Any, menu: Menu, walker: Walker, pace: Pace, n: int, at: Ints,
+    ) -> Any:  # fmt: skip
+        """`calling.call_each`, for a trajectory."""
+        for i in range(n):
+            pair = at[0] = ask(menu, walker, pace, words, i)
+            reseed(rng_state, seeds, i)
+            following, earned, ended = step(states[pair], actions[pair], rng)
+            if not acceptable(following, earned, ended, limit):
+                return following, earned, ended
+            tell(menu, walker, pace, i, pair, TERMINAL if ended else int(following), float(earned))
+        return None
+
+    return call_along
+
+
+@cache
+def _compiled_stepping() -> Any:
+    from ..kernels.compiler import inline
+    from ..kernels.source.trajectory import ask, tell
+
+    return calling.compiled(_stepping(inline(ask), inline(tell)))
+
+
+class Walk(Engine):
+    """Tables hold the available pairs only, in order, so that choosing one needs no mask."""
+
+    def __init__(
+        self, setup: Setup, start: Floats, behaviour: Floats | None, time_limit: int
+    ) -> None:
+        super().__init__(setup)
+        model, replicates = self.model, self.replicates
+        checks.fits_in_memory(
+            f"{replicates} replicates of a {model.shape} table",
+            8 * replicates * model._stages * model.n_states * (3 * model.n_actions + 2),
+            "run fewer replicates at a time",
+        )
+        self.samples_per_iteration = 1
+        self.mask = np.broadcast_to(model.available, model.shape)
+        by_node = self.mask.reshape(-1, model.n_actions)
+        policy = NO_SAMPLER
+        if behaviour is not None:
+            weights = np.broadcast_to(behaviour, (model._stages, *model.shape[-2:]))
+            policy = _sampler(
+                weights.reshape(by_node.shape), by_node.cumsum().reshape(by_node.shape) - 1
+            )
+        horizon = model.horizon or 0
+        self.menu = Menu(
+            starts(by_node.sum(axis=1)),
+            _sampler(start[None], np.arange(model.n_states)[None]),
+            policy,
+            model.gamma,
+            horizon,
+            time_limit,
+            model.n_states if horizon else 0,
+            model.n_pairs // horizon if horizon and len(model._available) == 1 else 0,
+        )
+        self.arrays = {
+            "q": np.ascontiguousarray(
+                np.broadcast_to(setup.q0, (replicates, *model.shape))[:, self.mask]
+            ),
+            "visits": np.zeros((replicates, model.n_pairs), np.int64),
+            "v": np.zeros((replicates, len(by_node))),
+            "greedy": np.zeros((replicates, len(by_node)), np.int64),
+            "place": np.tile(np.array([TERMINAL, 0, 0], np.int64), (replicates, 1)),
+            "earned": np.zeros((replicates, 2)),
+        }
+        self.walkers = [Walker(*(a[r] for a in self.arrays.values())) for r in range(replicates)]
+        self._refresh()
+        self.seed, self.step = (a.tolist() for a in streams(setup))
+        self.visit_rates = VisitRates()
+
+        if isinstance(model, MDP):
+            self.cost, self.kernel = 20, self.kernels.walk
+            self.table = (
+                model._outcomes.sampler,
+                model._outcomes.mean_reward[model._available.ravel()],
+            )
+            return
+        assert isinstance(model, Simulator)
+        self.pairs: Any = np.divmod(
+            np.flatnonzero(by_node) % model._available.size, model.n_actions
+        )
+        if model._compiled:
+            calling.require_compiles(model)
+            self.cost, self.kernel = 40, _compiled_stepping()
+        else:
+            self.cost, self.kernel = 10_000, _stepping(self.kernels.ask, self.kernels.tell)
+            self.pairs = [column.tolist() for column in self.pairs]
+
+    def _refresh(self) -> None:
+        for walker in self.walkers:
+            self.kernels.refresh_all(self.menu, walker)
+
+    def run(self, pace: Pace, n: int) -> None:
+        def share(lo: int, hi: int) -> None:
+            if isinstance(self.model, Simulator):
+                generator = calling.Reseedable()
+                for r in range(lo, hi):
+                    self._simulate(self.model, generator, r, pace, n)
+                return
+            room = np.empty(ROOM, np.int64)
+            for r in range(lo, hi):
+                stream = self.seed[r], self.step[r], self.done
+                self.kernel(self.menu, self.walkers[r], pace, *self.table, *stream, n, room)
+
+        self.team.split(self.replicates, self.cost * n * self.replicates, share)
+        self.done += n
+
+    def _simulate(
+        self, model: Simulator, generator: calling.Reseedable, r: int, pace: Pace, n: int
+    ) -> None:
+        def one_of_a_batch(state: int, action: int, rng: Any) -> Any:
+            target, reward = calling.call_batch(model, np.array([state]), np.array([action]), rng)
+            return max(target[0], 0), reward[0], target[0] == TERMINAL
+
+        words = seed_words(self.kernels, self.seed[r], self.step[r], self.done, n)
+        # The simulator's generator is seeded from the far half of the stream's period.
+        seeds = seed_words(self.kernels, self.seed[r] ^ -(2**63), self.step[r], self.done, n)
+        step, at = one_of_a_batch if model.vectorized else model.step, np.zeros(1, np.int64)
+        try:
+            bad = self.kernel(
+                step, generator.rng, generator.state, seeds, words, *self.pairs,
+                calling.limits(model), self.menu, self.walkers[r], pace, n, at,
+            )  # fmt: skip
+        except Exception as error:
+            if model.vectorized:
+                raise
+            raise calling.raised(self.pairs[0][at[0]], self.pairs[1][at[0]], error) from error
+        if bad is not None:
+            raise calling.refused(model, self.pairs[0][at[0]], self.pairs[1][at[0]], bad)
+
+    def unpack(self) -> Floats:
+        q = np.full((self.replicates, *self.model.shape), -np.inf)
+        q[:, self.mask] = self.arrays["q"]
+        return q
+
+    def statistics(self) -> dict[str, Any]:
+        place, earned = self.arrays["place"], self.arrays["earned"]
+        return {"episodes": place[:, 2].copy(), "earned": earned[:, 1].copy()}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        """Kernels index with these, so a file's word for them is not taken."""
+        node, age, _ = arrays["place"].T
+        checks.indices("the trajectory's state", node - TERMINAL, len(self.menu.first))
+        checks.indices("the visit counts", arrays["visits"], self.done + 1)
+        checks.indices("the episode's age", age, self.menu.horizon or checks.MAX_COUNT)
+        if self.menu.horizon and (np.maximum(node, 0) // self.menu.stage_size != age).any():
+            raise ValueError("the trajectory's state and stage disagree")
+        super().restore(arrays)
+        self._refresh()

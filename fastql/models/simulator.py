@@ -1,0 +1,101 @@
+"""A generative model: a function in place of a table."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _checks as checks
+from .base import Model, read_available
+from .policies import read_policy
+
+
+class SimulatorError(ValueError):
+    """A simulator raised an exception, which is then the cause, or returned something invalid."""
+
+
+class Simulator(Model):
+    """An MDP given as `step(state, action, rng) -> (next_state, reward, terminated)`.
+
+    `rng` is a NumPy `Generator`. A seed fixes the result if `step` takes all of its randomness from
+    `rng` and keeps no state of its own.
+
+    Args:
+        step: An `@njit` function, which is called inside a compiled loop, or a Python function.
+        gamma, horizon, available, start: As for `MDP`.
+        vectorized: `step` takes arrays of states and actions, and returns three arrays.
+        reward_range: (lowest, highest). Certificates need it, and every reward is held to it.
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        n_states: int,
+        n_actions: int,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        available: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+        vectorized: bool = False,
+        reward_range: tuple[float, float] | None = None,
+    ) -> None:
+        if not callable(step):
+            raise TypeError(f"step must be a function of (state, action, rng), not {step!r}")
+        sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
+        super().__init__(read_available(available, *sizes)[None], gamma, horizon, start)
+        self._step, self._vectorized = step, bool(vectorized)
+        self._reward_range = None
+        if reward_range is not None:
+            if np.shape(reward_range) != (2,):
+                raise ValueError(f"reward_range is {reward_range!r}; give (lowest, highest)")
+            low = checks.real("reward_range[0]", reward_range[0], -math.inf, ends="()")
+            self._reward_range = low, checks.real("reward_range[1]", reward_range[1], low)
+        # Python code holds the GIL and may not be thread-safe, so it gets threads only on request.
+        self._default_threads = None if self._compiled else 1
+
+    @property
+    def step(self) -> Callable[..., Any]:
+        return self._step
+
+    @property
+    def vectorized(self) -> bool:
+        return self._vectorized
+
+    @property
+    def reward_range(self) -> tuple[float, float] | None:
+        return self._reward_range
+
+    @property
+    def _compiled(self) -> bool:
+        return hasattr(self._step, "py_func") and not self._vectorized
+
+    def with_policy(self, policy: ArrayLike) -> "Simulator":
+        """The process that a policy, (S,) or (S, A), induces: learning on it is TD(0)."""
+        weights = read_policy(self, policy)
+        if len(weights) > 1:
+            raise ValueError(
+                "policy varies by stage, which a simulator's step cannot see; give one for all"
+            )
+        # Dividing by the total makes the last cut exactly 1, which no draw reaches.
+        cumulative = weights[0].cumsum(axis=1)
+        cumulative /= cumulative[:, -1:]
+        step = self._step
+
+        def one(state: int, _: int, rng: np.random.Generator) -> Any:
+            return step(state, np.searchsorted(cumulative[state], rng.random(), side="right"), rng)
+
+        def many(state: Any, _: Any, rng: np.random.Generator) -> Any:
+            return step(state, (cumulative[state] <= rng.random((len(state), 1))).sum(axis=1), rng)
+
+        following: Any = many if self._vectorized else one
+        if self._compiled:
+            import numba
+
+            following = numba.njit(one)
+        return Simulator(
+            following, self.n_states, 1, self._gamma, horizon=self.horizon, start=self.start,
+            vectorized=self._vectorized, reward_range=self._reward_range,
+        )  # fmt: skip

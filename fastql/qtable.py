@@ -1,0 +1,209 @@
+"""A Q-table for loops that own their environment."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks as checks
+from . import kernels
+from .algorithms.schedules import Rate, Schedule, check_rate, evaluate
+from .engine.visits import VisitRates
+from .kernels.arrays import NO_FLAGS, NO_INTS, Flags, Floats, Ints
+from .models.base import Model, read_available
+from .results import greedy
+
+# Exactly these types take the quick way; anything else is read as an array.
+WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
+REAL = WHOLE | {float, np.float64, np.float32}
+TRUTH = frozenset([bool, np.bool_])
+
+
+class QTable:
+    """Q-learning on transitions that you supply.
+
+    Args:
+        gamma: The discount; the default is 0.99.
+        lr: A number, or a schedule or function of the number of times the pair has been updated.
+        q0: The first estimate: a number or an (S, A) table.
+        available: `available[s, a]` says whether state s ever has action a.
+        rng: Seeds `act`; anything that `numpy.random.default_rng` takes.
+        backend: "numba", "cython" or "auto".
+    """
+
+    def __init__(
+        self,
+        n_states: int,
+        n_actions: int,
+        gamma: float | None = None,
+        lr: Rate = 0.1,
+        *,
+        q0: ArrayLike = 0.0,
+        available: ArrayLike | None = None,
+        rng: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
+        model = Model(read_available(available, *sizes)[None], gamma, None, None)
+        check_rate(lr)
+        self._n_states, self._n_actions = sizes
+        self._gamma, self._lr, self._horizon = model.gamma, lr, model.effective_horizon
+        self._q = np.ascontiguousarray(np.where(model.available, model._read_q("q0", q0), -np.inf))
+        self._rng, self._backend = np.random.default_rng(rng), backend
+        self._scheduled = callable(lr) or isinstance(lr, Schedule)
+        self._visits = np.zeros(sizes, np.int64) if self._scheduled else NO_INTS
+        self._updates, self._visit_rates = 0, VisitRates()
+        self._rate = self._rates(1) if self._scheduled else np.full(1, lr, np.float64)
+        self._kernels = kernels.load(backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kernels"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._q, self._visits = self._q.copy(), self._visits.copy()  # a pickle's may be read-only
+        self._kernels = kernels.load(self._backend)
+
+    def __repr__(self) -> str:
+        return (
+            f"QTable(n_states={self._n_states}, n_actions={self._n_actions}, "
+            f"gamma={self._gamma:g}, lr={self._lr!r})"
+        )
+
+    @property
+    def q(self) -> Floats:
+        """The live table, (S, A), with -inf for unavailable actions. You may write into it."""
+        return self._q
+
+    @property
+    def v(self) -> Floats:
+        return greedy(self._q)[0]
+
+    @property
+    def policy(self) -> Ints:
+        """The greedy actions; ties go to the lowest."""
+        return greedy(self._q)[1]
+
+    @property
+    def gamma(self) -> float:
+        return self._gamma
+
+    def _rates(self, more: int) -> Floats:
+        self._updates += more
+        return self._visit_rates.up_to(
+            self._updates, lambda t: evaluate(self._lr, t, self._horizon)
+        )
+
+    def _mask(self, name: str, mask: ArrayLike | None, n: int) -> Flags:
+        if mask is None:
+            return NO_FLAGS
+        given = checks.flags(name, mask)
+        if given.shape not in ((self._n_actions,), (n, self._n_actions)):
+            raise ValueError(
+                f"{name} has shape {given.shape}; expected ({self._n_actions},), "
+                f"or ({n}, {self._n_actions}) with a row for each state given"
+            )
+        return np.ascontiguousarray(
+            given if n == 1 else np.broadcast_to(given, (n, self._n_actions))
+        )
+
+    def update(
+        self,
+        state: Any,
+        action: Any,
+        reward: Any,
+        next_state: Any,
+        terminated: Any = False,
+        *,
+        next_mask: ArrayLike | None = None,
+    ) -> None:
+        """Q[s, a] += lr * (reward + gamma * max Q[s'] - Q[s, a]), for scalars or arrays in order.
+
+        Pass `terminated`, never `truncated`: a state at a time limit still has a future.
+        `next_mask` says which actions `next_state` allows. If any entry is bad, none is applied.
+        """
+        if (
+            type(state) in WHOLE
+            and type(action) in WHOLE
+            and type(next_state) in WHOLE
+            and type(reward) in REAL
+            and type(terminated) in TRUTH
+            and next_mask is None
+        ):
+            rate = self._rates(1) if self._scheduled else self._rate
+            if self._kernels.update_one(
+                self._q, self._visits, rate, self._n_states, self._n_actions, self._gamma,
+                state, action, reward, next_state, terminated,
+            ):  # fmt: skip
+                return
+        self._update_many(state, action, reward, next_state, terminated, next_mask)
+
+    def _update_many(self, *given: Any) -> None:
+        state, action, reward, next_state, terminated, next_mask = given
+        limits = {"state": self._n_states, "action": self._n_actions, "next_state": self._n_states}
+        named = dict(zip(limits, map(np.asarray, (state, action, next_state)), strict=True))
+        # int64 columns are checked by the kernel, in one pass over all of them.
+        whole = {
+            k: x if x.dtype == np.int64 else checks.indices(k, x, limits[k])
+            for k, x in named.items()
+        }
+        rest = {
+            "reward": checks.floats("reward", reward),
+            "terminated": checks.flags("terminated", terminated),
+        }
+        s, a, following, r, ended = checks.columns(whole | rest)
+        bad = self._kernels.first_invalid(
+            self._q, self._n_states, self._n_actions, s, a, r, following
+        )
+        if bad >= 0:
+            for name, column in named.items():
+                checks.indices(name, column, limits[name])
+            checks.finite("reward", reward)
+            raise ValueError(
+                f"transition {bad} takes action {a[bad]} in state {s[bad]}, where it is unavailable"
+            )
+        mask = self._mask("next_mask", next_mask, len(s))
+        if mask.size:
+            stuck = ~ended & ~(mask & (self._q[following] > -np.inf)).any(axis=1)
+            if stuck.any():
+                raise ValueError(
+                    f"next_mask leaves state {following[stuck.argmax()]} no action in transition "
+                    f"{stuck.argmax()}; if the episode ends there, pass terminated=True"
+                )
+        rate = self._rates(len(s)) if self._scheduled else self._rate
+        self._kernels.update_many(
+            self._q,
+            self._visits,
+            rate,
+            self._n_actions,
+            self._gamma,
+            s,
+            a,
+            r,
+            following,
+            ended,
+            mask,
+        )
+
+    def act(self, state: Any, epsilon: float = 0.0, *, mask: ArrayLike | None = None) -> Any:
+        """An epsilon-greedy action for a state, or an array of them for an array of states.
+
+        Ties are broken at random. `mask` says which actions are allowed just now.
+        """
+        if not (type(epsilon) is float and 0 <= epsilon <= 1):
+            epsilon = checks.real("epsilon", epsilon, 0, 1)
+        if type(state) in WHOLE and 0 <= state < self._n_states:
+            allowed = NO_FLAGS if mask is None else self._mask("mask", mask, 1)
+            action = self._kernels.act_one(
+                self._q, self._n_actions, state, allowed, epsilon, self._rng.random()
+            )
+            if action >= 0:
+                return action
+        given = checks.indices("state", state, self._n_states)
+        (states,) = checks.columns({"state": given})
+        allowed, actions = self._mask("mask", mask, len(states)), np.empty(len(states), np.int64)
+        u = self._rng.random(len(states))
+        self._kernels.act_many(self._q, self._n_actions, states, allowed, epsilon, u, actions)
+        if actions.min(initial=0) < 0:
+            raise ValueError(f"mask leaves state {states[actions.argmin()]} no available action")
+        return actions if given.ndim else int(actions[0])
