@@ -1,0 +1,147 @@
+"""Every synchronous algorithm against its textbook formula, on the same draws."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from zoo import MODELS, SYNCHRONOUS, ragged
+
+import fastql as fq
+
+T, SEED, REPLICATE = 37, 5, 9
+
+
+@cache
+def samples(name):
+    return list(oracle.draws(MODELS[name], T, SEED, REPLICATE))
+
+
+def first_table(model):
+    return np.random.default_rng(0).normal(size=model.shape)
+
+
+def reference(name):
+    return oracle.Run(MODELS[name], samples(name), first_table(MODELS[name]))
+
+
+@pytest.fixture(params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def learned(name, backend, layout):
+    def run(algorithm, **options):
+        options = {"q0": first_table(MODELS[name]), "rng": SEED, "backend": backend} | options
+        return fq.learn(MODELS[name], algorithm, T, replicates=11, **options).q[REPLICATE]
+
+    return run
+
+
+def test_q_learning(name, learned):
+    slope = 1 / MODELS[name].effective_horizon
+    expected = reference(name).q_learning(lambda t: 1 / (1 + slope * t))
+    assert_array_equal(learned(fq.QLearning()), expected)
+
+
+def test_averaging(name, learned):
+    expected = reference(name).q_learning(lambda t: t**-0.7, average=True)
+    assert_allclose(learned(fq.QLearning(fq.Polynomial(0.7), average=True)), expected, atol=1e-12)
+
+
+def test_speedy(name, learned):
+    assert_allclose(learned(fq.SpeedyQ()), reference(name).speedy(), atol=1e-11)
+
+
+def test_double(name, learned):
+    assert_array_equal(learned(fq.DoubleQ(0.25)), reference(name).double(lambda t: 0.25))
+
+
+@pytest.mark.parametrize(
+    ("settings", "epochs"),
+    [({}, [(5, 3), (10, 6), (20, 12)]), ({"growth": 1}, [(5, 3)] * 5),
+     ({"growth": 4, "inner_growth": 1}, [(5, 3), (20, 3), (80, 3)])],
+)  # fmt: skip
+def test_variance_reduced(name, learned, settings, epochs):
+    got = learned(fq.VarianceReducedQ(5, 3, **settings))
+    assert_allclose(got, reference(name).variance_reduced(epochs), atol=1e-11)
+
+
+def test_model_based(name, learned):
+    assert_allclose(learned(fq.ModelBased(), q0=0), reference(name).model_based(), atol=2e-8)
+
+
+def test_perturbation_is_uniform_on_its_interval():
+    flat = fq.MDP(np.ones((1, 500, 1)), np.zeros((1, 500)), gamma=0)
+    bonus = fq.learn(flat, fq.ModelBased(0.5), 1, replicates=4, rng=0).q.ravel()
+    assert len(set(bonus)) == 2000 and bonus.min() >= 0 and bonus.max() < 0.5
+    assert abs(bonus.mean() - 0.25) < 4 * 0.5 / np.sqrt(12 * 2000)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 20), st.integers(1, 4), st.integers(1, 20), st.integers(0, 99)),
+    traits=st.fixed_dictionaries(dict.fromkeys(["varying", "masked", "ends"], st.booleans())),
+    horizon=st.sampled_from([None, 1, 3]),
+    replicates=st.integers(1, 20),
+    iterations=st.integers(1, 9),
+)
+def test_any_shape(backend, shape, traits, horizon, replicates, iterations):
+    model = ragged(*shape, horizon=horizon, **traits)
+    got = fq.learn(
+        model, fq.QLearning(0.5), iterations, replicates=replicates, rng=1, backend=backend
+    )
+    run = oracle.Run(model, oracle.draws(model, iterations, 1, replicates - 1))
+    assert_array_equal(got.q[-1], run.q_learning(lambda t: 0.5))
+
+
+@pytest.mark.parametrize("algorithm", [*SYNCHRONOUS.values(), fq.VarianceReducedQ()], ids=repr)
+@pytest.mark.parametrize("model", ["everything", "wide", "horizon", "stages"])
+def test_defaults_converge(model, algorithm):
+    exact = fq.solve(MODELS[model])
+    # Rewards have unit variance and 4 steps or so count: 1e5 samples leave an error near 0.02.
+    assert fq.learn(MODELS[model], algorithm, 100_000, rng=0).error(exact) < 0.15
+
+
+def test_td_learns_the_value_of_a_stochastic_policy():
+    model = MODELS["everything"]
+    policy = model.available / model.available.sum(axis=1, keepdims=True)
+    P = np.einsum("sa,sat->st", policy, model.P.toarray().reshape(19, 4, 19))
+    truth = np.linalg.solve(
+        np.eye(19) - 0.9 * P, (policy * np.where(policy > 0, model.r, 0)).sum(1)
+    )
+    v = fq.learn(model.with_policy(policy), iterations=20_000, replicates=64, rng=0).v
+    assert (abs(v.mean(axis=0) - truth) < 5 * v.std(axis=0) / 8 + 1e-3).all()
+
+
+def test_pairings_that_make_no_sense():
+    episodic = ragged(5, 2, 3, 0, ends=True, gamma=1)
+    with pytest.raises(ValueError, match="needs gamma < 1"):
+        fq.learn(episodic, fq.VarianceReducedQ(), 10)
+    with pytest.raises(ValueError, match="never decays"):
+        fq.learn(episodic, fq.QLearning(fq.RescaledLinear()), 10)
+    with pytest.raises(ValueError, match="no use for q0"):
+        fq.learn(MODELS["hard"], fq.ModelBased(), 10, q0=1)
+
+
+def test_a_variant_needs_only_public_names():
+    from fastql.variants import GREEDY, Algorithm, Backup
+
+    @dataclass(frozen=True)
+    class Halving(Algorithm):
+        def begin(self, setup):
+            return Backup(setup)
+
+        def advance(self, backup, n):
+            backup.run(GREEDY, np.full(n, 0.5))
+
+        def estimate(self, backup):
+            return backup.unpack(backup.q)
+
+    model = MODELS["narrow"]
+    own, built_in = (fq.learn(model, a, 20, rng=0).q for a in (Halving(), fq.QLearning(0.5)))
+    assert_array_equal(own, built_in)

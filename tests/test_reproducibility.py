@@ -1,0 +1,115 @@
+"""A seed fixes the result, bit for bit."""
+
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from zoo import ALGORITHMS, MODELS
+
+import fastql as fq
+from fastql import kernels
+
+every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=list(ALGORITHMS))
+some_models = pytest.mark.parametrize("name", ["hard", "everything", "wide", "horizon", "stages"])
+
+
+def learned(name, algorithm, **options):
+    options = {"replicates": 19, "rng": 3, "threads": 1} | options
+    return fq.learn(MODELS[name], algorithm, 45, **options).q
+
+
+@every_algorithm
+@some_models
+def test_back_ends_and_vector_widths(name, algorithm, monkeypatch):
+    expected = learned(name, algorithm, backend="numba")
+    widths = ["portable", "avx2", "avx512"]
+    for width in widths[: widths.index(import_module("fastql.kernels._portable").widest) + 1]:
+        chosen = kernels.Kernels("cython", import_module(f"fastql.kernels._{width}"))
+        monkeypatch.setattr(kernels, "_attempt", lambda _, chosen=chosen: chosen)
+        assert_array_equal(learned(name, algorithm), expected)
+        assert_array_equal(learned(name, algorithm, replicates=None), expected[0])
+
+
+@every_algorithm
+@some_models
+def test_threads_and_replicates(name, algorithm, backend, layout, eager_threads):
+    expected = learned(name, algorithm)
+    for which in (range(1), range(2), range(7, 19)):
+        got = learned(name, algorithm, replicates=which, threads=3, backend=backend)
+        assert_array_equal(got, expected[which])
+
+
+@every_algorithm
+@given(
+    name=st.sampled_from(sorted(MODELS)),
+    stops=st.lists(st.integers(0, 45), max_size=4),
+    record=st.lists(st.integers(0, 45), min_size=1, max_size=3),
+)
+def test_chunks_and_records(algorithm, name, stops, record):
+    learner = fq.Learner(MODELS[name], algorithm, replicates=2, rng=3, record=record)
+    for stop in [*sorted(stops), 45]:
+        learner.run(stop - learner.iterations).result()
+    result = learner.result()
+    assert_array_equal(result.q, learned(name, algorithm, replicates=2))
+    assert result.history.iterations.tolist() == sorted(set(record))
+    shorter = fq.learn(MODELS[name], algorithm, max(record), replicates=2, rng=3)
+    assert_array_equal(result.history.q[:, -1], shorter.q)
+
+
+def test_many_windows_of_draws(backend):
+    model = fq.problems.garnet(3001, 3, 5, 0.9, rng=0)
+    alone = fq.learn(model, iterations=203, rng=0, backend=backend)
+    assert_array_equal(alone.q, fq.learn(model, iterations=203, rng=0, replicates=16).q[0])
+
+
+def test_rng_is_whatever_numpy_takes():
+    before = np.random.get_state()[1].copy()
+    expected = learned("hard", None, rng=3)
+    for same in (np.random.default_rng(3), np.random.SeedSequence(3), np.random.PCG64(3)):
+        assert_array_equal(learned("hard", None, rng=same), expected)
+    shared = np.random.default_rng(3)
+    for fresh in (None, shared):
+        assert (learned("hard", None, rng=fresh) != learned("hard", None, rng=fresh)).any()
+    assert_array_equal(np.random.get_state()[1], before)
+
+
+def big_job(backend, seed):
+    model = MODELS["everything"]
+    return fq.learn(model, iterations=2000, replicates=32, rng=seed, threads=2, backend=backend).q
+
+
+def test_calls_from_several_threads(backend):
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(big_job, [backend] * 6, range(6)))
+    assert_array_equal(together, [big_job(backend, seed) for seed in range(6)])
+
+
+def test_one_learner_from_several_threads():
+    learner = fq.Learner(MODELS["everything"], replicates=32, rng=0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(learner.run, [500] * 4))
+    assert_array_equal(learner.result().q, big_job("auto", 0))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child(backend):
+    expected = big_job(backend, 0)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(big_job, (backend, 0)).get(60), expected)
+
+
+@every_algorithm
+def test_everything_pickles(algorithm):
+    def again(thing):
+        return pickle.loads(pickle.dumps(thing))
+
+    learner = fq.Learner(again(MODELS["stages"]), again(algorithm), rng=3, record="log").run(20)
+    result = again(again(learner).run(25).result())
+    assert_array_equal(result.q, learned("stages", algorithm)[0])
+    assert_array_equal(result.history.q[-1], result.q)
