@@ -1,5 +1,8 @@
 """Fast, reproducible tabular Q-learning, and exact solvers to check it against."""
 
+from importlib import import_module
+from typing import Any
+
 from . import problems
 from .algorithms.asynchronous import AsyncQ
 from .algorithms.double import DoubleQ
@@ -64,3 +67,10 @@ __all__ = [
     "problems",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These import pandas or Numba, so they load on first use."""
+    if name in ("experiments", "jit"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

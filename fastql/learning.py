@@ -117,7 +117,6 @@ def learn(
         return _until_certified(learner, tolerance, delta, iterations)
     if iterations is None:
         raise TypeError("learn needs to know when to stop; give iterations= or tolerance=")
-    listed = learner._recorder and learner._recorder.record.at
-    if listed and listed[-1] > iterations:
-        raise ValueError(f"record asks for iteration {listed[-1]}, but iterations is {iterations}")
+    if learner._recorder:
+        learner._recorder.record.require_within(iterations)
     return learner.run(iterations).result()

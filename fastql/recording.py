@@ -51,6 +51,12 @@ class Record:
         if self.tables is None:
             object.__setattr__(self, "tables", self.error is None)
 
+    def require_within(self, iterations: int) -> None:
+        if self.at and self.at[-1] > iterations:
+            raise ValueError(
+                f"record asks for iteration {self.at[-1]}, but iterations is {iterations}"
+            )
+
     def _after(self, t: int) -> float:
         """The first iteration after t that is to be recorded."""
         if self.at is not None:

@@ -1,0 +1,87 @@
+"""Summaries of a sweep."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import _checks as checks
+
+# The power of H in the samples needed for a fixed accuracy, and so in the mean squared error at a
+# fixed number of samples: Table 1 of Li et al. (2021), and the minimax order. The linear rate's
+# bound is exponential in H, so it has no entry.
+ORDERS = {
+    "minimax": 3,
+    "Li et al. 2021": 4,
+    "Even-Dar and Mansour 2003, omega = 0.8": 5,
+    "Beck and Srikant 2012": 5,
+    "Wainwright 2019": 5,
+    "Chen et al. 2020": 5,
+}
+
+
+def last_records(frame: pd.DataFrame) -> pd.DataFrame:
+    last = frame.groupby(["model", "algorithm"], sort=False)["iterations"].transform("max")
+    return frame[frame["iterations"] == last]
+
+
+def bootstrap_means(values: Any, resamples: int = 2000, rng: Any = 0) -> Any:
+    """The means of resampled rows. A row is a replicate, whose draws all its entries share."""
+    n = values.shape[-2]
+    return np.random.default_rng(rng).multinomial(n, np.full(n, 1 / n), resamples) @ values / n
+
+
+def slope(x: Any, y: Any) -> Any:
+    """Of log y against log x, along y's last axis."""
+    centred = np.log(x) - np.log(x).mean()
+    return np.log(y) @ centred / (centred @ centred)
+
+
+def fit_exponent(
+    frame: pd.DataFrame,
+    x: str = "horizon",
+    y: str = "error",
+    *,
+    confidence: float = 0.95,
+    resamples: int = 2000,
+    rng: Any = 0,
+) -> pd.DataFrame:
+    """The power of `x` with which the mean of `y` squared grows, and a bootstrap interval.
+
+    Against "iterations" or "samples" there is a row for each model and algorithm, fitted on all of
+    the frame's records, so drop the early ones first. Against anything else there is a row for each
+    algorithm, fitted on the last records. The columns are `exponent`, `low` and `high`.
+    """
+    tail = (1 - checks.real("confidence", confidence, 0, 1, "()")) / 2
+    over_time = x in ("iterations", "samples")
+    keys = ["model", "algorithm"] if over_time else ["algorithm"]
+    frame = frame[frame[x] > 0] if over_time else last_records(frame)
+    rows = []
+    for key, group in frame.groupby(keys, sort=False):
+        squares = group.assign(square=group[y] ** 2).pivot_table("square", "replicate", x).dropna()
+        along = squares.columns.to_numpy(float)
+        if len(along) < 2 or not np.isfinite(along).all() or not (squares.mean() > 0).all():
+            raise ValueError(
+                f"{key} needs a {y} above 0 at two or more finite values of {x} to fit"
+            )
+        slopes = slope(along, bootstrap_means(squares.to_numpy(), resamples, rng))
+        rows.append(
+            (*key, slope(along, squares.mean().to_numpy()), *np.quantile(slopes, [tail, 1 - tail]))
+        )
+    return pd.DataFrame(rows, columns=[*keys, "exponent", "low", "high"]).set_index(keys)
+
+
+def iterations_to_reach(
+    frame: pd.DataFrame, accuracy: float, quantile: float = 0.5
+) -> pd.DataFrame:
+    """The first record from which that quantile of the error stays within `accuracy`.
+
+    There is a row of `iterations` and `samples` for each model and algorithm: NaN if it never does.
+    """
+    accuracy, keys = checks.real("accuracy", accuracy, 0), ["model", "algorithm"]
+    rows = []
+    for key, group in frame.groupby(keys, sort=False):
+        error = group.groupby(["iterations", "samples"])["error"].quantile(quantile)
+        reached = error.index[error[::-1].cummax()[::-1] <= accuracy]
+        rows.append((*key, *(reached[0] if len(reached) else (np.nan, np.nan))))
+    return pd.DataFrame(rows, columns=[*keys, "iterations", "samples"]).set_index(keys)

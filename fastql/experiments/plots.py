@@ -1,0 +1,91 @@
+"""Plots of a sweep. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+
+from .fits import ORDERS, bootstrap_means, last_records, slope
+
+
+def _log_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot()
+    ax.set(xscale="log", yscale="log", xlabel=xlabel, ylabel=ylabel)
+    ax.grid(alpha=0.25)
+    return ax
+
+
+def plot_errors(
+    frame: pd.DataFrame,
+    x: str = "samples",
+    *,
+    band: tuple[float, float] = (0.1, 0.9),
+    ax: Any = None,
+) -> Any:
+    """The median error of each model and algorithm, in a band between two quantiles."""
+    ax = _log_axes(ax, x, "max |Q - Q*|")
+    several = frame["model"].nunique() > 1
+    for (model, algorithm), group in frame[frame[x] > 0].groupby(
+        ["model", "algorithm"], sort=False
+    ):
+        low, median, high = (group.groupby(x)["error"].quantile(q) for q in (band[0], 0.5, band[1]))
+        (line,) = ax.plot(median, label=f"{algorithm}, {model}" if several else str(algorithm))
+        ax.fill_between(median.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    ax.legend(fontsize="small")
+    return ax
+
+
+def plot_scaling(
+    frame: pd.DataFrame,
+    y: str = "error",
+    *,
+    references: Iterable[str | float] = ("minimax", "Li et al. 2021"),
+    ax: Any = None,
+) -> Any:
+    """The last mean squared error against the horizon, in a 95% bootstrap band.
+
+    `references` are slopes to draw beside it: numbers, or names in `ORDERS`.
+    """
+    ax = _log_axes(ax, "effective horizon H", "mean squared error")
+    frame = last_records(frame).assign(square=lambda rows: rows[y] ** 2)
+    horizons, firsts = np.unique(frame["horizon"]), []
+    for algorithm, group in frame.groupby("algorithm", sort=False):
+        squares = group.pivot_table("square", "replicate", "horizon").dropna()
+        mean = squares.mean()
+        fitted = (
+            f": $H^{{{slope(mean.index.to_numpy(), mean.to_numpy()):.2f}}}$"
+            if len(mean) > 1
+            else ""
+        )
+        (line,) = ax.plot(mean, marker="o", markersize=4, label=f"{algorithm}{fitted}")
+        low, high = np.quantile(bootstrap_means(squares.to_numpy()), [0.025, 0.975], axis=0)
+        ax.fill_between(mean.index, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        firsts.append(mean.iloc[0])
+    for reference in references:
+        order = ORDERS[reference] if isinstance(reference, str) else reference
+        anchor = min(firsts) / 2 if order <= ORDERS["minimax"] else max(firsts) * 2
+        line = anchor * (horizons / horizons[0]) ** order
+        ax.plot(horizons, line, color="gray", linestyle="--", linewidth=1)
+        name = f"{reference}, " if isinstance(reference, str) else ""
+        below = order <= ORDERS["minimax"]
+        ax.annotate(
+            f"{name}$H^{{{order:g}}}$",
+            (
+                np.sqrt(horizons[-1] * horizons[len(horizons) // 2]),
+                np.sqrt(line[-1] * line[len(line) // 2]),
+            ),
+            (6, -6) if below else (-6, 6),
+            textcoords="offset points",
+            color="dimgray",
+            ha="left" if below else "right",
+            va="top" if below else "bottom",
+        )
+    ax.set_xticks(horizons, [f"{h:g}" for h in horizons])
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    ax.legend(fontsize="small", loc="upper left")
+    return ax

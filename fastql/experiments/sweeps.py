@@ -1,0 +1,178 @@
+"""Models x algorithms x replicates, here or on any executor."""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor, as_completed
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .. import _checks as checks
+from .._interactive import Progress
+from ..algorithms.base import Algorithm
+from ..engine.base import Root, root_seed
+from ..exact.solver import solve
+from ..learner import Learner
+from ..models.base import Model, require_model
+from ..models.mdp import MDP
+from ..recording import Record, read_record
+from ..results import Result, Solution, greedy, reference
+
+Metric = Callable[[Result, Solution], ArrayLike]
+COLUMNS = ("model", "horizon", "algorithm", "replicate", "iterations", "samples", "error")
+SHARD_SAMPLES = 2 * 10**9  # about a second
+SHARD_PAIRS = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """A block of one cell's replicates. It is a pure function, so it can be run again anywhere."""
+
+    model: Model
+    exact: Solution
+    algorithm: Algorithm
+    stops: list[int]
+    metrics: dict[str, Metric]
+    options: dict[str, Any]
+
+
+def run_shard(shard: Shard) -> pd.DataFrame:
+    learner, parts = Learner(shard.model, shard.algorithm, progress=False, **shard.options), []
+    for stop in shard.stops:
+        result = learner.run(stop - learner.iterations).result()
+        columns = {
+            "iterations": stop,
+            "samples": result.samples,
+            "error": result.error(shard.exact),
+        }
+        columns |= {name: metric(result, shard.exact) for name, metric in shard.metrics.items()}
+        parts.append(pd.DataFrame({"replicate": shard.options["replicates"], **columns}))
+    return pd.concat(parts).sort_values("replicate", kind="stable")
+
+
+def _named(what: str, things: Any) -> dict[Any, Any]:
+    if not isinstance(things, Mapping):
+        listed = list(things) if isinstance(things, Iterable) else [things]
+        names = [repr(thing) for thing in listed]
+        names = [f"{name} #{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
+        things = dict(zip(names, listed, strict=True))
+    if not things:
+        raise ValueError(f"{what} is empty; give at least one")
+    return dict(things)
+
+
+def _stops(record: Any, iterations: int) -> list[int]:
+    wanted = read_record(record) or Record(at=[])
+    if wanted.error is not None:
+        raise ValueError("record says only when to measure in a sweep; give solutions as exact=")
+    wanted.require_within(iterations)
+    stops, t = [], wanted._after(-1)
+    while t < iterations:
+        stops.append(int(t))
+        t = wanted._after(int(t))
+    return [*stops, iterations]
+
+
+def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
+    if given is None:
+        if not isinstance(model, MDP):
+            raise ValueError(
+                f"model {name!r} is a simulator; give its Q* as exact={{{name!r}: ...}}"
+            )
+        return solve(model, backend=backend)
+    q = reference(f"exact[{name!r}]", given, model.shape)
+    return given if isinstance(given, Solution) else Solution(q, *greedy(q), np.nan, 0)
+
+
+def _run(
+    shards: list[Shard], executor: Executor | None, progress: bool | None
+) -> list[pd.DataFrame]:
+    with Progress(progress, len(shards), "shard") as bar:
+        if executor is None:
+            frames = []
+            for shard in shards:
+                frames.append(run_shard(shard))
+                bar.reach(len(frames))
+            return frames
+        futures = [executor.submit(run_shard, shard) for shard in shards]
+        try:
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                bar.reach(done)
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+        return [future.result() for future in futures]
+
+
+def sweep(
+    models: Any,
+    algorithms: Any,
+    iterations: int,
+    *,
+    replicates: int = 32,
+    rng: Any = None,
+    record: Any = "log",
+    exact: Mapping[Any, Solution | ArrayLike] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    executor: Executor | None = None,
+    block: int | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Runs every algorithm on every model, with the same draws, and measures the error.
+
+    Args:
+        models: A dictionary by name, a list, or one model.
+        algorithms: Likewise. An entry may be a function from the model to an algorithm.
+        record: When to measure, as for `learn`, besides the last iteration.
+        exact: Solutions by model name. Tables are solved if need be; simulators cannot be.
+        metrics: More columns: functions of (result, solution) with a value for each replicate.
+        executor: Where to run the shards. The result does not depend on it, or on `block`.
+        block: The replicates in a shard. The default makes one last about a second.
+
+    Returns:
+        A row for each model, algorithm, replicate and record. `horizon` is the effective horizon,
+        and `error` is max |Q - Q*|.
+    """
+    models, algorithms = _named("models", models), _named("algorithms", algorithms)
+    iterations, replicates = (
+        checks.count("iterations", iterations),
+        checks.count("replicates", replicates, 1),
+    )
+    exact, metrics, stops = exact or {}, dict(metrics or {}), _stops(record, iterations)
+    if unknown := exact.keys() - models.keys():
+        raise ValueError(f"exact names {unknown.pop()!r}, which is not among the models")
+    if taken := metrics.keys() & COLUMNS:
+        raise ValueError(f"metrics names {taken.pop()!r}, which is a column already")
+    rows = len(models) * len(algorithms) * replicates * len(stops)
+    checks.fits_in_memory(f"{rows:,} rows", 300 * rows, "record less often")
+    options = {"rng": Root(root_seed(rng)), "backend": backend, "threads": 1 if executor else None}
+
+    labels, shards = [], []
+    for name, model in models.items():
+        require_model(model)
+        solution = _solution(name, model, exact.get(name), backend)
+        fitting = max(16, SHARD_SAMPLES // (model.n_pairs * max(iterations, 1)) // 16 * 16)
+        size = (
+            min(fitting, max(1, SHARD_PAIRS // model.n_pairs))
+            if block is None
+            else checks.count("block", block, 1)
+        )
+        for label, entry in algorithms.items():
+            algorithm = entry(model) if callable(entry) else entry
+            Learner(
+                model, algorithm, backend=backend
+            )  # refuses a bad pairing before any work is done
+            for first in range(0, replicates, size):
+                own = options | {"replicates": range(first, min(first + size, replicates))}
+                shards.append(Shard(model, solution, algorithm, stops, metrics, own))
+                labels.append((name, round(float(model.effective_horizon), 6), label))
+    frames = _run(shards, executor, progress)
+    cells = pd.DataFrame(labels, columns=COLUMNS[:3]).take(
+        np.repeat(range(len(frames)), list(map(len, frames)))
+    )
+    return pd.concat([cells.reset_index(drop=True), pd.concat(frames, ignore_index=True)], axis=1)
