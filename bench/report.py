@@ -1,0 +1,31 @@
+"""Prints the tables of docs/performance.md. Exits 1 if a target is missed."""
+
+import argparse
+import sys
+
+import embedding
+import harness
+import learning
+import limits
+import solving
+
+TABLES = learning.TABLES | embedding.TABLES | solving.TABLES
+
+
+def main() -> int:
+    names = [*TABLES, "limits"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tables) - set(names):
+        parser.error(f"there is no table {unknown.pop()!r}")
+    met = [
+        limits.show() if name == "limits" else harness.show(TABLES[name], arguments.rounds)
+        for name in arguments.tables or names
+    ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
