@@ -15,7 +15,7 @@ if sysconfig.get_platform().endswith("x86_64"):
     VARIANTS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mbmi2"]
 
 # A fused multiply-add rounds once where Numba rounds twice, which would change the results.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv"]
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv", "-funroll-loops"]
 CHECKED = os.environ.get("FASTQL_BOUNDSCHECK") == "1"
 
 source = runpy.run_path("csrc/translate.py")["translate"](Path("fastql/kernels"))

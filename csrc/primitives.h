@@ -85,6 +85,16 @@ PRIMITIVE int64_t sum_words(Words x) {
     return total;
 }
 
+/* GCC turns ?: into a branch when it likes, and these conditions are coin tosses. */
+PRIMITIVE int64_t int_if_below(int64_t a, int64_t b, int64_t x, int64_t y) {
+#ifdef __x86_64__
+    __asm__("cmp %2, %1; cmovl %3, %0" : "+r"(y) : "r"(a), "rm"(b), "rm"(x) : "cc");
+    return y;
+#else
+    return a < b ? x : y;
+#endif
+}
+
 /* C has no ?: on vectors, and GCC does not reliably turn the portable form into a masked move. */
 #if LANES == 8
 PRIMITIVE Vector maximum(Vector x, Vector y) { return _mm512_max_pd(x, y); }

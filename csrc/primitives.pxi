@@ -47,6 +47,7 @@ cdef extern from "primitives.h" nogil:
     Vector maximum(Vector, Vector)
     Vector if_greater(Vector, Vector, Vector, Vector)
     Vector if_below(Words, Words, Vector, Vector)
+    int64_t int_if_below(int64_t, int64_t, int64_t, int64_t)
     Words word_if_below(Words, Words, Words, Words)
 
 lanes = LANES

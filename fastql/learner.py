@@ -119,6 +119,7 @@ class Learner:
             Progress(self._options["progress"], iterations, "it") as bar,
         ):
             first, last = engine.done, engine.done + iterations
+            engine.until = last
             if recorder:
                 recorder.require_room(last)
             while True:

@@ -17,6 +17,7 @@ from .results import greedy
 WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
 REAL = WHOLE | {float, np.float64, np.float32}
 TRUTH = frozenset([bool, np.bool_])
+COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
 
 
 class QTable:
@@ -136,29 +137,32 @@ class QTable:
                 state, action, reward, next_state, terminated,
             ):  # fmt: skip
                 return
-        self._update_many(state, action, reward, next_state, terminated, next_mask)
+        self._update_many((state, action, reward, next_state, terminated), next_mask)
 
-    def _update_many(self, *given: Any) -> None:
-        state, action, reward, next_state, terminated, next_mask = given
-        limits = {"state": self._n_states, "action": self._n_actions, "next_state": self._n_states}
-        named = dict(zip(limits, map(np.asarray, (state, action, next_state)), strict=True))
-        # int64 columns are checked by the kernel, in one pass over all of them.
-        whole = {
-            k: x if x.dtype == np.int64 else checks.indices(k, x, limits[k])
-            for k, x in named.items()
-        }
-        rest = {
-            "reward": checks.floats("reward", reward),
+    def _columns(self, given: tuple[Any, ...]) -> list[Any]:
+        state, action, reward, next_state, terminated = given
+        named: dict[str, Any] = {
+            "state": checks.indices("state", state, self._n_states),
+            "action": checks.indices("action", action, self._n_actions),
+            "reward": checks.finite("reward", reward),
+            "next_state": checks.indices("next_state", next_state, self._n_states),
             "terminated": checks.flags("terminated", terminated),
         }
-        s, a, following, r, ended = checks.columns(whole | rest)
+        return checks.columns(named)
+
+    def _update_many(self, given: tuple[Any, ...], next_mask: ArrayLike | None) -> None:
+        # Columns that are in the kernel's form already need only its one pass over them.
+        shape = np.shape(given[0])
+        ready = len(shape) == 1
+        for column, kind in zip(given, COLUMNS, strict=True):
+            ready = ready and type(column) is np.ndarray and column.dtype == kind
+            ready = ready and column.shape == shape and column.flags.c_contiguous
+        s, a, r, following, ended = given if ready else self._columns(given)
         bad = self._kernels.first_invalid(
             self._q, self._n_states, self._n_actions, s, a, r, following
         )
         if bad >= 0:
-            for name, column in named.items():
-                checks.indices(name, column, limits[name])
-            checks.finite("reward", reward)
+            self._columns(given)
             raise ValueError(
                 f"transition {bad} takes action {a[bad]} in state {s[bad]}, where it is unavailable"
             )

@@ -1,6 +1,5 @@
 """Q-learning along a trajectory: Watkins (1989); Li, Wei, Chi, Gu and Chen (2020)."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +13,9 @@ from ..kernels.structs import Pace
 from ..models.base import read_start
 from ..models.policies import read_policy
 from .base import Algorithm
-from .qlearning import UNDISCOUNTED
-from .schedules import Rate, RescaledLinear, Schedule, check_rate, evaluate
+from .schedules import Rate, RescaledLinear, Schedule, check_rate, default_rate, evaluate
 
-EPSILON = 0.3
-DISCOUNTED = RescaledLinear(2.0)
+EPSILON = 0.5  # the policy learned is the greedy one, so exploring costs nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +26,9 @@ class AsyncQ(Algorithm):
     bootstrapped through. While acting, ties are broken at random.
 
     Args:
-        lr: As for `QLearning`. The default is `RescaledLinear(2)`, or `Polynomial(0.6)` with
-            gamma = 1 and no horizon.
+        lr: As for `QLearning`, with the same default.
         epsilon: The chance of a uniformly random action: a number, a schedule, or a function of
-            the step. The default is 0.3.
+            the step. The default is 0.5.
         behavior: A fixed policy to follow instead, as `MDP.with_policy` takes it.
         rate_by: What `lr` counts: "visit", the pair's own updates, or "step", all of them.
         start: The first state of an episode, or a probability for each. The default is the
@@ -73,7 +69,7 @@ class AsyncQ(Algorithm):
 
     def advance(self, walk: Walk, n: int) -> None:
         horizon = walk.model.effective_horizon
-        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else DISCOUNTED)
+        lr = self.lr or default_rate(horizon, RescaledLinear())
         if self.rate_by == "visit":
             rate = walk.visit_rates.up_to(walk.done + n, lambda t: evaluate(lr, t, horizon))
         else:

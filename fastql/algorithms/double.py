@@ -1,6 +1,5 @@
 """Double Q-learning: van Hasselt (2010), in the synchronous form of Xiong et al. (2020)."""
 
-import math
 from dataclasses import dataclass
 
 from ..engine.backup import Backup
@@ -8,8 +7,7 @@ from ..engine.base import Setup
 from ..kernels.arrays import Floats
 from ..kernels.structs import DOUBLE
 from .base import Algorithm
-from .qlearning import UNDISCOUNTED
-from .schedules import Rate, RescaledLinear, check_rate, evaluate
+from .schedules import Rate, RescaledLinear, check_rate, default_rate, evaluate
 
 HALF_SPEED = RescaledLinear(0.5)  # each table has had about t / 2 updates
 
@@ -37,7 +35,7 @@ class DoubleQ(Algorithm):
 
     def advance(self, backup: Backup, n: int) -> None:
         horizon = backup.model.effective_horizon
-        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else HALF_SPEED)
+        lr = self.lr or default_rate(horizon, HALF_SPEED)
         backup.run(DOUBLE, evaluate(lr, backup.upcoming(n), horizon))
 
     def estimate(self, backup: Backup) -> Floats:

@@ -1,6 +1,5 @@
 """Synchronous Q-learning: Algorithm 1 of Li, Cai, Chen, Gu, Wei and Chi (2021)."""
 
-import math
 from dataclasses import dataclass
 
 from ..engine.backup import Backup
@@ -8,11 +7,7 @@ from ..engine.base import Setup
 from ..kernels.arrays import Floats
 from ..kernels.structs import AVERAGED, GREEDY
 from .base import Algorithm
-from .schedules import Polynomial, Rate, RescaledLinear, RescaledPolynomial, check_rate, evaluate
-
-# With gamma = 1 nothing tells how long episodes last. This rate forgets q0 whatever their length.
-UNDISCOUNTED = Polynomial(0.6)
-DISCOUNTED, FOR_AVERAGING = RescaledLinear(), RescaledPolynomial()
+from .schedules import Rate, RescaledLinear, RescaledPolynomial, check_rate, default_rate, evaluate
 
 
 @dataclass(frozen=True)
@@ -39,8 +34,9 @@ class QLearning(Algorithm):
 
     def advance(self, backup: Backup, n: int) -> None:
         horizon = backup.model.effective_horizon
-        default = FOR_AVERAGING if self.average else DISCOUNTED
-        lr = self.lr or (UNDISCOUNTED if horizon == math.inf else default)
+        lr = self.lr or default_rate(
+            horizon, RescaledPolynomial() if self.average else RescaledLinear()
+        )
         backup.run(AVERAGED if self.average else GREEDY, evaluate(lr, backup.upcoming(n), horizon))
 
     def estimate(self, backup: Backup) -> Floats:

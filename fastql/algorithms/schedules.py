@@ -157,6 +157,11 @@ class Theorem1Constant(_Theorem1):
         return np.full(np.shape(t), 1 / (1 + self._slope(horizon) * self.iterations))
 
 
+def default_rate(horizon: float, scaled: Schedule) -> Schedule:
+    """With gamma = 1 nothing says how long episodes last, so the rate must suit any length."""
+    return Polynomial(0.6) if horizon == math.inf else scaled
+
+
 def check_rate(lr: Any) -> None:
     if isinstance(lr, type):
         raise TypeError(f"lr is the class {lr.__name__}; call it, as in {lr.__name__}(...)")

@@ -120,6 +120,14 @@ class Backup(Engine):
         if self.source is None:
             self._sweep(tables, chunk, NO_DRAWS, (first, last, chunk.done, n), team)
             return
+        if self.groups == 1 and isinstance(self.source, TableSource):
+            t = chunk.done
+            while t < chunk.done + n:
+                draws, line, ready = self.source.ahead(t, max(self.until, chunk.done + n), team)
+                window = 0, 1, t, min(ready, chunk.done + n - t)
+                self._sweep(tables, chunk, draws, window, team, line)
+                t += window[3]
+            return
         draws = self.source.borrow(n * (last - first))
         for window in self.source.windows(first, last, chunk.done, n):
             self.source.fill(draws, window, team)
@@ -127,13 +135,19 @@ class Backup(Engine):
         self.source.give_back(draws)
 
     def _sweep(
-        self, tables: Tables, chunk: Chunk, draws: Draws, window: tuple[int, ...], team: Team
+        self,
+        tables: Tables,
+        chunk: Chunk,
+        draws: Draws,
+        window: tuple[int, ...],
+        team: Team,
+        line: int = 0,
     ) -> None:
         first, last, done, n = window
         grid, i = self.layout.grid, done - chunk.done
         work = self.layout.cells * self.layout.lanes / grid.stages
         if team.worth(work) == 1:
-            part = Part(i, n, 0, first, last, 0, grid.stages, 0, grid.blocks)
+            part = Part(i, n, line, first, last, 0, grid.stages, 0, grid.blocks)
             self.kernel(self.sampler, grid, tables, chunk, draws, part)
             return
 
@@ -143,7 +157,9 @@ class Backup(Engine):
             self.kernel(self.sampler, grid, tables, chunk, draws, part)
 
         for group, k, stage in product(range(first, last), range(n), range(grid.stages)[::-1]):
-            one = Part(i + k, 1, (group - first) * n + k, group, group + 1, stage, stage + 1, 0, 0)
+            one = Part(
+                i + k, 1, line + (group - first) * n + k, group, group + 1, stage, stage + 1, 0, 0
+            )
             team.split(grid.blocks, work, partial(share, one))
 
     def export(self) -> dict[str, Any]:

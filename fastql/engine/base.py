@@ -59,6 +59,7 @@ class Engine:
         self.model, self.kernels, self.team = setup.model, setup.kernels, setup.team
         self.replicates = len(setup.replicates)
         self.done = 0
+        self.until = 0  # where this call of the driver ends: how far it pays to draw ahead
         self.arrays: dict[str, Any] = {}
         self.samples_per_iteration = setup.model.n_pairs
         self._counting = self._upcoming = NO_FLOATS
@@ -92,7 +93,7 @@ class Engine:
 
     def restore(self, arrays: dict[str, Any]) -> None:
         """The inverse of `export`, once `done` is set."""
-        for name, array in self.arrays.items():
+        for name, array in self.export().items():
             array[...] = arrays[name]
 
     def statistics(self) -> dict[str, Any]:

@@ -110,8 +110,8 @@ def require_compiles(model: Simulator) -> None:
 
 def raised(state: Any, action: Any, error: Exception) -> SimulatorError:
     problem = f"raised {error!r}"
-    if "unpack" in str(error) or "not supported between" in str(error):
-        problem += "; it must return the numbers (next_state, reward, terminated)"
+    if any(sign in str(error) for sign in ("unpack", "not supported between", "size 1")):
+        problem += "; it must return (next_state, reward, terminated), one number each a state"
     return SimulatorError(f"step(state={state}, action={action}) {problem}")
 
 
@@ -143,12 +143,13 @@ def _culprit(model: Simulator, states: Ints, actions: Ints, attempt: Any) -> tup
     return states[0], actions[0]
 
 
-def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> tuple[Any, Any]:
-    """A vectorized simulator's checked answer: next states, with TERMINAL, and rewards."""
+def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[Any]:
+    """A vectorized simulator's three columns, checked."""
 
     def attempt(states: Ints, actions: Ints) -> list[Any]:
         following, reward, ended = model.step(states.copy(), actions.copy(), rng)
-        return [np.broadcast_to(column, states.shape) for column in (following, reward, ended)]
+        columns = map(np.asarray, (following, reward, ended))
+        return [c if c.shape == states.shape else np.full(states.shape, c.item()) for c in columns]
 
     try:
         following, reward, ended = attempt(states, actions)
@@ -163,5 +164,5 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> tuple
     if not good.all():
         i = good.argmin()
         raise refused(model, states[i], actions[i], (following[i], reward[i], ended[i].item()))
-    following = following.astype(np.int32)
-    return (np.where(ended, TERMINAL, following) if ended.any() else following), reward
+    columns = (following, np.int64), (reward, np.float64), (ended, np.bool_)
+    return [np.ascontiguousarray(column, kind) for column, kind in columns]

@@ -84,11 +84,12 @@ class TableSource(Source):
         outcomes = model._outcomes
         self.varying = len(outcomes.reward) > 0
         self.draw = kernels.draw
+        self._held = range(0)
         self.inputs = outcomes.sampler, _panels(model, layout, kernels), layout.grid, tables
 
         # Long enough to pay for reading each row, and no longer than that or than fits in cache.
         width = len(outcomes.p) * layout.grid.laps / model.n_pairs
-        wanted = max(IN_CACHE // self.slots, min(512, int(2 * width)), 16)
+        wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
         lines = min(wanted, 4096, AT_MOST // self.slots)
         self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
 
@@ -99,3 +100,16 @@ class TableSource(Source):
             self.draw(*self.inputs, draws, np.empty(n + MAX_LANES, np.int64), *window, lo, hi)
 
         team.split(self.layout.grid.rows, self.slots * n * (last - first), share)
+
+    def ahead(self, t: int, until: int, team: Team) -> tuple[Draws, int, int]:
+        """For a single replicate: draws, the line of iteration t, and the lines from there on.
+
+        A window outlives the chunk that drew it, so short phases and close records cost nothing.
+        """
+        if t not in self._held:
+            n, self._held = min(self.lines, until - t), range(0)
+            draws = self.borrow(n)
+            self.fill(draws, (0, 1, t, n), team)
+            self.give_back(draws)
+            self._held = range(t, t + n)
+        return self._spare[0], t - self._held.start, self._held.stop - t

@@ -52,7 +52,9 @@ class SimulatorSource(Source):
         else:
             self.cost = 50 if model.vectorized else 5000
             self.loop = calling.call_each
-            if not model.vectorized:
+            if model.vectorized:
+                self.pairs = np.tile(self.states, self.run), np.tile(self.actions, self.run)
+            else:
                 self.pairs = self.states.tolist(), self.actions.tolist(), self.places.tolist()
 
     def fill(self, draws: Draws, window: tuple[int, ...], team: Team) -> None:
@@ -98,12 +100,12 @@ class SimulatorSource(Source):
             skip = (t + line) % length
             words = seed_words(self.kernels, self.seed[r], self.step[r], t + line - skip, 1)
             calling.reseed(generator.state, words, 0)
-            states, actions = np.tile(self.states, length), np.tile(self.actions, length)
+            pairs = self.model.n_pairs
+            states, actions = (column[: length * pairs] for column in self.pairs)
             answer = calling.call_batch(self.model, states, actions, generator.rng)
             used = min(length - skip, len(target) - line)
-            following, earned = (a.reshape(length, -1)[skip : skip + used] for a in answer)
-            target[line : line + used, self.places] = following
-            reward[line : line + used, self.places] = earned
+            wanted = (column[skip * pairs : (skip + used) * pairs] for column in answer)
+            self.kernels.place_draws(*wanted, self.places, self.pitch, target[line:], reward[line:])
             line += used
 
     def samples(

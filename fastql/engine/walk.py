@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _checks as checks
-from ..kernels.arrays import NO_FLOATS, Floats, Ints
-from ..kernels.structs import TERMINAL, Menu, Pace, Sampler, Walker
+from ..kernels.arrays import NO_FLOATS, NO_INT32S, Floats, Int32s, Ints
+from ..kernels.structs import NARROW, TERMINAL, Menu, Moves, Pace, Sampler, Walker
 from ..models.mdp import MDP
 from ..models.outcomes import Outcomes, starts
 from ..models.simulator import Simulator
@@ -22,11 +22,41 @@ from .visits import VisitRates
 ROOM = 3 * 128  # words drawn at a time
 
 
+def _labelled(sampler: Sampler, labels: Int32s) -> Sampler:
+    """The form that the kernels' `draw_label` reads."""
+    width = np.diff(sampler.start)
+    packed = np.roll(sampler.cut, 1)
+    packed[sampler.start[:-1]] = 0
+    packed |= labels
+    if width.max() > NARROW:
+        np.copyto(packed, sampler.cut, where=np.repeat(width > NARROW, width))
+    return Sampler(sampler.start, labels, packed, NO_FLOATS)
+
+
+def _moves(model: MDP) -> Moves:
+    if "moves" not in model._cache:
+        table = model._outcomes
+        if len(table.p) >= 2**31:
+            raise ValueError(
+                f"the model has {len(table.p):,} transitions; AsyncQ takes up to 2**31"
+            )
+        if len(table.reward):
+            labels, rest = np.arange(len(table.p), dtype=np.int32), (table.target, table.reward)
+        else:
+            labels = table.target - TERMINAL
+            rest = NO_INT32S, table.mean_reward[model._available.ravel()]
+        model._cache["moves"] = Moves(_labelled(table.sampler, labels), *rest)
+    moves: Moves = model._cache["moves"]
+    return moves
+
+
 def _sampler(weights: Floats, targets: Ints) -> Sampler:
     """Draws, for each row of weights, the target that lies where the chosen weight does."""
     possible = weights > 0
     start, target = starts(possible.sum(axis=1)), targets[possible].astype(np.int32)
-    return Outcomes(start, target, weights[possible], NO_FLOATS, NO_FLOATS).sampler
+    return _labelled(
+        Outcomes(start, target, weights[possible], NO_FLOATS, NO_FLOATS).sampler, target
+    )
 
 
 def _stepping(ask: Callable[..., Any], tell: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,6 +124,7 @@ class Walk(Engine):
             ),
             "visits": np.zeros((replicates, model.n_pairs), np.int64),
             "v": np.zeros((replicates, len(by_node))),
+            "second": np.zeros((replicates, len(by_node))),
             "greedy": np.zeros((replicates, len(by_node)), np.int64),
             "place": np.tile(np.array([TERMINAL, 0, 0], np.int64), (replicates, 1)),
             "earned": np.zeros((replicates, 2)),
@@ -105,10 +136,7 @@ class Walk(Engine):
 
         if isinstance(model, MDP):
             self.cost, self.kernel = 20, self.kernels.walk
-            self.table = (
-                model._outcomes.sampler,
-                model._outcomes.mean_reward[model._available.ravel()],
-            )
+            self.moves = _moves(model)
             return
         assert isinstance(model, Simulator)
         self.pairs: Any = np.divmod(
@@ -135,7 +163,7 @@ class Walk(Engine):
             room = np.empty(ROOM, np.int64)
             for r in range(lo, hi):
                 stream = self.seed[r], self.step[r], self.done
-                self.kernel(self.menu, self.walkers[r], pace, *self.table, *stream, n, room)
+                self.kernel(self.menu, self.walkers[r], pace, self.moves, *stream, n, room)
 
         self.team.split(self.replicates, self.cost * n * self.replicates, share)
         self.done += n
@@ -144,8 +172,8 @@ class Walk(Engine):
         self, model: Simulator, generator: calling.Reseedable, r: int, pace: Pace, n: int
     ) -> None:
         def one_of_a_batch(state: int, action: int, rng: Any) -> Any:
-            target, reward = calling.call_batch(model, np.array([state]), np.array([action]), rng)
-            return max(target[0], 0), reward[0], target[0] == TERMINAL
+            answer = calling.call_batch(model, np.array([state]), np.array([action]), rng)
+            return [column.item() for column in answer]
 
         words = seed_words(self.kernels, self.seed[r], self.step[r], self.done, n)
         # The simulator's generator is seeded from the far half of the stream's period.
@@ -171,6 +199,9 @@ class Walk(Engine):
     def statistics(self) -> dict[str, Any]:
         place, earned = self.arrays["place"], self.arrays["earned"]
         return {"episodes": place[:, 2].copy(), "earned": earned[:, 1].copy()}
+
+    def export(self) -> dict[str, Any]:
+        return {name: self.arrays[name] for name in ("q", "visits", "place", "earned")}
 
     def restore(self, arrays: dict[str, Any]) -> None:
         """Kernels index with these, so a file's word for them is not taken."""

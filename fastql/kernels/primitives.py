@@ -127,7 +127,9 @@ def _if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> A
 
 
 def _if_below(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    return builder.select(builder.icmp_signed("<", a, b), x, y)
+    chosen = builder.select(builder.icmp_signed("<", a, b), x, y)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))  # so never a branch
+    return chosen
 
 
 def _sum(context: Any, builder: Any, words: Any) -> Any:
@@ -153,6 +155,7 @@ look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
 if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater)
 if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
 word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
+int_if_below = _primitive(_INT(_INT, _INT, _INT, _INT), _if_below)
 maximum = _primitive(_VECTOR(_VECTOR, _VECTOR), lambda c, b, x, y: _if_greater(c, b, x, y, x, y))
 
 # The same bits under another type, and conversions that keep the value.

@@ -119,12 +119,21 @@ class Menu(NamedTuple):
     lap_size: int  # pairs in a stage, if stages share one table; else 0
 
 
+class Moves(NamedTuple):
+    """A table, as a trajectory samples it."""
+
+    labelled: Sampler  # gives the next state less TERMINAL or, if there are targets, the outcome
+    target: Int32s  # by outcome; empty if each pair has one reward
+    reward: Floats  # by outcome if there are targets, and else by pair
+
+
 class Walker(NamedTuple):
     """One replicate's trajectory."""
 
     q: Floats  # by pair
     visits: Ints
     v: Floats  # by node
+    second: Floats  # no action but the greedy one is worth more than this
     greedy: Ints  # the best pair, or minus the number that tie
     place: Ints  # the node, or TERMINAL between episodes; steps in this episode; episodes ended
     earned: Floats  # in this episode; in all that have ended

@@ -8,7 +8,7 @@ last outcome, and a wide row stays out of the panel, so it pads nothing.
 
 from __future__ import annotations
 
-from ..arrays import Floats, Ints
+from ..arrays import Flags, Floats, Int32s, Ints
 from ..compiler import inline, kernel
 from ..primitives import (
     LANES,
@@ -26,7 +26,7 @@ from ..primitives import (
     store_words,
     word_if_below,
 )
-from ..structs import NARROW, Draws, Grid, Panels, Sampler, Tables
+from ..structs import NARROW, TERMINAL, Draws, Grid, Panels, Sampler, Tables
 from .bits import mix, position, spaced
 from .sampling import LOW_HALF, alias_outcome, alias_place
 
@@ -168,3 +168,21 @@ def add_moments(
                 y = draws.reward[at] + future[base + draws.target[at]] - q[i]
                 total[i] += y
                 squares[i] += y * y
+
+
+@kernel
+def place_draws(
+    following: Ints,
+    earned: Floats,
+    ended: Flags,
+    places: Ints,
+    pitch: int,
+    target: Int32s,
+    reward: Floats,
+) -> None:
+    """Lays a vectorized simulator's answers, an iteration after another, into lines of draws."""
+    for line in range(length(following) // length(places)):
+        for pair in range(length(places)):
+            i = line * length(places) + pair
+            target[line * pitch + places[pair]] = TERMINAL if ended[i] else following[i]
+            reward[line * pitch + places[pair]] = earned[i]

@@ -17,6 +17,7 @@ from ..primitives import (
     Words,
     as_float,
     as_int,
+    int_if_below,
     lane_numbers,
     length,
     load_words,
@@ -83,8 +84,7 @@ def alias_place(width: Words, word: Words) -> Words:
 def alias_outcome(cut: Ints, lo: int, place: int) -> int:
     column = place >> 32
     entry = cut[lo + column]
-    own = ((place & LOW_HALF) - (entry & LOW_HALF)) >> 63  # a mask: a branch here is a coin toss
-    return (column & own) | ((entry >> 32) & ~own)
+    return int_if_below(place & LOW_HALF, entry & LOW_HALF, column, entry >> 32)
 
 
 @inline

@@ -7,10 +7,10 @@ Step t owns three words of the stream: for the action, the outcome, and the star
 
 from __future__ import annotations
 
-from ..arrays import Floats, Ints
+from ..arrays import Ints
 from ..compiler import inline, kernel
-from ..primitives import INFINITY, as_float, float_bits, length
-from ..structs import NARROW, TERMINAL, Menu, Pace, Sampler, Walker
+from ..primitives import INFINITY, as_float, float_bits, int_if_below, length
+from ..structs import NARROW, TERMINAL, Menu, Moves, Pace, Sampler, Walker
 from .bits import fill_words
 from .sampling import LOW_HALF, TWO_TO_32, alias_outcome
 
@@ -26,37 +26,47 @@ def bucket(visits: int) -> int:
 
 
 @inline
-def outcome(sampler: Sampler, row: int, word: int) -> int:
-    """The map of sampling.py, for one word."""
-    lo = sampler.start[row]
-    width = sampler.start[row + 1] - lo
-    if width > NARROW:
-        place = ((word >> 32) & LOW_HALF) * width + (((word & LOW_HALF) * width) >> 32)
-        return lo + alias_outcome(sampler.cut, lo, place)
-    chosen = lo
-    j = lo
-    while j < lo + width - 1:
-        chosen += ((sampler.cut[j] >> 32) - (word >> 32) - 1) >> 63 & 1
-        j += 1
-    return chosen
+def draw_label(labelled: Sampler, row: int, word: int) -> int:
+    """The map of sampling.py for one word, on a table whose narrow rows are packed like panels.
+
+    An entry holds the cut below an outcome and that outcome's label, so one cache line serves both.
+    """
+    j = labelled.start[row]
+    end = labelled.start[row + 1]
+    if end - j > NARROW:
+        place = ((word >> 32) & LOW_HALF) * (end - j) + (((word & LOW_HALF) * (end - j)) >> 32)
+        return labelled.target[j + alias_outcome(labelled.cut, j, place)]
+    word |= LOW_HALF
+    entry = labelled.cut[j]
+    # Four at a time, written out: compilers dress a loop this short in more than it does.
+    while j + 1 < end:
+        entry = int_if_below(word, labelled.cut[j + 1], entry, labelled.cut[j + 1])
+        if j + 2 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 2], entry, labelled.cut[j + 2])
+        if j + 3 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 3], entry, labelled.cut[j + 3])
+        if j + 4 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 4], entry, labelled.cut[j + 4])
+        j += 4
+    return entry & LOW_HALF
 
 
 @inline
 def refresh(menu: Menu, walker: Walker, node: int) -> None:
-    """Recomputes a state's value, its first greedy pair, and how many pairs tie with that."""
-    lo = menu.first[node]
-    hi = menu.first[node + 1]
-    best = -INFINITY
-    for pair in range(lo, hi):
-        best = walker.q[pair] if walker.q[pair] > best else best
-    choice = lo
+    best = second = -INFINITY
+    choice = menu.first[node]
     ties = 0
-    pair = hi
-    while pair > lo:
-        pair -= 1
-        choice = pair if walker.q[pair] == best else choice
-        ties += 1 if walker.q[pair] == best else 0
+    for pair in range(menu.first[node], menu.first[node + 1]):
+        value = walker.q[pair]
+        second = max(second, min(value, best))
+        choice = pair if value > best else choice
+        ties = 1 if value > best else ties + (1 if value == best else 0)
+        best = max(best, value)
     walker.v[node] = best
+    walker.second[node] = second
     walker.greedy[node] = choice if ties == 1 else -ties
 
 
@@ -67,11 +77,11 @@ def refresh_all(menu: Menu, walker: Walker) -> None:
 
 
 @inline
-def choose(menu: Menu, walker: Walker, node: int, epsilon: float, word: int) -> int:
+def choose(menu: Menu, walker: Walker, node: int, epsilon: float, word: int, plain: bool) -> int:
     """The word's high half decides whether to explore, and its low half picks."""
     lo = menu.first[node]
-    if length(menu.behaviour.start) > 0:
-        return menu.behaviour.target[outcome(menu.behaviour, node, word)]
+    if not plain and length(menu.behaviour.start) > 0:
+        return draw_label(menu.behaviour, node, word)
     if as_float((word >> 32) & LOW_HALF) < epsilon * TWO_TO_32:
         return lo + (((word & LOW_HALF) * (menu.first[node + 1] - lo)) >> 32)
     if walker.greedy[node] >= 0:
@@ -89,25 +99,40 @@ def choose(menu: Menu, walker: Walker, node: int, epsilon: float, word: int) -> 
 def begin_step(menu: Menu, walker: Walker, word: int) -> int:
     """The state that the step starts from: a new episode's first, if none is under way."""
     if walker.place[0] == TERMINAL:
-        walker.place[0] = menu.start.target[outcome(menu.start, 0, word)]
+        walker.place[0] = draw_label(menu.start, 0, word)
     return walker.place[0]
 
 
 @inline
 def end_step(
-    menu: Menu, walker: Walker, pace: Pace, i: int, node: int, pair: int, target: int, reward: float
+    menu: Menu,
+    walker: Walker,
+    pace: Pace,
+    i: int,
+    node: int,
+    pair: int,
+    target: int,
+    reward: float,
+    plain: bool,
 ) -> int:
     """Learns from a transition. Returns the next state, or TERMINAL if the episode is over."""
     age = walker.place[1] + 1
-    following: int = target + age * menu.stage_size
-    if target == TERMINAL or age == menu.horizon:
-        following = TERMINAL
+    following: int = target
+    if not plain and target != TERMINAL:
+        following = TERMINAL if age == menu.horizon else target + age * menu.stage_size
     future = 0.0 if following == TERMINAL else menu.gamma * walker.v[following]
     if pace.by_visit:
         walker.visits[pair] += 1
         i = bucket(walker.visits[pair])
-    walker.q[pair] += pace.rate[i] * ((future + reward) - walker.q[pair])
-    refresh(menu, walker, node)
+    value = walker.q[pair] + pace.rate[i] * ((future + reward) - walker.q[pair])
+    walker.q[pair] = value
+    # Nearly always the greedy action stays the greedy one, and no other need be looked at.
+    if pair == walker.greedy[node] and value > walker.second[node]:
+        walker.v[node] = value
+    elif pair != walker.greedy[node] and walker.greedy[node] >= 0 and value < walker.v[node]:
+        walker.second[node] = max(walker.second[node], value)
+    else:
+        refresh(menu, walker, node)
 
     walker.earned[0] += reward
     if following == TERMINAL or age == menu.time_limit:  # a time limit has bootstrapped above
@@ -121,45 +146,67 @@ def end_step(
     return following
 
 
+@inline
+def take_steps(
+    menu: Menu,
+    walker: Walker,
+    pace: Pace,
+    moves: Moves,
+    words: Ints,
+    first: int,
+    n: int,
+    plain: bool,
+) -> None:
+    """`plain` is a constant that promises epsilon-greedy play and no horizon."""
+    node: int = walker.place[0]
+    for k in range(n):
+        if node == TERMINAL:
+            node = begin_step(menu, walker, words[WORDS_PER_STEP * k + 2])
+        epsilon = pace.epsilon[(first + k) * pace.scheduled]
+        pair = choose(menu, walker, node, epsilon, words[WORDS_PER_STEP * k], plain)
+        row = pair if plain else pair - walker.place[1] * menu.lap_size
+        label = draw_label(moves.labelled, row, words[WORDS_PER_STEP * k + 1])
+        target = label + TERMINAL
+        if length(moves.target) > 0:
+            target = moves.target[label]
+            row = label
+        node = end_step(menu, walker, pace, first + k, node, pair, target, moves.reward[row], plain)
+
+
 @kernel
 def walk(
     menu: Menu,
     walker: Walker,
     pace: Pace,
-    sampler: Sampler,
-    mean_reward: Floats,
+    moves: Moves,
     seed: int,
     step: int,
     done: int,
     n: int,
     room: Ints,
 ) -> None:
-    node: int = walker.place[0]
-    block = length(room) // WORDS_PER_STEP
     i = 0
     while i < n:
         fill_words(seed, step, (done + i) * WORDS_PER_STEP, length(room), room)
-        for k in range(min(block, n - i)):
-            if node == TERMINAL:
-                node = begin_step(menu, walker, room[WORDS_PER_STEP * k + 2])
-            epsilon = pace.epsilon[(i + k) * pace.scheduled]
-            pair = choose(menu, walker, node, epsilon, room[WORDS_PER_STEP * k])
-            row = pair - walker.place[1] * menu.lap_size
-            j = outcome(sampler, row, room[WORDS_PER_STEP * k + 1])
-            reward = sampler.reward[j] if length(sampler.reward) > 0 else mean_reward[row]
-            node = end_step(menu, walker, pace, i + k, node, pair, sampler.target[j], reward)
-        i += block
+        steps = min(length(room) // WORDS_PER_STEP, n - i)
+        if menu.horizon == 0 and length(menu.behaviour.start) == 0:
+            take_steps(menu, walker, pace, moves, room, i, steps, True)
+        else:
+            take_steps(menu, walker, pace, moves, room, i, steps, False)
+        i += steps
 
 
 @kernel
 def ask(menu: Menu, walker: Walker, pace: Pace, words: Ints, i: int) -> int:
     """The first half of step i: the pair that a simulator is to answer for."""
     node = begin_step(menu, walker, words[WORDS_PER_STEP * i + 2])
-    return choose(menu, walker, node, pace.epsilon[i * pace.scheduled], words[WORDS_PER_STEP * i])
+    return choose(
+        menu, walker, node, pace.epsilon[i * pace.scheduled], words[WORDS_PER_STEP * i], False
+    )
 
 
 @kernel
 def tell(
     menu: Menu, walker: Walker, pace: Pace, i: int, pair: int, target: int, reward: float
 ) -> None:
-    end_step(menu, walker, pace, i, walker.place[0], pair, target, reward)
+    end_step(menu, walker, pace, i, walker.place[0], pair, target, reward, False)
