@@ -34,7 +34,7 @@ class Team:
 
     def worth(self, work: float) -> int:
         """How many threads a job can keep busy. `work` is in updates, about 0.5 ns each."""
-        return max(1, min(self.size, int(work // WORK_PER_THREAD)))
+        return 1 if work < 2 * WORK_PER_THREAD else min(self.size, int(work // WORK_PER_THREAD))
 
     def split(self, total: int, work: float, job: Callable[[int, int], T]) -> list[T]:
         """Calls `job(first, last)` on consecutive ranges that cover `total` items."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _checks as checks
-from .kernels.arrays import Ints
+from .kernels.arrays import Floats, Ints
 from .models.mdp import MDP
 
 __all__ = ["forest", "garnet", "gridworld", "hard", "wainwright"]
@@ -92,6 +92,17 @@ def garnet(
     return MDP(P, rng.random(pairs).reshape(n_states, -1), gamma, horizon=horizon)
 
 
+def forest_arrays(n_states: int, r1: float, r2: float, p: float) -> tuple[Ints, Floats, Floats]:
+    """By age, where a fire, growth and a cut lead; their probabilities; and r[s, a]."""
+    following = np.zeros((n_states, 3), np.int64)
+    following[:, 1] = np.arange(1, n_states + 1)
+    following[-1, 1] -= 1
+    r = np.zeros((n_states, 2))
+    r[1:, 1] = 1
+    r[-1] = r1, r2
+    return following, np.array([p, 1 - p, 1.0]), r
+
+
 def forest(
     n_states: int = 3,
     gamma: float | None = None,
@@ -106,16 +117,14 @@ def forest(
     A waiting forest burns down with probability `p`. The oldest pays `r1` for waiting and `r2` for
     cutting; cutting a younger one pays 1, or nothing at age 0.
     """
-    age = np.arange(checks.count("n_states", n_states, 2))
-    p = checks.real("p", p, 0, 1)
-    oldest, bare = age == age[-1], np.zeros_like(age)
-    wait, cut = np.where(oldest, r1, 0.0), np.where(oldest, r2, age > 0)
+    n_states = checks.count("n_states", n_states, 2)
+    following, chance, r = forest_arrays(n_states, r1, r2, checks.real("p", p, 0, 1))
     return MDP.from_transitions(
-        np.repeat(age, 3),
-        np.tile([0, 0, 1], len(age)),
-        np.column_stack([bare, np.minimum(age + 1, age[-1]), bare]).ravel(),
-        np.tile([p, 1 - p, 1.0], len(age)),
-        np.column_stack([wait, wait, cut]).ravel(),
+        np.repeat(np.arange(n_states), 3),
+        np.tile([0, 0, 1], n_states),
+        following.ravel(),
+        np.tile(chance, n_states),
+        r[:, [0, 0, 1]].ravel(),
         gamma=gamma,
         horizon=horizon,
     )

@@ -1,5 +1,6 @@
 """A model's Bellman operator, with the working arrays that every exact method shares."""
 
+import math
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,6 +53,7 @@ class Bellman:
         self.policy: Ints = np.empty(self.n, np.int64)
         self.low = self.high = self.size = 0.0  # the range of new - v, and the size of both
         self.iterations = 0
+        self._out = np.zeros(3)
 
     @classmethod
     def of(cls, mdp: MDP, kernels: Kernels, team: Team) -> Self:
@@ -73,15 +75,21 @@ class Bellman:
         return boost
 
     def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
-        def share(lo: int, hi: int) -> list[float]:
-            out = np.zeros(3)
-            kernel(self.rows, *arguments, out, lo, hi)
-            return out.tolist()
+        if self.team.worth(work) == 1:
+            kernel(self.rows, *arguments, self._out, 0, self.n)
+            low, high, size = self._out.tolist()
+        else:
 
-        low, high, size = zip(*self.team.split(self.n, work, share), strict=True)
+            def share(lo: int, hi: int) -> Floats:
+                out = np.zeros(3)
+                kernel(self.rows, *arguments, out, lo, hi)
+                return out
+
+            outs = np.array(self.team.split(self.n, work, share))
+            low, (_, high, size) = float(outs[:, 0].min()), outs.max(axis=0).tolist()
         if self.terminates:  # TERMINAL is a state whose value never changes
-            return min(*low, 0.0), max(*high, 0.0), max(size)
-        return min(low), max(high), max(size)
+            return min(low, 0.0), max(high, 0.0), size
+        return low, high, size
 
     def improve(self) -> None:
         arguments = self.v, self.new, self.q, self.policy
@@ -89,7 +97,7 @@ class Bellman:
         self.low, self.high, size = self._ranges(self.kernels.improve, arguments, work)
         self.size = size + max(self.high, -self.low)
         self.iterations += 1
-        if not np.isfinite(self.size):
+        if not math.isfinite(self.size):
             raise SolveError("the values overflow float64; scale the rewards down")
 
     def best_rewards(self) -> Floats:
@@ -116,10 +124,14 @@ class Bellman:
             self.kernels.gauss_seidel(self.rows, self.boost, self.v, self.policy, backward)
         )
 
-    def follow_in_place(self, trips: int) -> float:
-        return float(
-            self.kernels.follow_in_place(self.rows, self.boost, self.v, self.policy, trips)
-        )
+    def follow_in_place(self, directions: tuple[bool, ...]) -> None:
+        for backward in directions:
+            self.kernels.follow_in_place(self.rows, self.boost, self.v, self.policy, backward)
+
+    def directions(self) -> tuple[bool, bool]:
+        """Whether each of two sweeps should run backward: values flow against the policy."""
+        drift = self.kernels.drift(self.rows, self.policy)
+        return drift > -0.3, drift > 0.3
 
     @property
     def noise(self) -> float:

@@ -88,38 +88,50 @@ class Search:
 
     def gauss_seidel(self) -> None:
         """For models with terminations or absorbing states, where values spread back from them."""
-        b, goal = self.bellman, self.goal
+        b, goal, before, retry = self.bellman, self.goal, math.inf, 0.0
+        directions = True, False
         while True:
-            b.gauss_seidel(True)
-            step = b.gauss_seidel(False)
+            b.gauss_seidel(directions[0])
+            step = b.gauss_seidel(directions[1])
             self.spent += 2 * self.actions
             end = self.stuck(step) or self.over(100 + (20 + math.sqrt(b.n)) * self.actions)
-            floor = 16 * EPS * float(abs(b.v).max())
+            floor = 64 * EPS * float(abs(b.v).max())
             if step <= max(goal, floor) or end:
                 b.improve()
                 if self.finished() or end or step <= floor:
                     return
                 goal = step / 2
             elif self.evaluates:
-                trips = min(8, math.ceil(self.actions / 2))
-                self.spent += 2 * trips
-                if b.follow_in_place(trips) > step / 3 and self.spent > 8 * self.actions:
-                    self._extrapolate()
+                directions = b.directions()
+                if step > before / 30:  # else sweeps that also improve are doing well enough
+                    trips = min(8, math.ceil(self.actions * 0.75))
+                    b.follow_in_place(directions * trips)
+                    self.spent += 2 * trips
+                # Where values flow one way, the error is a moving front and no single mode.
+                if step > before / 2 and directions[0] != directions[1] and self.spent >= retry:
+                    retry = self.spent * (1 if self._extrapolate(directions) else 2)
+            before = step
 
-    def _extrapolate(self) -> None:
-        """Sums the geometric series at once, if one slow mode is all that is left (Aitken)."""
-        b = self.bellman
-        before = b.v.copy()
-        b.follow_in_place(1)
-        first, before = b.v - before, b.v.copy()
-        b.follow_in_place(1)
-        second = b.v - before
-        self.spent += 4
-        at = abs(first).argmax()
-        if first[at] and 0.5 < (ratio := second[at] / first[at]) < 1:
-            mismatch = abs(second - ratio * first).max()
-            if mismatch < 0.5 * (1 - ratio) * abs(second[at]):
-                b.v += second * (ratio / (1 - ratio))
+    def _extrapolate(self, directions: tuple[bool, bool]) -> bool:
+        """Sums a policy's geometric series at once, if one slow mode dominates it (Aitken)."""
+        b, last, mismatch = self.bellman, None, math.inf
+        for _ in range(12):
+            old = b.v.copy()
+            b.follow_in_place(directions)
+            self.spent += 2
+            change = b.v - old
+            if last is not None:
+                at = abs(last).argmax()
+                if not (last[at] and 0.3 < (ratio := change[at] / last[at]) < 1):
+                    return False
+                before, mismatch = mismatch, abs(change - ratio * last).max() / abs(change[at])
+                if mismatch < 0.1 * (1 - ratio):
+                    b.v += change * (ratio / (1 - ratio))
+                    return True
+                if mismatch > 0.7 * before:
+                    return False
+            last = change
+        return False
 
     def run(self, warm: bool) -> None:
         b = self.bellman

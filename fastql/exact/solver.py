@@ -1,5 +1,7 @@
 """`solve` and `evaluate`."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -27,7 +29,7 @@ def _require_table(mdp: MDP) -> None:
 def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
     """From the values in `bellman`, which follow the last stage."""
     checks.fits_in_memory(
-        f"a {mdp.shape} table", 24 * np.prod(mdp.shape, dtype=float), "shorten the horizon"
+        f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon"
     )
     q, bound = np.empty(mdp.shape), 0.0
     for stage in reversed(range(len(q))):

@@ -35,12 +35,20 @@ def _sizes(shape: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _dense_rows(P: Floats, team: Team) -> tuple[Rows, int]:
-    k, (pairs, n_states) = kernels.nearest(), P.shape
+    k, n_states, pairs = kernels.nearest(), len(P), P.size // len(P)
+    origin = np.arange(0, P.size, n_states)  # where each pair's row begins
+    if not P.flags.c_contiguous and P.swapaxes(0, 1).flags.c_contiguous:  # P[a, s, s'], transposed
+        P, origin = P.swapaxes(0, 1), origin.reshape(-1, n_states).T.ravel()
+    P = np.ascontiguousarray(P)
     width = np.empty(pairs, np.int64)
-    team.split(pairs, P.size / 2, lambda lo, hi: k.count_entries(P, n_states, width, lo, hi))
+    team.split(
+        pairs, P.size / 2, lambda lo, hi: k.count_entries(P, origin, n_states, width, lo, hi)
+    )
     start = starts(width)
     out = np.empty(start[-1], np.int32), np.empty(start[-1]), np.empty(pairs)
-    untidy = team.split(pairs, P.size, lambda lo, hi: k.compress_rows(start, P, *out, lo, hi))
+    untidy = team.split(
+        pairs, P.size, lambda lo, hi: k.compress_rows(start, P, origin, *out, lo, hi)
+    )
     return (start, *out), sum(untidy)
 
 
@@ -142,12 +150,11 @@ def read_matrices(P: Any, r: Any, mask: Any) -> tuple[Outcomes, Flags]:
         available &= r != -np.inf
         r = checks.finite("r", np.where(available, r, 0.0))
 
-    P = P.reshape((available.size, n_states))
     with Team(None) as team:
         if is_sparse(P):
-            rows, untidy = _sparse_rows(P.tocsr(), team)
+            rows, untidy = _sparse_rows(P.reshape((available.size, n_states)).tocsr(), team)
         else:
-            rows, untidy = _dense_rows(np.ascontiguousarray(P), team)
+            rows, untidy = _dense_rows(P.reshape(n_states, n_actions, n_states), team)
     rows = _only(rows, available)
     if untidy:
         rows = _tidy(rows, n_states, n_actions)

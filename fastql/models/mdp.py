@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..kernels.arrays import Flags, Floats
 from .base import Model, read_only
-from .converters import read_gymnasium, read_transitions
+from .converters import read_gymnasium, read_quantecon, read_transitions
 from .matrices import read_matrices
 from .outcomes import Outcomes, rows_of
 from .policies import follow, read_policy
@@ -87,6 +87,11 @@ class MDP(Model):
         """From an environment with a table, or from `env.unwrapped.P`. Wrappers play no part."""
         outcomes, available, start = read_gymnasium(env)
         return cls._from_outcomes(outcomes, available, gamma, horizon, start)
+
+    @classmethod
+    def from_quantecon(cls, discrete_dp: Any) -> Self:
+        """From a `quantecon.markov.DiscreteDP` in either form; infeasible actions are unavailable."""
+        return cls(*read_quantecon(discrete_dp), gamma=discrete_dp.beta)
 
     @classmethod
     def from_stages(cls, stages: Iterable["MDP"], gamma: float | None = None) -> Self:

@@ -17,7 +17,7 @@ ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within thi
 
 def starts(width: Ints) -> Ints:
     start = np.zeros(len(width) + 1, np.int64)
-    np.cumsum(width, out=start[1:])
+    np.add.accumulate(width, out=start[1:], dtype=np.int64)
     return start
 
 
@@ -121,7 +121,7 @@ class Outcomes:
 
     @cached_property
     def widest(self) -> int:
-        return int(np.diff(self.start).max())
+        return int((self.start[1:] - self.start[:-1]).max())
 
     @cached_property
     def terminates(self) -> bool:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from ..arrays import Flags, Floats, Ints
 from ..compiler import inline, kernel
-from ..primitives import INFINITY, length
+from ..primitives import INFINITY, length, prefetch
 from ..structs import Rows
+
+IN_CACHE = 1000000  # outcomes
+AHEAD = 12  # states
 
 
 @inline
 def expected(rows: Rows, row: int, v: Floats) -> float:
-    """reward + gamma * E[v]. Separate running sums hide the latency of an addition."""
+    """E[v]. Separate running sums hide the latency of an addition."""
     lo = rows.start[row]
     hi = rows.start[row + 1]
-    a = b = c = d = 0.0
+    a = b = c = d = -0.0  # adding this, unlike 0.0, is nothing, which compilers know
     j = lo
     if hi - lo == rows.full:
         while j + 4 <= hi:
@@ -34,7 +37,28 @@ def expected(rows: Rows, row: int, v: Floats) -> float:
             b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
             if j + 2 < hi:
                 c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
-    return rows.reward[row] + rows.gamma * ((a + b) + (c + d))
+    return (a + b) + (c + d)
+
+
+@inline
+def settled(rows: Rows, boost: Floats, row: int, v: Floats, old: float) -> float:
+    """The value that solves a row's own equation, in the order that waits least on v."""
+    if boost[row] > 16.0:  # that order would lose too much to cancellation
+        return old + (rows.reward[row] + rows.gamma * expected(rows, row, v) - old) * boost[row]
+    known = old + (rows.reward[row] - old) * boost[row]
+    return known + (rows.gamma * boost[row]) * expected(rows, row, v)
+
+
+@inline
+def fetch_ahead(rows: Rows, policy: Ints, state: int) -> None:
+    """One policy's rows lie far apart, at gaps that no hardware prefetcher can follow."""
+    if length(rows.p) > IN_CACHE and 0 <= state < length(policy):
+        j = rows.start[policy[state]]
+        end = min(rows.start[policy[state] + 1], j + 64) + 7
+        while j < end:
+            prefetch(rows.p, j)
+            prefetch(rows.target, j)
+            j += 8
 
 
 @kernel
@@ -49,7 +73,7 @@ def improve(
         best = -INFINITY
         choice = rows.first[state]
         for row in range(rows.first[state], rows.first[state + 1]):
-            value = expected(rows, row, v)
+            value = rows.reward[row] + rows.gamma * expected(rows, row, v)
             q[row] = value
             choice = row if value > best else choice
             best = value if value > best else best
@@ -70,7 +94,8 @@ def follow_once(
     low = INFINITY
     high = -INFINITY
     for state in range(first, last):
-        value = expected(rows, policy[state], v)
+        fetch_ahead(rows, policy, state + AHEAD)
+        value = rows.reward[policy[state]] + rows.gamma * expected(rows, policy[state], v)
         new[state + 1] = value
         low = min(low, value - v[state + 1])
         high = max(high, value - v[state + 1])
@@ -135,28 +160,36 @@ def gauss_seidel(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: b
         best = -INFINITY
         choice = policy[state]
         for row in range(rows.first[state], rows.first[state + 1]):
-            step = (expected(rows, row, v) - old) * boost[row]
-            choice = row if step > best else choice
-            best = step if step > best else best
-        v[state + 1] = old + best
+            value = settled(rows, boost, row, v, old)
+            choice = row if value > best else choice
+            best = value if value > best else best
+        v[state + 1] = best
         policy[state] = choice
-        largest = max(largest, max(best, -best))
+        largest = max(largest, max(best - old, old - best))
     return largest
 
 
 @kernel
-def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, trips: int) -> float:
-    """Gauss-Seidel sweeps of one policy, there and back. Returns the last trip's largest step."""
+def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> None:
+    """A Gauss-Seidel sweep of one policy."""
     n = length(policy)
-    largest = 0.0
-    for sweep in range(2 * trips):
-        largest = largest if sweep & 1 else 0.0
-        for i in range(n):
-            state = n - 1 - i if sweep & 1 else i
-            step = (expected(rows, policy[state], v) - v[state + 1]) * boost[policy[state]]
-            v[state + 1] += step
-            largest = max(largest, max(step, -step))
-    return largest
+    for i in range(n):
+        state = n - 1 - i if backward else i
+        fetch_ahead(rows, policy, state - AHEAD if backward else state + AHEAD)
+        v[state + 1] = settled(rows, boost, policy[state], v, v[state + 1])
+
+
+@kernel
+def drift(rows: Rows, policy: Ints) -> float:
+    """From 1 if the policy only moves to higher states to -1 if only to lower, on a sample."""
+    up = down = 0.0
+    state: int = 0
+    while state < length(policy):
+        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
+            up += rows.p[j] if rows.target[j] > state else 0.0
+            down += rows.p[j] if 0 <= rows.target[j] < state else 0.0
+        state += length(policy) // 509 + 1
+    return (up - down) / (up + down + 1e-300)
 
 
 @kernel

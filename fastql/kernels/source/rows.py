@@ -53,17 +53,26 @@ def copy_rows(
 
 
 @kernel
-def count_entries(dense: Floats, n_states: int, width: Ints, first: int, last: int) -> None:
+def count_entries(
+    dense: Floats, origin: Ints, n_states: int, width: Ints, first: int, last: int
+) -> None:
     for pair in range(first, last):
         found = 0
-        for j in range(pair * n_states, (pair + 1) * n_states):
+        for j in range(origin[pair], origin[pair] + n_states):
             found += 1 if dense[j] != 0.0 else 0
         width[pair] = found
 
 
 @kernel
 def compress_rows(
-    start: Ints, dense: Floats, target: Int32s, p: Floats, total: Floats, first: int, last: int
+    start: Ints,
+    dense: Floats,
+    origin: Ints,
+    target: Int32s,
+    p: Floats,
+    total: Floats,
+    first: int,
+    last: int,
 ) -> int:
     """Returns the number of negative and NaN entries."""
     n_states = length(dense) // length(total)
@@ -71,17 +80,18 @@ def compress_rows(
     for pair in range(first, last):
         lo = start[pair]
         hi = start[pair + 1]
+        at = origin[pair]
         if hi - lo == n_states:
             for state in range(n_states):
                 target[lo + state] = state
-                p[lo + state] = dense[pair * n_states + state]
+                p[lo + state] = dense[at + state]
         else:
             j = lo
             for state in range(n_states):
                 if j == hi:
                     break
                 target[j] = state
-                p[j] = dense[pair * n_states + state]
+                p[j] = dense[at + state]
                 j += 1 if p[j] != 0.0 else 0
         for j in range(lo, hi):
             untidy += 0 if p[j] > 0.0 else 1

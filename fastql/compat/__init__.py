@@ -1,0 +1,1 @@
+"""Stand-ins for other libraries: `from fastql.compat import mdptoolbox`."""

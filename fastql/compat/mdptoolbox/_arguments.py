@@ -1,0 +1,30 @@
+"""fastql's checks on settings, failing in the way that pymdptoolbox's callers catch."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ... import _checks as checks
+
+
+class ArgumentError(AssertionError, ValueError):
+    pass
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ArgumentError(message)
+
+
+def _asserting(check: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        try:
+            return check(*arguments)
+        except ValueError as error:
+            raise ArgumentError(str(error)) from None
+
+    return checked
+
+
+count, real, finite, indices = map(
+    _asserting, (checks.count, checks.real, checks.finite, checks.indices)
+)

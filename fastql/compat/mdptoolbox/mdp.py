@@ -1,0 +1,246 @@
+"""The solvers. Each takes the model, and `run()` fills in `V`, `policy`, `iter` and `time`."""
+
+import math
+import time
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import fastql as fq
+
+from ... import kernels
+from ..._threads import Team
+from ...exact.average import solve_average
+from ...exact.bellman import Bellman
+from ...exact.solver import backward_induction
+from ...models.matrices import is_sparse
+from ._arguments import count, finite, indices, real, require
+from ._inputs import read_model
+
+
+class MDP:
+    """What the solvers share. The model is always checked: that is part of copying it."""
+
+    _default_max_iter: int | None = None
+    _horizon: int | None = None
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float | None, epsilon: float | None,
+        max_iter: int | None, skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        self.discount = None if discount is None else real("discount", discount, 0, 1)
+        self.epsilon = None if epsilon is None else real("epsilon", epsilon, 0, math.inf, "()")
+        self.max_iter = None if max_iter is None else count("max_iter", max_iter, 1)
+        self._model = read_model(transitions, reward, self.discount, self._horizon)
+        self._transitions = transitions
+        self.S, self.A = self._model.n_states, self._model.n_actions
+        self.verbose = False
+        self.time: float | None = None
+        self.iter = 0
+        self.V: Any = None
+        self.policy: Any = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(S={self.S}, A={self.A}, discount={self.discount})"
+
+    @cached_property
+    def P(self) -> tuple[Any, ...]:
+        return tuple(self._transitions[action] for action in range(self.A))
+
+    @cached_property
+    def R(self) -> tuple[Any, ...]:
+        """Each action's expected reward in each state."""
+        return tuple(self._model.r.T.copy())
+
+    def setVerbose(self) -> None:
+        self.verbose = True
+
+    def setSilent(self) -> None:
+        self.verbose = False
+
+    def run(self) -> None:
+        began = time.perf_counter()
+        summary = self._solve()
+        self.time = time.perf_counter() - began
+        if self.max_iter not in (None, self._default_max_iter) and self.iter > self.max_iter:
+            warnings.warn(
+                f"ran {self.iter} iterations, past max_iter={self.max_iter}, to reach the answer",
+                stacklevel=2,
+            )
+        if self.verbose:
+            print(f"{type(self).__name__}: {self.iter} iterations in {self.time:.3g} s; {summary}")
+
+    def _solve(self) -> str:
+        raise NotImplementedError("MDP is a base class; use a solver such as ValueIteration")
+
+    def _vector(self, name: str, given: Any) -> Any:
+        vector = finite(name, given.toarray() if is_sparse(given) else given)
+        require(
+            vector.size == self.S or not vector.ndim,
+            f"{name} has {vector.size} entries; expected {self.S}",
+        )
+        return vector.ravel() if vector.ndim else np.full(self.S, vector)
+
+    def _keep(self, v: Any, policy: Any, iterations: int) -> None:
+        self.V, self.policy, self.iter = tuple(v.tolist()), tuple(policy.tolist()), iterations
+
+    def _solve_exactly(self, tolerance: float | None, v0: Any = None, method: str = "auto") -> str:
+        if self._model.gamma == 1:
+            v0, method = None, "auto"  # total reward has one method, and it picks its own start
+        solution = fq.solve(self._model, tolerance, v0=v0, method=method)
+        self._keep(solution.v, solution.policy, solution.iterations)
+        return f"V is within {solution.error_bound:.2g} of the optimal values"
+
+    def _half_epsilon(self) -> float | None:
+        """Values within half of epsilon make the greedy policy epsilon-optimal."""
+        return self.epsilon and self.epsilon / 2
+
+
+class ValueIteration(MDP):
+    """Values within `epsilon` of the optimal ones, and a policy that loses at most that."""
+
+    _default_max_iter = 1000
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
+        max_iter: int = 1000, initial_value: Any = 0, skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(transitions, reward, discount, epsilon, max_iter, skip_check)
+        self.V = self._vector("initial_value", initial_value)
+
+    def _solve(self) -> str:
+        return self._solve_exactly(self._half_epsilon(), self.V if np.any(self.V) else None)
+
+
+class ValueIterationGS(ValueIteration):
+    """The same as `ValueIteration`, which sweeps in place wherever that is quicker."""
+
+    _default_max_iter = 10
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
+        max_iter: int = 10, initial_value: Any = 0, skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            transitions, reward, discount, epsilon, max_iter, initial_value, skip_check
+        )
+
+
+class PolicyIteration(MDP):
+    """The optimal policy and its values, to 1e-8 or better."""
+
+    _default_max_iter = 1000
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, policy0: Any = None,
+        max_iter: int = 1000, eval_type: int | str = 0, skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(transitions, reward, discount, None, max_iter, skip_check)
+        known = eval_type in (0, 1, "matrix", "iterative")
+        require(known, f"eval_type is {eval_type!r}; choose 0 or 'matrix', or 1 or 'iterative'")
+        self.eval_type = "matrix" if eval_type in (0, "matrix") else "iterative"
+        if policy0 is not None:
+            self.policy = indices("policy0", self._vector("policy0", policy0), self.A)
+
+    def _solve(self) -> str:
+        model, v0, tolerance = self._model, None, None
+        if model.gamma < 1:
+            # Callers expect what a linear solve gives, so go as far as one pass of float64 can.
+            near_rounding = (
+                1e-13 * abs(model._outcomes.mean_reward).max() * model.effective_horizon**2
+            )
+            tolerance = near_rounding if 0 < near_rounding < 1e-8 else None
+            v0 = None if self.policy is None else fq.evaluate(model, self.policy)
+        method = "auto" if self.eval_type == "matrix" else "modified_policy_iteration"
+        return self._solve_exactly(tolerance, v0, method)
+
+
+class PolicyIterationModified(MDP):
+    """The same promise as `ValueIteration`."""
+
+    _default_max_iter = 10
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
+        max_iter: int = 10, skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(transitions, reward, discount, epsilon, max_iter, skip_check)
+        self.eval_type = "iterative"
+
+    def _solve(self) -> str:
+        return self._solve_exactly(self._half_epsilon())
+
+
+class RelativeValueIteration(MDP):
+    """`average_reward` within `epsilon` of the best. `V` is the bias, with that as its last entry."""
+
+    _default_max_iter = 1000
+
+    def __init__(
+        self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = 1000,
+        skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(transitions, reward, None, epsilon, max_iter, skip_check)
+        self.discount = 1
+        self.average_reward: float | None = None
+
+    def _solve(self) -> str:
+        assert self.epsilon is not None
+        found = solve_average(self._model, self.epsilon)
+        self.average_reward = found.gain
+        self._keep(found.bias + found.gain, found.policy, found.iterations)
+        return f"the average reward is {found.gain:.6g}"
+
+
+class FiniteHorizon(MDP):
+    """Backward induction over N stages. `V` is (S, N + 1), ending in `h`; `policy` is (S, N)."""
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, N: int, h: Any = None,
+        skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        self.N = self._horizon = count("N", N, 1)
+        super().__init__(transitions, reward, discount, None, None, skip_check)
+        self.V = np.zeros((self.S, self.N + 1))
+        if h is not None:
+            self.V[:, -1] = self._vector("h", h)
+
+    def _solve(self) -> str:
+        with Team(None) as team:
+            bellman = Bellman.of(self._model, kernels.load("auto"), team)
+            bellman.values[:] = self.V[:, -1]
+            solution = backward_induction(self._model, bellman)
+        self.V[:, :-1], self.policy, self.iter = solution.v.T, solution.policy.T, self.N
+        return f"the first stage's policy is {solution.policy[0]}"
+
+
+class QLearning(MDP):
+    """`n_iter` synchronous iterations, seeded from NumPy's global generator.
+
+    `mean_discrepancy` holds the mean change in Q over each 100 iterations.
+    """
+
+    def __init__(
+        self, transitions: Any, reward: Any, discount: float, n_iter: int = 10000,
+        skip_check: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            transitions, reward, discount, None, count("n_iter", n_iter, 1), skip_check
+        )
+        self.Q = np.zeros((self.S, self.A))
+        self.mean_discrepancy: list[float] = []
+
+    def _solve(self) -> str:
+        assert self.max_iter is not None
+        seed = np.random.randint(2**31, size=4)
+        learner = fq.Learner(self._model, rng=seed, q0=self.Q, progress=False)
+        has = self._model.available
+        for _ in range(self.max_iter // 100):
+            before, self.Q = self.Q, learner.run(100).result().q
+            self.mean_discrepancy.append(float(abs(self.Q[has] - before[has]).mean()))
+        result = learner.run(self.max_iter % 100).result()
+        self.Q = result.q
+        self._keep(result.v, result.policy, result.iterations)
+        return f"{result.samples:,} samples"
