@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+import accuracy
 import embedding
 import harness
 import learning
@@ -10,10 +11,11 @@ import limits
 import solving
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES
+OTHERS = {"limits": limits.show, "accuracy": accuracy.errors, "certified": accuracy.certified}
 
 
 def main() -> int:
-    names = [*TABLES, "limits"]
+    names = [*TABLES, *OTHERS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=5)
@@ -21,7 +23,7 @@ def main() -> int:
     if unknown := set(arguments.tables) - set(names):
         parser.error(f"there is no table {unknown.pop()!r}")
     met = [
-        limits.show() if name == "limits" else harness.show(TABLES[name], arguments.rounds)
+        OTHERS[name]() if name in OTHERS else harness.show(TABLES[name], arguments.rounds)
         for name in arguments.tables or names
     ]
     return 0 if all(met) else 1

@@ -28,9 +28,7 @@ def _require_table(mdp: MDP) -> None:
 
 def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
     """From the values in `bellman`, which follow the last stage."""
-    checks.fits_in_memory(
-        f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon"
-    )
+    checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
     q, bound = np.empty(mdp.shape), 0.0
     for stage in reversed(range(len(q))):
         if len(mdp._available) > 1:

@@ -50,7 +50,7 @@ class MDP:
         return tuple(self._transitions[action] for action in range(self.A))
 
     @cached_property
-    def R(self) -> tuple[Any, ...]:
+    def R(self) -> Any:
         """Each action's expected reward in each state."""
         return tuple(self._model.r.T.copy())
 
@@ -229,6 +229,7 @@ class QLearning(MDP):
         super().__init__(
             transitions, reward, discount, None, count("n_iter", n_iter, 1), skip_check
         )
+        self.R = reward  # this solver alone keeps the rewards as they were given
         self.Q = np.zeros((self.S, self.A))
         self.mean_discrepancy: list[float] = []
 

@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Installs fastql into .venv and runs it there. Needs only Python 3.11 or later and a C compiler."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def python(*arguments: object, cwd: object = ROOT, **variables: str) -> None:
+    command = [str(PYTHON), *map(str, arguments)]
+    if status := subprocess.run(command, cwd=str(cwd), env=os.environ | variables).returncode:
+        sys.exit(status)
+
+
+def install(extra: str) -> None:
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    print(f"Installing fastql[{extra}] into .venv", flush=True)
+    python("-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
+
+
+def run(rest: list[str]) -> None:
+    install("experiments")
+    python("-m", "fastql", "demo")
+    print(flush=True)
+    python("-m", "fastql", "reproduce", *rest)
+
+
+def test(rest: list[str]) -> None:
+    install("test")
+    python("-m", "ruff", "check")
+    python("-m", "ruff", "format", "--check")
+    python("-m", "mypy")
+    # The tests ask for each back end by name, so they fail if the extension was not built.
+    pytest = "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *rest
+    python(*pytest)
+
+    print("Again, on a wheel with bounds checks in both back ends", flush=True)
+    with tempfile.TemporaryDirectory() as site:
+        checked = {"FASTQL_BOUNDSCHECK": "1", "NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": site}
+        python(
+            "-m",
+            "pip",
+            "install",
+            "-q",
+            "--no-deps",
+            "--no-build-isolation",
+            "-t",
+            site,
+            ".",
+            **checked,
+        )
+        python(*pytest, ROOT / "tests", cwd=site, **checked)
+
+
+def bench(rest: list[str]) -> None:
+    install("bench")
+    python("bench/report.py", *rest)
+
+
+if __name__ == "__main__":
+    commands = {"run": run, "test": test, "bench": bench}
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments are passed on.")
+    parser.add_argument("command", choices=commands)
+    arguments, rest = parser.parse_known_args()
+    commands[arguments.command](rest)

@@ -1,0 +1,51 @@
+"""The README, the manual and the examples run, and say what is so."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+import fastql as fq
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_pages(page, tmp_path, monkeypatch, capsys):
+    """A comment after a `print` is the start of what it prints."""
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(code_of(page), "utf-8")
+    runpy.run_path("page.py")
+    printed = capsys.readouterr().out.splitlines()
+    promised = re.findall(r"^print\(.*\)  # (.*)$", code_of(page), re.M)
+    assert promised and all(any(line.startswith(p) for line in printed) for p in promised), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text("utf-8")
+    names = [*fq.__all__, *fq.problems.__all__, *fq.experiments.__all__]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("inventory", r"worth \d\d\.\d, and orders \[20 10\]"), ("gymnasium_loop", r"earns [78]\.\d"),
+     ("pandas_log", r"wear ([1-9])\.\n.*wear \1")],
+)  # fmt: skip
+def test_examples(name, expected, capsys):
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))
+    assert re.search(expected, capsys.readouterr().out)

@@ -1,0 +1,140 @@
+"""Sweeps, fits, plots and the command line."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_array_equal
+from test_simulators import simulator, table
+
+import fastql as fq
+from fastql import experiments
+from fastql.cli import main
+
+MODELS = {h: fq.problems.hard(1 - 1 / h) for h in (5, 10)}
+ALGORITHMS = {"q": fq.QLearning(), "speedy": fq.SpeedyQ()}
+sweep = partial(experiments.sweep, MODELS, ALGORITHMS, 200, replicates=10, rng=0, record=[20])
+
+
+def test_a_sweep_is_learn_in_a_tidy_frame():
+    frame = sweep(metrics={"v": lambda result, exact: result.v[:, 1]})
+    assert list(frame) == [
+        "model",
+        "horizon",
+        "algorithm",
+        "replicate",
+        "iterations",
+        "samples",
+        "error",
+        "v",
+    ]
+    assert len(frame) == 80 and (frame.horizon == frame.model).all()
+    cell = frame.query("model == 10 and algorithm == 'speedy' and samples == 100")
+    result = fq.learn(MODELS[10], fq.SpeedyQ(), 20, replicates=10, rng=0)
+    assert_array_equal(cell.error, result.error(fq.solve(MODELS[10])))
+    assert_array_equal(cell.v, result.v[:, 1])
+
+
+def test_shards_do_not_show():
+    with ThreadPoolExecutor(2) as pool:
+        pd.testing.assert_frame_equal(sweep(executor=pool, block=3), sweep(), check_exact=True)
+
+
+def test_lists_and_simulators():
+    model = simulator("plain")
+    with pytest.raises(ValueError, match="exact="):
+        experiments.sweep({"s": model}, fq.QLearning(), 5)
+    frame = experiments.sweep(
+        {"s": model}, [fq.SpeedyQ()] * 2, 5, replicates=1, exact={"s": fq.solve(table()).q}
+    )
+    assert set(frame.algorithm) == {"SpeedyQ() #0", "SpeedyQ() #1"}
+
+
+def test_a_dask_cluster_that_loses_a_worker(tmp_path):
+    from distributed import Client, LocalCluster
+
+    home, marker = os.getpid(), tmp_path / "killed"
+
+    def fatal(result, exact):
+        if os.getpid() != home and len(result.q) == 1:
+            try:
+                marker.touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+            except FileExistsError:
+                pass
+        return result.v[:, 1]
+
+    options = {"metrics": {"v": fatal}, "block": 3, "backend": "cython"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+                     scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+    ):  # fmt: skip
+        remote = sweep(executor=client.get_executor(), **options)
+    assert marker.exists()
+    pd.testing.assert_frame_equal(remote, sweep(**options), check_exact=True)
+
+
+def synthetic(seed, replicates=200):
+    """The mean squared error is exactly H^3 / T."""
+    index = pd.MultiIndex.from_product([[10, 20, 40], range(replicates), [100, 1000, 10_000]])
+    frame = index.to_frame(False, ["horizon", "replicate", "iterations"])
+    noise = abs(np.random.default_rng(seed).normal(size=len(frame)))
+    error = noise * np.sqrt(frame.horizon**3 / frame.iterations)
+    return frame.assign(
+        model=frame.horizon, algorithm="a", samples=5 * frame.iterations, error=error
+    )
+
+
+def test_intervals_cover_the_true_exponent():
+    fits = pd.concat(experiments.fit_exponent(synthetic(seed), resamples=300) for seed in range(60))
+    assert ((fits.low < 3) & (fits.high > 3)).mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 60)
+    assert abs(fits.exponent.mean() - 3) < 4 * fits.exponent.sem()
+    assert (fits.high - fits.low).mean() < 6 * fits.exponent.std()
+    over_time = experiments.fit_exponent(synthetic(0), "iterations", confidence=0.999)
+    assert len(over_time) == 3 and ((over_time.low < -1) & (over_time.high > -1)).all()
+
+
+def test_iterations_to_reach():
+    errors = {"settles": [0.05, 0.2, 0.1, 0.01], "never": [1, 1, 0.01, 1]}
+    frame = pd.DataFrame(errors, index=pd.Index([1, 2, 3, 4], name="iterations")).reset_index()
+    frame = frame.melt("iterations", var_name="algorithm", value_name="error")
+    found = experiments.iterations_to_reach(
+        frame.assign(model="m", samples=5 * frame.iterations), 0.1
+    )
+    assert_array_equal(found, [[3, 15], [np.nan, np.nan]])
+
+
+def test_plots_show_the_data():
+    frame = synthetic(0)
+    ax = experiments.plot_errors(frame, ax=Figure().add_subplot())
+    medians = frame.query("model == 10").groupby("samples").error.median()
+    assert_array_equal(ax.lines[0].get_ydata(), medians)
+    ax = experiments.plot_scaling(frame, references=["Wainwright 2019"], ax=Figure().add_subplot())
+    assert np.diff(np.log2(ax.lines[1].get_ydata())) == pytest.approx(5)
+
+
+def test_reproduce(tmp_path, capsys):
+    main(["reproduce", "--quick", "--out", str(tmp_path / "new")])
+    claims = pd.read_csv(tmp_path / "new/exponents.csv", index_col="claim")
+    for claim, predicted in [
+        ("1. Q-learning, rescaled rate: power of H", 4),
+        ("1. Q-learning, constant rate: power of H", 4),
+        ("1. Q-learning, rescaled rate: power of T", -1),
+        ("2. state 2, one action (TD): power of H", 3),
+        ("3. model-based: power of H", 3),
+        ("3. variance-reduced: power of H", 3),
+    ]:
+        assert claims.measured[claim] == pytest.approx(predicted, abs=0.2)
+    assert len(list(tmp_path.glob("new/*.png"))) == 5 and "agrees" in capsys.readouterr().out
+
+
+def test_demo(capsys):
+    main(["demo"])
+    errors = [float(line.split()[-2]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert len(errors) == 3 and max(errors) < 0.05

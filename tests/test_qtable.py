@@ -1,0 +1,128 @@
+"""`QTable`, and its update inside a user's compiled loop."""
+
+import pickle
+
+import numba
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+import fastql as fq
+from fastql import jit
+
+S, A = 5, 3
+
+
+def log(n, seed=0):
+    rng = np.random.default_rng(seed)
+    s, a, following = (rng.integers(limit, size=n) for limit in (S, A, S))
+    return s, a, rng.normal(size=n).round(), following, rng.random(n) < 0.2
+
+
+def textbook(columns, rate, masks=None):
+    q, visits = np.zeros((S, A)), np.zeros((S, A))
+    for i, (s, a, r, following, ended) in enumerate(zip(*columns, strict=True)):
+        visits[s, a] += 1
+        future = 0 if ended else q[following, slice(None) if masks is None else masks[i]].max()
+        q[s, a] += rate(visits[s, a]) * (r + 0.9 * future - q[s, a])
+    return q
+
+
+@given(n=st.integers(0, 60), seed=st.integers(0, 99), scheduled=st.booleans())
+def test_scalars_and_arrays_follow_the_textbook(backend, n, seed, scheduled):
+    columns = log(n, seed)
+    expected = textbook(columns, lambda t: 1 / t if scheduled else 0.3)
+    forms = [
+        [columns],
+        zip(*columns, strict=True),
+        zip(*(column.tolist() for column in columns), strict=True),
+        zip(*(column.astype(float) for column in columns), strict=True),
+        [[pd.Series(column.astype(np.int16)) for column in columns]],
+        [[column.tolist() for column in columns]],
+        [[np.repeat(column, 2)[::2] for column in columns]],
+    ]
+    for calls in forms:
+        table = fq.QTable(S, A, 0.9, fq.Linear() if scheduled else 0.3, backend=backend)
+        for call in calls:
+            table.update(*call)
+        assert_array_equal(table.q, expected)
+
+
+def test_masks_limit_the_bootstrap(backend):
+    columns, masks = log(200), np.random.default_rng(1).random((200, A)) < 0.5
+    masks[:, 1] = ~columns[4]
+    table = fq.QTable(S, A, 0.9, 0.3, backend=backend)
+    table.update(*columns, next_mask=masks.astype(np.int8))
+    assert_array_equal(table.q, textbook(columns, lambda t: 0.3, masks))
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "mask", "expected"),
+    [(0, None, [0, 0.5, 0.5, 0]), (0.3, None, [0.1, 0.45, 0.45, 0]), (1, [1, 1, 0, 1], [0.5, 0.5, 0, 0]),
+     (0, [1, 0, 0, 1], [1, 0, 0, 0])],
+)  # fmt: skip
+def test_acting(epsilon, mask, expected, backend):
+    options = {"q0": [[-1, 2, 2, 9]], "available": [[1, 1, 1, 0]], "rng": 0, "backend": backend}
+    batch = fq.QTable(1, 4, **options).act(np.zeros(4000, int), epsilon, mask=mask)
+    table = fq.QTable(1, 4, **options)
+    assert [table.act(0, epsilon, mask=mask) for _ in batch] == batch.tolist()
+    counts, p = np.bincount(batch, minlength=4), np.array(expected)
+    assert not counts[p == 0].any()
+    assert (p > 0).sum() == 1 or stats.chisquare(counts[p > 0], 4000 * p[p > 0]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("transition", "message"),
+    [((S, 0, 0.0, 0), "state.* is 5"), ((-1, 0, 0.0, 0), "state.* is -1"), ((0, A, 0.0, 0), "action.* is 3"),
+     ((0, 0, np.nan, 0), "reward.* is nan"), ((0, 0, 0.0, S), "next_state.* is 5"),
+     ((0.5, 0, 0.0, 0), "state.* is 0.5"), ((1, 2, 0.0, 0), "action 2 in state 1")],
+)  # fmt: skip
+def test_bad_transitions_change_nothing(transition, message, backend):
+    table = fq.QTable(S, A, available=np.arange(S * A).reshape(S, A) != 5, backend=backend)
+    before = table.q.copy()
+    batch = [np.array([0, bad]) for bad in transition]
+    batch[2][0] = 1.0
+    for arguments in (transition, [*batch, np.zeros(2, bool)]):
+        with pytest.raises(ValueError, match=message):
+            table.update(*arguments)
+    assert_array_equal(table.q, before)
+
+
+def test_other_refusals():
+    table = fq.QTable(S, A)
+    for call, message in [
+        (lambda: table.act(S), "state is 5"),
+        (lambda: table.act(0, 1.5), "epsilon is 1.5"),
+        (lambda: table.act(0, mask=[0, 0, 0]), "no available action"),
+        (lambda: table.update(0, 0, 0, 0, next_mask=[0, 0, 0]), "terminated=True"),
+        (lambda: table.update([0, 1], [0], 0, 0), "one length"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_a_pickled_table_goes_on():
+    table = fq.QTable(S, A, lr=fq.Polynomial(), rng=0)
+    table.update(*log(50))
+    copy = pickle.loads(pickle.dumps(table))
+    for each in (table, copy):
+        each.update(*log(50, 1))
+    assert_array_equal(copy.q, table.q)
+    assert_array_equal(copy.act(np.arange(S), 0.5), table.act(np.arange(S), 0.5))
+
+
+def test_inside_a_compiled_loop():
+    @numba.njit
+    def replay(q, s, a, r, following, ended):
+        for i in range(len(s)):
+            jit.update(q, s[i], a[i], r[i], following[i], ended[i], 0.3, 0.9)
+
+    table, (s, *rest) = fq.QTable(S, A), log(100)
+    replay(table.q, s, *rest)
+    assert_array_equal(table.q, textbook(log(100), lambda t: 0.3))
+    with pytest.raises(ValueError, match="in range"):
+        replay(table.q, s - 1, *rest)
