@@ -134,7 +134,7 @@ def mdpsolver(name: str, gamma: float) -> Job:
 
     methods = [("mpi", "standard")]
     if name.startswith(("gridworld", "maze", "Taxi")):  # elsewhere these take thousands of sweeps
-        methods += [("mpi", "gs"), ("vi", "gs"), ("vi", "standard")]
+        methods += [("mpi", "gs"), ("vi", "standard")]  # its ("vi", "gs") does not end
     return best_of(name, gamma, [partial(run, *method) for method in methods])
 
 

@@ -100,9 +100,13 @@ def function(node: ast.FunctionDef) -> list[str]:
 def translate(kernels: Path) -> str:
     files = [kernels / "structs.py", *sorted((kernels / "source").glob("*.py"))]
     declarations, functions = [HEADER], []
+    constants: set[str] = set()
     for file in files:
         for node in ast.parse(file.read_text(encoding="utf-8")).body:
             if isinstance(node, ast.Assign):
+                name = ast.unparse(node.targets[0])
+                assert name not in constants, f"{name} is defined twice, and Cython would pick one"
+                constants.add(name)
                 declarations += constant(node)
             elif isinstance(node, ast.ClassDef):
                 declarations += struct(node)

@@ -89,7 +89,10 @@ class Learner:
 
         # A table's speed is known well enough to start near full size; a simulator's is not.
         samples = len(which) * self._engine.samples_per_iteration
-        self._least = max(1, min(8, 40_000_000 // samples)) if isinstance(model, MDP) else 1
+        grain = self._engine.grain
+        self._least = (
+            max(1, min(grain, grain * 5_000_000 // samples)) if isinstance(model, MDP) else 1
+        )
         self._chunk = min(MAX_CHUNK, 4_000_000 // samples) if isinstance(model, MDP) else 1
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from . import _checks as checks
 from .algorithms.base import Algorithm
 from .algorithms.model_based import ModelBased
-from .algorithms.speedy import SpeedyQ
+from .algorithms.variance_reduced import VarianceReducedQ
 from .certificate import bounds, require_certifiable
 from .learner import Learner
 from .models.base import Model, require_model
@@ -89,7 +89,7 @@ def learn(
 
     Args:
         algorithm: The default is `QLearning()`. With a tolerance it is `ModelBased()` for a table,
-            and `SpeedyQ()` for a simulator or from a `q0`.
+            and `VarianceReducedQ()` for a simulator or from a `q0`.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         tolerance: Run until `result.error_bound`, a bound on max |q - Q*|, is at most this.
         delta: The chance that this bound is wrong, in each replicate. The default is 0.05.
@@ -106,7 +106,7 @@ def learn(
         require_certifiable(model)
         if algorithm is None:
             counts = isinstance(model, MDP) and not np.any(q0)
-            algorithm = ModelBased() if counts else SpeedyQ()
+            algorithm = ModelBased() if counts else VarianceReducedQ()
     elif delta is not None:
         raise TypeError("delta is the risk of a certified run; give tolerance= with it")
     learner = Learner(

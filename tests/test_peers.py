@@ -158,7 +158,7 @@ def test_examples():
 
 @pytest.mark.parametrize(
     ("P", "R", "error"),
-    [(np.ones((1, 2, 2)), np.zeros(2), "StochasticError"), 
+    [(np.ones((1, 2, 2)), np.zeros(2), "StochasticError"),
      (np.array([[[2.0, -1], [0, 1]]]), np.zeros(2), "NonNegativeError"),
      (np.eye(2)[None], np.zeros(3), "InvalidError"), (np.eye(2), np.zeros(2), "InvalidError")],
 )  # fmt: skip
@@ -195,7 +195,7 @@ def test_quantecon(form, seed):
     rng = np.random.default_rng(seed)
     Q, R = rng.dirichlet(np.ones(7), (7, 4)), rng.normal(size=(7, 4))
     R[:, 1:][rng.random((7, 3)) < 0.4] = -np.inf
-    s, a = rng.permutation(np.argwhere(R > -np.inf)).T.copy()
+    s, a = rng.permutation(np.argwhere(-np.inf < R)).T.copy()
     rows = sparse.csr_matrix(Q[s, a]) if form == "sparse pairs" else Q[s, a]
     ddp = DiscreteDP(R, Q, 0.95) if form == "product" else DiscreteDP(R[s, a], rows, 0.95, s, a)
     theirs, ours = ddp.solve("pi"), fq.solve(fq.MDP.from_quantecon(ddp))

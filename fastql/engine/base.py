@@ -55,6 +55,8 @@ def stride(model: Model) -> int:
 class Engine:
     """`done` and `arrays` are all that changes as a run goes on."""
 
+    grain = 8  # fewer iterations than this in a chunk would not pay for reading a table
+
     def __init__(self, setup: Setup) -> None:
         self.model, self.kernels, self.team = setup.model, setup.kernels, setup.team
         self.replicates = len(setup.replicates)

@@ -51,6 +51,8 @@ class Counts(Engine):
 
 
 class TableCounts(Counts):
+    grain = 16
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert isinstance(self.model, MDP)

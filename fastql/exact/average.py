@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-
 from .. import kernels
 from .._threads import Team
 from ..kernels.arrays import Floats, Ints

@@ -1,7 +1,7 @@
 """A model's Bellman operator, with the working arrays that every exact method shares."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..models.outcomes import ROW_ROUNDING, positions
 from ..results import greedy
 
 EPS = float(np.finfo(np.float64).eps)
+PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
 
 
 class SolveError(ArithmeticError):
@@ -74,15 +75,24 @@ class Bellman:
         self.kernels.self_loops(self.rows, boost)
         return boost
 
+    @cached_property
+    def _packed(self) -> tuple[Rows, Ints, Ints]:
+        """Room for one policy's rows side by side, which sweep far faster than scattered ones."""
+        start = np.zeros(2 * self.n + 1, np.int64)
+        self.kernels.make_room(self.rows, start)
+        target, p = np.empty(start[-1], np.int32), np.empty(start[-1])
+        rows = self.rows._replace(start=start, target=target, p=p, reward=np.empty(2 * self.n))
+        return rows, np.arange(0, 2 * self.n, 2), np.full(self.n, -1)
+
     def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
         if self.team.worth(work) == 1:
-            kernel(self.rows, *arguments, self._out, 0, self.n)
+            kernel(*arguments, self._out, 0, self.n)
             low, high, size = self._out.tolist()
         else:
 
             def share(lo: int, hi: int) -> Floats:
                 out = np.zeros(3)
-                kernel(self.rows, *arguments, out, lo, hi)
+                kernel(*arguments, out, lo, hi)
                 return out
 
             outs = np.array(self.team.split(self.n, work, share))
@@ -92,7 +102,7 @@ class Bellman:
         return low, high, size
 
     def improve(self) -> None:
-        arguments = self.v, self.new, self.q, self.policy
+        arguments = self.rows, self.v, self.new, self.q, self.policy
         work = self.entries + 4 * len(self.q)
         self.low, self.high, size = self._ranges(self.kernels.improve, arguments, work)
         self.size = size + max(self.high, -self.low)
@@ -110,9 +120,14 @@ class Bellman:
     def follow(self, sweeps: int) -> float:
         """Applies the policy's backup an even number of times. Returns the last change's span."""
         work = self.entries * self.n / len(self.q) + 4 * self.n
+        rows, policy = self.rows, self.policy
+        if self.entries > PACK_FROM and len(self.q) > self.n and self.rows.full < 0:
+            rows, policy, held = self._packed
+            pack = partial(self.kernels.pack_policy, self.rows, self.policy, rows, held)
+            self.team.split(self.n, work, pack)
         together = sweeps if self.team.worth(work) == 1 and work * sweeps < 1e8 else 1
         for _ in range(sweeps // together):
-            arguments = self.policy, together, self.v, self.new
+            arguments = rows, policy, together, self.v, self.new
             low, high, _size = self._ranges(self.kernels.follow, arguments, work)
             if together == 1:
                 self.accept()

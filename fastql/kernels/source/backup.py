@@ -26,6 +26,7 @@ from ..primitives import (
     load_words,
     look_up,
     maximum,
+    prefetch,
     splat,
     splat_word,
     store,
@@ -45,6 +46,8 @@ from ..structs import (
     Tables,
 )
 from .bits import mix, position
+
+LOOK_AHEAD = 256
 
 # The bits of `source`.
 DRAWN = 1  # lanes are states
@@ -131,6 +134,10 @@ def sweep(
             cell = cells + row * LANES
             target: Vector = eta
             if source & DRAWN:
+                # Amid random reads of W, the hardware prefetcher falls behind on a large model.
+                prefetch(draws.target, drawn + row * LANES + 2 * LOOK_AHEAD)
+                prefetch(tables.q, cell + LOOK_AHEAD)
+                prefetch(grid.reward, row * LANES + LOOK_AHEAD)
                 target = look_up(tables.w, w_in, draws.target, drawn + row * LANES)
                 if paid:
                     target = target + load(draws.reward, drawn + row * LANES)

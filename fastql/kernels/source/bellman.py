@@ -9,6 +9,7 @@ from ..structs import Rows
 
 IN_CACHE = 1000000  # outcomes
 AHEAD = 12  # states
+STREAM = 384  # outcomes; amid random reads of v, the hardware prefetcher falls behind
 
 
 @inline
@@ -20,12 +21,15 @@ def expected(rows: Rows, row: int, v: Floats) -> float:
     j = lo
     if hi - lo == rows.full:
         while j + 4 <= hi:
+            prefetch(rows.p, j + STREAM)
             a += rows.p[j] * v[j - lo + 1]
             b += rows.p[j + 1] * v[j - lo + 2]
             c += rows.p[j + 2] * v[j - lo + 3]
             d += rows.p[j + 3] * v[j - lo + 4]
             j += 4
     while j + 4 <= hi:
+        prefetch(rows.p, j + STREAM)
+        prefetch(rows.target, j + STREAM)
         a += rows.p[j] * v[rows.target[j] + 1]
         b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
         c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
@@ -94,7 +98,6 @@ def follow_once(
     low = INFINITY
     high = -INFINITY
     for state in range(first, last):
-        fetch_ahead(rows, policy, state + AHEAD)
         value = rows.reward[policy[state]] + rows.gamma * expected(rows, policy[state], v)
         new[state + 1] = value
         low = min(low, value - v[state + 1])
@@ -120,6 +123,32 @@ def follow(
             follow_once(rows, policy, new, v, out, first, last)
         else:
             follow_once(rows, policy, v, new, out, first, last)
+
+
+@kernel
+def make_room(rows: Rows, start: Ints) -> None:
+    """Two rows a state: one for its chosen action, and a gap up to the size of its widest."""
+    for state in range(length(rows.first) - 1):
+        widest: int = 0
+        for row in range(rows.first[state], rows.first[state + 1]):
+            widest = max(widest, rows.start[row + 1] - rows.start[row])
+        start[2 * state + 2] = start[2 * state] + widest
+
+
+@kernel
+def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, last: int) -> None:
+    """Copies the policy's rows, where they differ from those `held`, into the room made for them."""
+    for state in range(first, last):
+        row = policy[state]
+        if row != held[state]:
+            fetch_ahead(rows, policy, state + AHEAD)
+            held[state] = row
+            shift = packed.start[2 * state] - rows.start[row]
+            for j in range(rows.start[row], rows.start[row + 1]):
+                packed.target[j + shift] = rows.target[j]
+                packed.p[j + shift] = rows.p[j]
+            packed.start[2 * state + 1] = rows.start[row + 1] + shift
+            packed.reward[2 * state] = rows.reward[row]
 
 
 @kernel
