@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Installs fastql into .venv and runs it there. Needs only Python 3.11 or later and a C compiler."""
+"""Installs fastql into .venv and runs it there. Needs only Python 3.11+ and a C compiler."""
 
 import argparse
 import os

@@ -78,11 +78,13 @@ def mdplib_trajectory() -> Job:
     from mdp import MDP
 
     P, r = garnet().P.toarray().reshape(200, 4, 200), garnet().r
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # it writes a CSV
-        with contextlib.redirect_stdout(io.StringIO()):
-            problem = MDP(
-                list(range(200)), list(range(4)), lambda *at: P[at], lambda s, a, _: r[s, a]
-            )
+    quiet = contextlib.redirect_stdout(io.StringIO())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        quiet,
+    ):  # it writes a CSV
+        problem = MDP(list(range(200)), list(range(4)), lambda *at: P[at], lambda s, a, _: r[s, a])
     return lambda: problem.QLearning(
         gamma=0.95, epsilon=0.1, alpha=0.1, max_iter=10**7, verbose=False
     ), 10**7

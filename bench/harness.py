@@ -16,7 +16,7 @@ class Case:
     name: str
     contenders: dict[str, Callable[[], Job]]
     target: float | None = None
-    pause: float = 0.0  # seconds between calls, for rivals whose idle threads spin
+    pause: float = 0.0  # lets a rival's threads stop spinning; an untimed call then warms up again
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ def rounds(case: Case, n: int) -> list[dict[str, float]]:
     for _ in range(n + 1):
         times = {}
         for name, (call, units) in jobs.items():
-            time.sleep(case.pause)
+            if case.pause:
+                time.sleep(case.pause)
+                call()
             began = time.perf_counter()
             call()
             times[name] = (time.perf_counter() - began) / units * 1e9

@@ -29,7 +29,8 @@ import numpy as np, scipy.sparse
 fq.learn(fq.problems.garnet(99, 2, 2), iterations=1)
 rng, n = np.random.default_rng(0), 10**6
 following = rng.integers(0, n // 5, (4 * n, 5), np.int32) + np.arange(5, dtype=np.int32) * (n // 5)
-rows = rng.dirichlet(np.ones(5), 4 * n).ravel(), following.ravel(), np.arange(4 * n + 1, dtype=np.int32) * 5
+starts = np.arange(4 * n + 1, dtype=np.int32) * 5
+rows = rng.dirichlet(np.ones(5), 4 * n).ravel(), following.ravel(), starts
 P, r = scipy.sparse.csr_array(rows, (4 * n, n)), rng.random((n, 4))
 t = now()
 learner = fq.Learner(fq.MDP(P, r, 0.95))

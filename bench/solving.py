@@ -83,7 +83,7 @@ def ours(name: str, gamma: float, backend: str) -> Job:
 
 
 def best_of(name: str, gamma: float, methods) -> Job:
-    """The quickest method, each at the loosest setting whose answer is verified to the tolerance."""
+    """The quickest method, each at the loosest setting whose answer meets the tolerance."""
     truth, found = fq.solve(fq.MDP(*inputs(name), gamma), 1e-9).v, []
     for method in methods:
         for setting in (2 * TOLERANCE, TOLERANCE, TOLERANCE / 100):
@@ -129,7 +129,7 @@ def mdpsolver(name: str, gamma: float) -> Job:
     def run(algorithm, update, tolerance):
         model = mdpsolver.model()
         model.mdp(discount=gamma, **lists)
-        model.solve(algorithm=algorithm, update=update, tolerance=tolerance)
+        model.solve(algorithm=algorithm, update=update, tolerance=tolerance, makeFinalCheck=False)
         return model.getValueVector()
 
     methods = [("mpi", "standard")]

@@ -51,7 +51,7 @@ def mask_of(model):
 
 
 def draws(mdp, iterations, rng, replicate=0):
-    """For each iteration: next states (-1 ends the episode) and rewards as (H, S, A), and a coin."""
+    """By iteration: next states (-1 ends the episode) and rewards as (H, S, A), and a coin."""
     stream, mask = Stream(rng, replicate), mask_of(mdp)
     stride = (mdp.n_pairs + 1) | 1
     for t in range(iterations):

@@ -75,19 +75,21 @@ def test_long_horizons_against_rational_arithmetic(method, gamma):
         assert abs(Fraction(exact.v[0]) - truth) <= exact.error_bound <= 1e-8
 
 
-def ring(n, gamma):
+def ring(n, gamma, wraps=True):
     """Mixes slowly and has no end, which defeats sweeps and Krylov iteration alike."""
     s, a, d = (x.ravel() for x in np.indices((n, 2, 2)))
     p = np.where(a == d, 0.55, 0.45)
-    return fq.MDP.from_transitions(s, a, (s + 2 * d - 1) % n, p, np.sin(s / 30), gamma=gamma)
+    following = (s + 2 * d - 1) % n if wraps else np.clip(s + 2 * d - 1, 0, n - 1)
+    return fq.MDP.from_transitions(s, a, following, p, np.sin(s / 30), gamma=gamma)
 
 
 @pytest.mark.parametrize("method", ["auto", "policy_iteration"])
 @pytest.mark.parametrize(
     "model",
-    [ring(400, 0.9999), fq.problems.gridworld(18, gamma=0.9999), ragged(300, 2, 3, 0, gamma=0.9999),
+    [ring(400, 0.9999, wraps=False), ring(400, 0.9999),
+     fq.problems.gridworld(18, gamma=0.9999), ragged(300, 2, 3, 0, gamma=0.9999),
      fq.problems.garnet(210, 2, 210, 0.9999, rng=0)],
-    ids=["ring", "grid", "sparse", "dense"],
+    ids=["queue", "ring", "grid", "sparse", "dense"],
 )  # fmt: skip
 def test_larger_models(model, method):
     exact = fq.solve(model, 1e-8, method=method)

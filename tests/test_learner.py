@@ -120,7 +120,8 @@ def test_a_learner_keeps_nothing_by_iteration(algorithm):
 @pytest.mark.parametrize(
     ("name", "gamma", "iterations", "allowed"),
     [("FrozenLake-v1", 0.99, 10**5, 0.02), ("FrozenLake-v1", 1, 10**5, 0.1),
-     ("Taxi-v4", 0.99, 2000, 1e-6), ("Taxi-v4", 1, 20_000, 1e-6), ("CliffWalking-v1", 1, 20_000, 1e-6)],
+     ("Taxi-v4", 0.99, 2000, 1e-6), ("Taxi-v4", 1, 20_000, 1e-6),
+     ("CliffWalking-v1", 1, 20_000, 1e-6)],
 )  # fmt: skip
 def test_gymnasium_tables_are_learned(name, gamma, iterations, allowed):
     model = fq.MDP.from_gymnasium(gym.make(name), gamma)
@@ -166,6 +167,7 @@ def test_import_is_light():
 
 @pytest.mark.skipif(os.environ.get("FASTQL_BOUNDSCHECK") != "1", reason="the checked pass only")
 def test_bounds_checks_are_really_on(backend):
-    code = f"import numpy, fastql.kernels as k; k.load('{backend}').words(1, 1, 0, numpy.empty(3, int))"
+    call = f"k.load('{backend}').words(1, 1, 0, numpy.empty(3, int))"
+    code = f"import numpy, fastql.kernels as k; {call}"
     with pytest.raises(AssertionError, match=r"out of bounds|is outside"):
         python(code)

@@ -112,7 +112,8 @@ def test_input_forms():
     truth = ran(original, "PolicyIteration", P, R, 0.9).V
     rewards = [
         R, R.tolist(), objects(R), [sparse.csr_matrix(x) for x in R], r, r.tolist(), r.T.tolist(),
-        np.asmatrix(r), sparse.csr_matrix(r), tuple(r.T), [x[:, None] for x in r.T], [x[None] for x in r.T],
+        np.asmatrix(r), sparse.csr_matrix(r), tuple(r.T),
+        [x[:, None] for x in r.T], [x[None] for x in r.T],
         [sparse.csr_matrix(x[:, None]) for x in r.T],
     ]  # fmt: skip
     for transitions in [

@@ -62,8 +62,8 @@ def test_masks_limit_the_bootstrap(backend):
 
 @pytest.mark.parametrize(
     ("epsilon", "mask", "expected"),
-    [(0, None, [0, 0.5, 0.5, 0]), (0.3, None, [0.1, 0.45, 0.45, 0]), (1, [1, 1, 0, 1], [0.5, 0.5, 0, 0]),
-     (0, [1, 0, 0, 1], [1, 0, 0, 0])],
+    [(0, None, [0, 0.5, 0.5, 0]), (0.3, None, [0.1, 0.45, 0.45, 0]),
+     (1, [1, 1, 0, 1], [0.5, 0.5, 0, 0]), (0, [1, 0, 0, 1], [1, 0, 0, 0])],
 )  # fmt: skip
 def test_acting(epsilon, mask, expected, backend):
     options = {"q0": [[-1, 2, 2, 9]], "available": [[1, 1, 1, 0]], "rng": 0, "backend": backend}
@@ -77,7 +77,8 @@ def test_acting(epsilon, mask, expected, backend):
 
 @pytest.mark.parametrize(
     ("transition", "message"),
-    [((S, 0, 0.0, 0), "state.* is 5"), ((-1, 0, 0.0, 0), "state.* is -1"), ((0, A, 0.0, 0), "action.* is 3"),
+    [((S, 0, 0.0, 0), "state.* is 5"), ((-1, 0, 0.0, 0), "state.* is -1"),
+     ((0, A, 0.0, 0), "action.* is 3"),
      ((0, 0, np.nan, 0), "reward.* is nan"), ((0, 0, 0.0, S), "next_state.* is 5"),
      ((0.5, 0, 0.0, 0), "state.* is 0.5"), ((1, 2, 0.0, 0), "action 2 in state 1")],
 )  # fmt: skip

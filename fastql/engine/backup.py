@@ -124,7 +124,7 @@ class Backup(Engine):
             t = chunk.done
             while t < chunk.done + n:
                 draws, line, ready = self.source.ahead(t, max(self.until, chunk.done + n), team)
-                window = 0, 1, t, min(ready, chunk.done + n - t)
+                window: tuple[int, ...] = 0, 1, t, min(ready, chunk.done + n - t)
                 self._sweep(tables, chunk, draws, window, team, line)
                 t += window[3]
             return

@@ -15,6 +15,7 @@ from ..models.outcomes import ROW_ROUNDING, positions
 from ..results import greedy
 
 EPS = float(np.finfo(np.float64).eps)
+MAX_BAND = 24
 PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
 
 
@@ -76,6 +77,11 @@ class Bellman:
         return boost
 
     @cached_property
+    def bandwidth(self) -> int:
+        """How far a move goes in a model, such as a queue, where none goes far. Otherwise -1."""
+        return int(self.kernels.bandwidth(self.rows, MAX_BAND))
+
+    @cached_property
     def _packed(self) -> tuple[Rows, Ints, Ints]:
         """Room for one policy's rows side by side, which sweep far faster than scattered ones."""
         start = np.zeros(2 * self.n + 1, np.int64)
@@ -133,6 +139,11 @@ class Bellman:
                 self.accept()
         return high - low
 
+    def residual(self) -> Floats:
+        """The policy's backup of v, less v."""
+        self.kernels.follow(self.rows, self.policy, 1, self.v, self.new, self._out, 0, self.n)
+        return self.new[1:] - self.values
+
     def gauss_seidel(self, backward: bool) -> float:
         self.iterations += 1
         return float(
@@ -145,8 +156,8 @@ class Bellman:
 
     def directions(self) -> tuple[bool, bool]:
         """Whether each of two sweeps should run backward: values flow against the policy."""
-        drift = self.kernels.drift(self.rows, self.policy)
-        return drift > -0.3, drift > 0.3
+        drift = self.kernels.drift(self.rows, self.policy, self.v)
+        return drift > -0.6, drift > 0.6
 
     @property
     def noise(self) -> float:

@@ -54,7 +54,12 @@ class Search:
 
     def over(self, allowance: float) -> bool:
         """True once sweeps have cost about what policy iteration would."""
-        return self.method == "auto" and self.spent > allowance + 3e6 / self.bellman.entries
+        if self.method != "auto":
+            return False
+        b = self.bellman
+        if self.spent > 10 + 5e5 / b.entries and b.bandwidth >= 0:  # a solve is then nearly free
+            return self.spent > b.bandwidth**2
+        return self.spent > allowance + 3e6 / b.entries
 
     def jacobi(self) -> None:
         """For models in which play goes on for ever.
@@ -79,12 +84,12 @@ class Search:
         self.first_span = self.first_span or span
         wanted = max(self.goal, span * min(0.03, span / self.first_span), b.noise)
         sweeps, total = 2 if b.entries > 100_000 else 8, 0
-        while span > wanted and total < 30 + 10 * self.actions:
+        while span > wanted and total < 30 + 10 * self.actions and not self.over(math.inf):
             before, span = span, b.follow(sweeps)
             total += sweeps
+            self.spent += sweeps
             if span > before / 2:
                 sweeps *= 2
-        self.spent += total
 
     def gauss_seidel(self) -> None:
         """For models with terminations or absorbing states, where values spread back from them."""
@@ -107,9 +112,8 @@ class Search:
                     trips = min(8, math.ceil(self.actions * 0.75))
                     b.follow_in_place(directions * trips)
                     self.spent += 2 * trips
-                # Where values flow one way, the error is a moving front and no single mode.
-                if step > before / 2 and directions[0] != directions[1] and self.spent >= retry:
-                    retry = self.spent * (1 if self._extrapolate(directions) else 2)
+                if step > before / 2 and self.spent >= retry:
+                    retry = self.spent * (1 if self._extrapolate(directions) else 3)
             before = step
 
     def _extrapolate(self, directions: tuple[bool, bool]) -> bool:

@@ -42,17 +42,26 @@ class Evaluator:
         factors = linalg.splu(system.T.tocsc(), diag_pivot_thresh=0.0)
         return factors.solve(residual, "T")
 
+    def _step(self, b: Bellman) -> Floats | float:
+        if b.bandwidth >= 0:
+            from scipy.linalg import solve_banded
+
+            band = np.zeros((2 * b.bandwidth + 1, b.n))
+            b.kernels.fill_band(b.rows, b.policy, b.bandwidth, band)
+            return solve_banded((b.bandwidth,) * 2, band, b.residual(), check_finite=False)
+        residual = b.residual()
+        return (
+            self._solve(b.rows.gamma * b.matrix(b.policy)[:, 1:], residual)
+            if residual.any()
+            else 0.0
+        )
+
     def __call__(self, bellman: Bellman) -> None:
         """Moves `bellman.v` to the value of `bellman.policy`."""
-        P = bellman.rows.gamma * bellman.matrix(bellman.policy)[:, 1:]
-        residual = bellman.rows.reward[bellman.policy] + P @ bellman.values - bellman.values
-        if residual.any():
-            try:
-                bellman.values[:] += self._solve(P, residual)
-            except (RuntimeError, np.linalg.LinAlgError) as error:
-                raise SolveError(
-                    "episodes last too long for float64 to evaluate a policy"
-                ) from error
+        try:
+            bellman.values[:] += self._step(bellman)
+        except (RuntimeError, np.linalg.LinAlgError) as error:
+            raise SolveError("episodes last too long for float64 to evaluate a policy") from error
 
 
 def iterate_policies(
@@ -76,7 +85,7 @@ def iterate_policies(
             return
         best, least = np.maximum(best, bellman.values), min(least, residual)
         # Sweeps cost little beside a linear solve, and carry an improvement a long way.
-        for sweep in range(8):
+        for sweep in range(2 if 0 <= bellman.bandwidth < 4 else 8):
             bellman.gauss_seidel(sweep % 2 == 0)
         bellman.improve()
         check()

@@ -67,7 +67,7 @@ class Study:
     notes: list[str] = field(default_factory=list)
 
     def run(self, name: str, algorithms: Any, share: int = 1, **options: Any) -> pd.DataFrame:
-        defaults = {
+        defaults: dict[str, Any] = {
             "models": {f"H = {h}": fq.problems.hard(1 - 1 / h) for h in self.horizons},
             "iterations": self.iterations,
             "replicates": self.replicates // share,
@@ -251,9 +251,8 @@ def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
     )
     print(f"{'':46}{'predicted':>9}  {'measured':>8}  {'95% interval':^14}")
     for c in claims:
-        print(
-            f"{c.claim:46}{c.predicted:>9}  {c.measured:8.2f}  {c.low:5.2f} to {c.high:5.2f}  {c.verdict}"
-        )
+        interval = f"{c.low:5.2f} to {c.high:5.2f}"
+        print(f"{c.claim:46}{c.predicted:>9}  {c.measured:8.2f}  {interval}  {c.verdict}")
     print(f"\nA power agrees if it is within {SLACK} of the prediction.", *study.notes, sep="\n")
 
     pd.DataFrame(claims).to_csv(out / "exponents.csv", index=False)

@@ -90,7 +90,7 @@ class MDP(Model):
 
     @classmethod
     def from_quantecon(cls, discrete_dp: Any) -> Self:
-        """From a `quantecon.markov.DiscreteDP` in either form; infeasible actions are unavailable."""
+        """From a `quantecon.markov.DiscreteDP` in either form, infeasible actions included."""
         return cls(*read_quantecon(discrete_dp), gamma=discrete_dp.beta)
 
     @classmethod

@@ -25,6 +25,5 @@ def _asserting(check: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-count, real, finite, indices = map(
-    _asserting, (checks.count, checks.real, checks.finite, checks.indices)
-)
+count, real = _asserting(checks.count), _asserting(checks.real)
+finite, indices = _asserting(checks.finite), _asserting(checks.indices)

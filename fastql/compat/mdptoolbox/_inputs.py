@@ -101,7 +101,7 @@ def _rewards(given: Any, by_action: Any) -> Any:
 def read_model(
     transitions: Any, reward: Any, discount: float | None, horizon: int | None = None
 ) -> MDP:
-    by_action = []
+    by_action: Any = []
     try:
         by_action, P = _transitions(transitions)
         return MDP(P, _rewards(reward, by_action), discount, horizon=horizon)

@@ -174,7 +174,7 @@ class PolicyIterationModified(MDP):
 
 
 class RelativeValueIteration(MDP):
-    """`average_reward` within `epsilon` of the best. `V` is the bias, with that as its last entry."""
+    """`average_reward` within `epsilon` of the best. `V` is the bias, ending in that reward."""
 
     _default_max_iter = 1000
 

@@ -137,7 +137,7 @@ def make_room(rows: Rows, start: Ints) -> None:
 
 @kernel
 def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, last: int) -> None:
-    """Copies the policy's rows, where they differ from those `held`, into the room made for them."""
+    """Copies the policy's rows into the room made for them, unless they are `held` already."""
     for state in range(first, last):
         row = policy[state]
         if row != held[state]:
@@ -149,6 +149,32 @@ def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, 
                 packed.p[j + shift] = rows.p[j]
             packed.start[2 * state + 1] = rows.start[row + 1] + shift
             packed.reward[2 * state] = rows.reward[row]
+
+
+@kernel
+def bandwidth(rows: Rows, limit: int) -> int:
+    """The longest move between state numbers, or -1 as soon as one exceeds the limit."""
+    longest: int = 0
+    for state in range(length(rows.first) - 1):
+        for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
+            if rows.target[j] >= 0:
+                longest = max(longest, max(rows.target[j] - state, state - rows.target[j]))
+        if longest > limit:
+            return -1
+    return longest
+
+
+@kernel
+def fill_band(rows: Rows, policy: Ints, width: int, band: Floats) -> None:
+    """Adds I - gamma P to `band`, in LAPACK's layout with a row for each diagonal."""
+    n = length(policy)
+    for state in range(n):
+        band[width * n + state] += 1.0
+        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
+            if rows.target[j] >= 0:
+                band[(width + state - rows.target[j]) * n + rows.target[j]] -= (
+                    rows.gamma * rows.p[j]
+                )
 
 
 @kernel
@@ -209,14 +235,18 @@ def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward
 
 
 @kernel
-def drift(rows: Rows, policy: Ints) -> float:
-    """From 1 if the policy only moves to higher states to -1 if only to lower, on a sample."""
+def drift(rows: Rows, policy: Ints, v: Floats) -> float:
+    """From 1 if the policy only moves to higher states to -1 if only to lower, on a sample.
+
+    A move counts by the value it changes: where values are still flat, the policy means nothing.
+    """
     up = down = 0.0
     state: int = 0
     while state < length(policy):
         for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
-            up += rows.p[j] if rows.target[j] > state else 0.0
-            down += rows.p[j] if 0 <= rows.target[j] < state else 0.0
+            change = rows.p[j] * (v[rows.target[j] + 1] - v[state + 1])
+            up += max(change, -change) if rows.target[j] > state else 0.0
+            down += max(change, -change) if 0 <= rows.target[j] < state else 0.0
         state += length(policy) // 509 + 1
     return (up - down) / (up + down + 1e-300)
 
