@@ -43,11 +43,15 @@ def place(name: str, flat: Any, shape: tuple[int, ...]) -> str:
 def floats(name: str, value: ArrayLike) -> NDArray[np.float64]:
     try:
         array = np.asarray(value)
+        if value is None:
+            raise TypeError("it is None")
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+        raise ValueError(
+            f"{name} must be a real number or a rectangular array of them: {error}"
+        ) from None
 
 
 def finite(name: str, value: ArrayLike) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 
 class HeldInterrupt:
-    """Holds Ctrl-C back until `release`, so that it never lands in the middle of a chunk."""
+    """Holds Ctrl-C back until the block ends, so that it never lands in the middle of a chunk."""
 
     def __init__(self, active: bool) -> None:
         self._handler: Any = None
@@ -19,11 +19,6 @@ class HeldInterrupt:
     def _hold(self, *arguments: Any) -> None:
         self._held = arguments
 
-    def release(self) -> None:
-        if self._held is not None:
-            arguments, self._held = self._held, None
-            self._handler(*arguments)
-
     def __enter__(self) -> Self:
         if callable(self._handler):
             signal.signal(signal.SIGINT, self._hold)
@@ -32,7 +27,8 @@ class HeldInterrupt:
     def __exit__(self, *_: object) -> None:
         if callable(self._handler):
             signal.signal(signal.SIGINT, self._handler)
-            self.release()
+            if self._held is not None:
+                self._handler(*self._held)
 
 
 class Progress:

@@ -16,6 +16,7 @@ from . import _checks as checks
 from . import kernels
 from ._threads import Team
 from .engine.base import Setup, root_seed, streams
+from .engine.calling import limits
 from .engine.counts import TableCounts
 from .engine.layout import layout_for
 from .engine.simulation import SimulatorSource
@@ -66,7 +67,7 @@ def _table_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Moments:
 
 def _simulator_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Moments:
     model = setup.model
-    assert isinstance(model, Simulator) and model.reward_range is not None
+    assert isinstance(model, Simulator)
     layout = layout_for(model, setup.kernels.lanes, by_state=True)
     source = SimulatorSource(model, layout, setup.kernels, *streams(setup))
     total, squares = np.zeros((2, len(q)))
@@ -77,7 +78,8 @@ def _simulator_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Momen
             draws, window[3], source.places, future, len(future), q, total, squares
         )
     variance = np.maximum(squares - total * total / n, 0) / (n - 1)
-    spread = model.reward_range[1] - model.reward_range[0] + np.ptp(future, axis=1)
+    _, low, high = limits(model)
+    spread = high - low + np.ptp(future, axis=1)
     return total / n, variance, np.repeat(spread, len(q) // len(future))
 
 

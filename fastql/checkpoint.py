@@ -56,7 +56,7 @@ def _probe(model: Simulator) -> Any:
         try:
             answers.append(np.array(model.step(state, action, rng), np.float32))
         except Exception as error:
-            raise calling.raised(state, action, error) from error
+            raise calling.raised((state, action), error) from error
     return np.array(answers)
 
 
@@ -133,6 +133,8 @@ def saved_algorithm(described: Any, given: Algorithm | None, name: str) -> Algor
 def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The path holds the old file or the whole new one, whenever the process dies."""
     final = Path(path).resolve()
+    if not final.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: the folder {final.parent} does not exist")
     partial = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
     text = json.dumps({"format": FORMAT, "arrays": sorted(arrays), **header})
     try:

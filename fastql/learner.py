@@ -19,7 +19,7 @@ from .models.base import Model, require_model
 from .models.mdp import MDP
 from .models.simulator import SimulatorError
 from .recording import Record, Recorder, Recording, read_record
-from .results import Result
+from .results import Result, Solution
 
 CHUNK_SECONDS = 0.04
 MAX_CHUNK = 2**16  # iterations; their rates then stay in the cache
@@ -42,7 +42,7 @@ class Learner:
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
-        q0: The first estimate: a number, a table, or a table for each replicate.
+        q0: The first estimate: a number, a table, a table for each replicate, or a result.
         record: Iterations at which to keep the table; "log"; a solution, to keep only the error
             against it; or a `Record`.
         backend: "numba", "cython", or "auto" for Numba if it imports.
@@ -57,7 +57,7 @@ class Learner:
         *,
         replicates: int | range | None = None,
         rng: Any = None,
-        q0: ArrayLike = 0.0,
+        q0: ArrayLike | Result | Solution = 0.0,
         record: Recording = None,
         backend: str = "auto",
         threads: int | None = None,
@@ -79,13 +79,15 @@ class Learner:
         }
         self._replicated = replicates is not None
         which = read_replicates(replicates)
-        first = model._read_q("q0", q0, len(which) if self._replicated else 0)
+        first = model._read_q("q0", getattr(q0, "q", q0), len(which) if self._replicated else 0)
         wanted = read_record(record)
         self._recorder = Recorder(wanted, model, len(which)) if wanted else None
         team = Team(model._default_threads if threads is None else threads)
         self._setup = Setup(model, kernels.load(backend), team, root_seed(rng), which, first)
         self._engine = algorithm.begin(self._setup)
         self._lock = threading.RLock()
+        # Python code on this thread may be slow, so it is interrupted at once, and rolled back.
+        self._holds_interrupts = model._default_threads is None or team.size > 1
 
         # A table's speed is known well enough to start near full size; a simulator's is not.
         samples = len(which) * self._engine.samples_per_iteration
@@ -117,7 +119,6 @@ class Learner:
         engine, recorder = self._engine, self._recorder
         with (
             self._lock,
-            HeldInterrupt(isinstance(self.model, MDP)) as interrupt,
             self._setup.team,
             Progress(self._options["progress"], iterations, "it") as bar,
         ):
@@ -129,7 +130,6 @@ class Learner:
                 self._record()
                 if engine.done == last:
                     return self
-                interrupt.release()
                 self._advance(int(min(last, recorder.due if recorder else last)) - engine.done)
                 bar.reach(engine.done - first)
 
@@ -139,7 +139,7 @@ class Learner:
         if size > 8:
             size -= size % 8  # whole vectors of draws
         before, began = engine.done, time.perf_counter()
-        with engine.all_or_nothing():
+        with HeldInterrupt(self._holds_interrupts), engine.all_or_nothing():
             self._algorithm.advance(engine, min(size, most))
         n, elapsed = engine.done - before, time.perf_counter() - began
         if n == size or elapsed > CHUNK_SECONDS:

@@ -16,7 +16,7 @@ from .learner import Learner
 from .models.base import Model, require_model
 from .models.mdp import MDP
 from .recording import Recording
-from .results import Result
+from .results import Result, Solution
 
 DEFAULT_BUDGET = 10**11  # samples, over all replicates
 FIRST_CHECK = 64  # samples a pair
@@ -38,9 +38,11 @@ def _until_certified(
 ) -> Result:
     setup, pairs = learner._setup, learner.model.n_pairs
     per_iteration = learner._engine.samples_per_iteration
+    gives_up = budget is None
     if budget is None:
         budget = max(1, DEFAULT_BUDGET // (per_iteration * len(setup.replicates)))
     n, check, spent = FIRST_CHECK, 0, 0
+    best, best_at = math.inf, 0
     while True:
         learner.run(min(n * pairs // per_iteration, budget) - learner.iterations)
         result, check = learner.result(), check + 1
@@ -58,10 +60,19 @@ def _until_certified(
         result = replace(result, error_bound=bound, certificate_samples=spent)
         if found.max() <= tolerance:
             return result
-        if learner.iterations == budget:
+        if found.max() < best / 2:
+            best, best_at = found.max(), n
+        stalled = gives_up and n > 1000 * max(best_at, 1000)
+        if stalled or learner.iterations == budget:
+            advice = (
+                "it has stopped falling, as with a constant rate"
+                if stalled
+                else "allow more with iterations="
+            )
             raise BudgetError(
-                f"after {budget:,} iterations the certified error is {found.max():.3g}, above the "
-                f"tolerance {tolerance:g}; allow more with iterations=, or use the error's .result",
+                f"after {learner.iterations:,} iterations the certified error is "
+                f"{found.max():.3g}, above the tolerance {tolerance:g}; {advice}. "
+                "This error's .result is the run so far",
                 result,
             )
         # The bound falls as 1/n at first and as 1/sqrt(n) in the end. Far off, assume the faster,
@@ -79,7 +90,7 @@ def learn(
     delta: float | None = None,
     replicates: int | range | None = None,
     rng: Any = None,
-    q0: ArrayLike = 0.0,
+    q0: ArrayLike | Result | Solution = 0.0,
     record: Recording = None,
     backend: str = "auto",
     threads: int | None = None,
@@ -105,7 +116,7 @@ def learn(
         delta = checks.real("delta", 0.05 if delta is None else delta, 0, 1, "()")
         require_certifiable(model)
         if algorithm is None:
-            counts = isinstance(model, MDP) and not np.any(q0)
+            counts = isinstance(model, MDP) and np.isscalar(q0) and q0 == 0
             algorithm = ModelBased() if counts else VarianceReducedQ()
     elif delta is not None:
         raise TypeError("delta is the risk of a certified run; give tolerance= with it")

@@ -20,6 +20,15 @@ TRUTH = frozenset([bool, np.bool_])
 COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
 
 
+def _refuse_tuples(*states: Any) -> None:
+    for state in states:
+        if isinstance(state, tuple):
+            raise ValueError(
+                f"the state {state} is a tuple, which could be one observation or a batch; number "
+                "an observation with np.ravel_multi_index, or pass a batch as a list or an array"
+            )
+
+
 class QTable:
     """Q-learning on transitions that you supply.
 
@@ -75,6 +84,13 @@ class QTable:
     def q(self) -> Floats:
         """The live table, (S, A), with -inf for unavailable actions. You may write into it."""
         return self._q
+
+    @q.setter
+    def q(self, table: ArrayLike) -> None:
+        has = self._q != -np.inf
+        self._q[has] = np.broadcast_to(
+            Model(has[None], None, None, None)._read_q("q", table), has.shape
+        )[has]
 
     @property
     def v(self) -> Floats:
@@ -141,6 +157,8 @@ class QTable:
 
     def _columns(self, given: tuple[Any, ...]) -> list[Any]:
         state, action, reward, next_state, terminated = given
+        if np.ndim(action) == 0:
+            _refuse_tuples(state, next_state)
         named: dict[str, Any] = {
             "state": checks.indices("state", state, self._n_states),
             "action": checks.indices("action", action, self._n_actions),
@@ -203,11 +221,15 @@ class QTable:
             )
             if action >= 0:
                 return action
+        _refuse_tuples(state)
         given = checks.indices("state", state, self._n_states)
         (states,) = checks.columns({"state": given})
         allowed, actions = self._mask("mask", mask, len(states)), np.empty(len(states), np.int64)
         u = self._rng.random(len(states))
         self._kernels.act_many(self._q, self._n_actions, states, allowed, epsilon, u, actions)
         if actions.min(initial=0) < 0:
-            raise ValueError(f"mask leaves state {states[actions.argmin()]} no available action")
+            raise ValueError(
+                f"state {states[actions.argmin()]} has no available action: "
+                "each is masked, or its q is -inf or NaN"
+            )
         return actions if given.ndim else int(actions[0])

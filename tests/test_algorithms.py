@@ -145,3 +145,17 @@ def test_a_variant_needs_only_public_names():
     model = MODELS["narrow"]
     own, built_in = (fq.learn(model, a, 20, rng=0).q for a in (Halving(), fq.QLearning(0.5)))
     assert_array_equal(own, built_in)
+
+
+def test_model_based_with_several_rewards_for_one_next_state():
+    state, following = [0, 0, 0, 0, 1, 2, 3], [1, 1, 1, 1, 1, 2, 3]
+    p, reward = [0.25] * 4 + [1] * 3, [0, 1, 2, 3, 0, 0, 10]
+    model = fq.MDP.from_transitions(state, 0, following, p, reward, gamma=0.9)
+    v = fq.learn(model, fq.ModelBased(), 10**4, rng=0).v[0]
+    assert abs(v - 1.5) < 4 * np.sqrt(1.25 / 10**4)
+
+
+def test_model_based_before_any_episode_has_ended():
+    model = fq.MDP.from_transitions(0, 0, 0, [0.99, 0.01], -1, [False, True], gamma=1)
+    q = fq.learn(model, fq.ModelBased(), 10**6, rng=0, record=[1, 4, 10**6]).history.q.ravel()
+    assert_allclose(q, [-1, -4, -100], rtol=0.04)  # four standard errors

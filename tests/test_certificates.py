@@ -103,3 +103,8 @@ def test_what_cannot_be_certified(model, message):
         fq.certify(model, np.zeros(model.shape), 10)
     with pytest.raises(ValueError, match=message):
         fq.learn(model, tolerance=1)
+
+
+def test_a_bound_that_stops_falling():
+    with pytest.raises(fq.BudgetError, match="stopped falling"):
+        fq.learn(fq.problems.forest(gamma=0.9), fq.QLearning(0.1), tolerance=0.01, rng=0)

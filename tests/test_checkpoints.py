@@ -52,11 +52,13 @@ fq.Learner.load({str(path)!r}, fq.problems.hard(0.9), backend="cython").run(20).
 
 
 @pytest.mark.parametrize(
-    "file", sorted(FIXTURES.glob("format-1-*.npz")), ids=lambda file: file.stem
+    ("kind", "name"),
+    [("table", name) for name in ALGORITHMS]
+    + [("simulator", name) for name in ("q", "model-based", "async")],
 )
-def test_format_1_still_opens(file):
+def test_format_1_still_opens(kind, name):
     """Each was saved after 12 iterations of the run below. Never regenerate them."""
-    kind, name = file.stem.removeprefix("format-1-").split("-", 1)
+    file = FIXTURES / f"format-1-{kind}-{name}.npz"
     model = table() if kind == "table" else simulator("plain")
     whole = fq.learn(model, ALGORITHMS[name], 30, rng=1, replicates=2, record=[5, 20])
     same(fq.Learner.load(file, model).run(18).result(), whole)

@@ -175,3 +175,19 @@ def test_gamblers_ruin():
 def test_refusals(name, options, message):
     with pytest.raises(ValueError, match=message):
         fq.solve(MODELS[name], **options)
+
+
+def test_rewards_that_cancel():
+    p, reward = [0.1, 0.9], [9e9, -1e9 + 1]
+    exact = fq.solve(fq.MDP.from_transitions(0, 0, 0, p, reward, gamma=0.5))
+    mean = sum(Fraction(x) * Fraction(y) for x, y in zip(p, reward, strict=True)) / sum(
+        map(Fraction, p)
+    )
+    assert abs(Fraction(exact.v[0]) - 2 * mean) <= exact.error_bound
+    for n in range(2, 30):
+        fair = fq.MDP.from_transitions(0, 0, 0, [1 / n, 1 - 1 / n], [n - 1, -1], gamma=1)
+        assert fq.solve(fair).v[0] == 0
+
+
+def test_a_wild_warm_start_costs_no_precision():
+    assert fq.solve(fq.problems.forest(gamma=0.9999), v0=1e30).error_bound <= 1e-8

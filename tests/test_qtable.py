@@ -127,3 +127,19 @@ def test_inside_a_compiled_loop():
     assert_array_equal(table.q, textbook(log(100), lambda t: 0.3))
     with pytest.raises(ValueError, match="in range"):
         replay(table.q, s - 1, *rest)
+
+
+def test_a_tuple_is_not_mistaken_for_a_batch():
+    table = fq.QTable(S, A)
+    for call in (lambda: table.act((1, 2, 0)), lambda: table.update((1, 2), 0, 1.0, (0, 0))):
+        with pytest.raises(ValueError, match="ravel_multi_index"):
+            call()
+    table.update(*zip((1, 0, 1.0, 0, True), (2, 0, 2.0, 0, True), strict=True))
+    assert table.v.tolist() == [0, 0.1, 0.2, 0, 0]
+
+
+def test_assigning_to_the_table():
+    table = fq.QTable(1, 2, available=[[True, False]])
+    table.q = [[4, 5]]
+    table.q += 1
+    assert table.q.tolist() == [[5, -np.inf]]

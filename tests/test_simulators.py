@@ -1,6 +1,9 @@
 """Generative models: compiled, vectorized and plain."""
 
 import pickle
+import signal
+import threading
+import time
 
 import numba
 import numpy as np
@@ -199,3 +202,45 @@ def test_simulators_pickle(kind):
         fq.learn(m, iterations=5, rng=0).q for m in (model, pickle.loads(pickle.dumps(model)))
     )
     assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("column", ["next_state", "reward"])
+def test_a_draw_shared_across_a_batch_is_refused(column):
+    def forgetful(state, action, rng):
+        u = rng.random()
+        return (state + (u < 0.5) * (column == "next_state")) % S, u * (column == "reward"), False
+
+    with pytest.raises(fq.SimulatorError, match=f"shares one random {column}"):
+        fq.learn(simulator("vectorized", forgetful), iterations=50)
+
+
+def test_a_step_may_seed_its_own_generator():
+    def delegating(state, action, rng):
+        return steps(state, action, np.random.default_rng(rng.integers(2**62)))
+
+    result = fq.learn(simulator("vectorized", delegating), iterations=20_000, rng=0)
+    assert result.error(fq.solve(table())) < 0.15
+
+
+def test_rounding_does_not_break_the_reward_range():
+    model = simulator("plain", lambda *_: (0, -0.1 * 3, True), reward_range=(-0.3, 0))
+    assert_allclose(fq.learn(model, fq.QLearning(1), 1).v, -0.3)
+
+
+@pytest.mark.parametrize("algorithm", [fq.QLearning(), fq.AsyncQ()], ids=["sync", "async"])
+def test_ctrl_c_while_threads_are_at_work(algorithm, eager_threads):
+    def interrupting(state, action, rng):
+        if threading.current_thread() is not threading.main_thread() and next(calls) == 30:
+            time.sleep(0.05)  # by now the main thread has done its share, and waits
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.05)
+        return step(state, action, rng)
+
+    calls = iter(range(10**9))
+    learner = fq.Learner(
+        simulator("plain", interrupting), algorithm, replicates=3, rng=0, threads=2
+    )
+    with pytest.raises(KeyboardInterrupt):
+        learner.run(10**6)
+    whole = fq.learn(simulator("plain"), algorithm, learner.iterations + 5, replicates=3, rng=0)
+    assert_array_equal(learner.run(5).result().q, whole.q)

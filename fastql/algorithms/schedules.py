@@ -178,7 +178,13 @@ def evaluate(lr: Rate, t: Floats, horizon: float, name: str = "lr", zero: bool =
         if type(lr).__module__ == __name__:
             return given
     else:
-        given = lr(t.copy()) if callable(lr) else lr
+        try:
+            given = lr(t.copy()) if callable(lr) else lr
+        except Exception as error:
+            error.add_note(
+                f"{name} is called with a float array of t: use np.maximum, np.where and the like"
+            )
+            raise
     rates = checks.floats(f"the result of {name}", given)
     if rates.shape not in ((), t.shape):
         raise ValueError(f"{name} gave shape {rates.shape} for {len(t)} values of t; give one each")

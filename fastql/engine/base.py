@@ -1,6 +1,6 @@
 """What every kind of run holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +53,7 @@ def stride(model: Model) -> int:
 
 
 class Engine:
-    """`done` and `arrays` are all that changes as a run goes on."""
+    """A run after `done` iterations, held in `arrays`."""
 
     grain = 8  # fewer iterations than this in a chunk would not pay for reading a table
 
@@ -79,15 +79,23 @@ class Engine:
         if isinstance(self.model, MDP):
             yield
             return
-        done, saved = self.done, {name: (a, a.copy()) for name, a in self.arrays.items()}
+        done, undo = self.done, self._mark()
         try:
             yield
         except BaseException:
-            for name, (array, contents) in saved.items():
-                array[...] = contents
-                self.arrays[name] = array
+            undo()
             self.done = done
             raise
+
+    def _mark(self) -> Callable[[], None]:
+        """What brings back the present state. It may cost no more than an iteration does."""
+        saved = [(array, array.copy()) for array in self.arrays.values()]
+
+        def undo() -> None:
+            for array, contents in saved:
+                array[...] = contents
+
+        return undo
 
     def export(self) -> dict[str, Any]:
         """The arrays, in a form that does not depend on the back end or the machine."""

@@ -6,7 +6,7 @@ It gets NumPy's SFC64 instead, seeded afresh from three words for each batch of 
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -38,7 +38,11 @@ def reseed(state: Ints, words: Ints, batch: int) -> None:
 
 
 def limits(model: Simulator) -> tuple[int, float, float]:
-    return model.n_states, *(model.reward_range or (-LARGEST, LARGEST))
+    if model.reward_range is None:
+        return model.n_states, -LARGEST, LARGEST
+    low, high = model.reward_range
+    slack = 1e-6 * max(abs(low), abs(high))  # for rewards that were rounded, in float32 too
+    return model.n_states, low - slack, high + slack
 
 
 def acceptable(following: Any, reward: Any, ended: Any, limit: tuple[int, float, float]) -> Any:
@@ -108,14 +112,14 @@ def require_compiles(model: Simulator) -> None:
         raise SimulatorError(f"step returns {returned}; expected (next_state, reward, terminated)")
 
 
-def raised(state: Any, action: Any, error: Exception) -> SimulatorError:
-    problem = f"raised {error!r}"
-    if any(sign in str(error) for sign in ("unpack", "not supported between", "size 1")):
+def raised(pair: Sequence[Any], error: Exception) -> SimulatorError:
+    problem = f"failed with {error!r}"
+    if isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
         problem += "; it must return (next_state, reward, terminated), one number each a state"
-    return SimulatorError(f"step(state={state}, action={action}) {problem}")
+    return SimulatorError(f"step(state={pair[0]}, action={pair[1]}) {problem}")
 
 
-def refused(model: Simulator, state: Any, action: Any, answer: Any) -> SimulatorError:
+def refused(model: Simulator, pair: Sequence[Any], answer: Any) -> SimulatorError:
     following, reward, ended = answer
     if not acceptable(following, 0, 0, (model.n_states, 0, 0)):
         problem = f"next_state {following}; states are whole numbers from 0 to {model.n_states - 1}"
@@ -125,10 +129,10 @@ def refused(model: Simulator, state: Any, action: Any, answer: Any) -> Simulator
         problem = f"terminated {ended!r}; it must be True or False"
     else:
         problem = f"reward {reward}, outside reward_range {model.reward_range}"
-    return SimulatorError(f"step(state={state}, action={action}) returned {problem}")
+    return SimulatorError(f"step(state={pair[0]}, action={pair[1]}) returned {problem}")
 
 
-def _culprit(model: Simulator, states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
+def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
     """The pair at which a batch raised, found by halving it."""
     while len(states) > 1:
         middle = len(states) // 2
@@ -160,9 +164,31 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[
         with np.errstate(invalid="ignore"):
             good = np.True_ if quick else acceptable(following, reward, ended, limit)
     except Exception as error:
-        raise raised(*_culprit(model, states, actions, attempt), error) from error
+        raise raised(_culprit(states, actions, attempt), error) from error
     if not good.all():
         i = good.argmin()
-        raise refused(model, states[i], actions[i], (following[i], reward[i], ended[i].item()))
+        raise refused(model, (states[i], actions[i]), (following[i], reward[i], ended[i].item()))
     columns = (following, np.int64), (reward, np.float64), (ended, np.bool_)
     return [np.ascontiguousarray(column, kind) for column, kind in columns]
+
+
+def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
+    """Refuses a vectorized `step` that draws once for a whole batch, as when `size=` is forgotten.
+
+    Copies of one pair then agree within every batch, and yet differ from batch to batch.
+    """
+    tried, copies = np.arange(16) * 1_000_003 % len(states), 64
+    batch = np.repeat(states[tried], copies), np.repeat(actions[tried], copies)
+    rng = np.random.default_rng(0)
+    answers = np.array([call_batch(model, *batch, rng) for _ in range(32)])
+    answers = answers.reshape(32, 3, len(tried), copies)
+    shared = (answers == answers[..., :1]).all(axis=(0, 3)) & (answers != answers[0]).any(
+        axis=(0, 3)
+    )
+    if shared.any():
+        column, i = np.argwhere(shared)[0]
+        raise SimulatorError(
+            f"step(state={states[tried[i]]}, action={actions[tried[i]]}) shares one random "
+            f"{('next_state', 'reward', 'terminated')[column]} across a batch; a vectorized step "
+            "must draw for each entry, as in rng.random(len(state))"
+        )

@@ -1,11 +1,13 @@
 """Counting outcomes instead of learning from them, on the very draws that the backup would see."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .. import _checks as checks
-from ..kernels.arrays import NO_FLOATS, Floats, Ints
+from ..kernels.arrays import NO_FLOATS, NO_INTS, Floats, Ints
 from ..kernels.structs import TERMINAL
 from ..models.mdp import MDP
 from ..models.outcomes import Outcomes, starts
@@ -39,7 +41,7 @@ class Counts(Engine):
         self.kernels.words(int(self.seed[replicate]), int(self.step[replicate]), -len(words), words)
         return (words[: self.pairs].view(np.uint64) >> 11) * 2.0**-53
 
-    def empirical(self, replicate: int, bonus: Floats | float) -> MDP:
+    def empirical(self, replicate: int, bonus: Floats | float, gamma: float) -> MDP:
         """The model whose probabilities are the observed frequencies."""
         model, available = self.model, self.model._available.ravel()
         width, target, count, mean = self._seen(replicate)
@@ -47,7 +49,7 @@ class Counts(Engine):
         widths[available], reward[available] = width, mean + bonus
         p = count / (self.done * self.laps)
         outcomes = Outcomes(starts(widths), target.astype(np.int32), p, reward, NO_FLOATS)
-        return MDP._from_outcomes(outcomes, model._available, model.gamma, model.horizon)
+        return MDP._from_outcomes(outcomes, model._available, gamma, model.horizon)
 
 
 class TableCounts(Counts):
@@ -89,16 +91,25 @@ class TableCounts(Counts):
 
     def _seen(self, replicate: int) -> tuple[Ints, Ints, Ints, Floats]:
         count, sampler = self.arrays["counts"][replicate], self.sampler
-        seen = count > 0
-        width = np.add.reduceat(seen, sampler.start[:-1], dtype=np.int64)
+        start, target = sampler.start[:-1], sampler.target
         if len(sampler.reward):
             mean = np.empty(self.pairs)
-            self.kernels.row_totals(
-                sampler.start, count / (self.done * self.laps) * sampler.reward, mean
+            share = count / (self.done * self.laps)
+            self.kernels.row_totals(sampler.start, share * sampler.reward, mean)
+            # Outcomes that differed only in reward are now the same, and must be listed once.
+            new = np.append(True, target[1:] != target[:-1])
+            new[start] = True
+            heads = np.flatnonzero(new)
+            start, target, count = (
+                heads.searchsorted(start),
+                target[heads],
+                np.add.reduceat(count, heads),
             )
         else:
             mean = self.outcomes.mean_reward[self.model._available.ravel()]
-        return width, sampler.target[seen], count[seen], mean
+        seen = count > 0
+        width = np.add.reduceat(seen, start, dtype=np.int64)
+        return width, target[seen], count[seen], mean
 
 
 class SimulatorCounts(Counts):
@@ -118,39 +129,57 @@ class SimulatorCounts(Counts):
             "run fewer replicates at a time",
         )
         self.source = SimulatorSource(model, layout, self.kernels, self.seed, self.step)
-        self.arrays["keys"], self.arrays["counts"] = np.zeros((2, 0), np.int64)
+        self.parts: tuple[tuple[Ints, Ints], ...] = ((NO_INTS, NO_INTS),)  # never changed in place
         self.arrays["earned"] = np.zeros((self.replicates, self.laps, self.pairs))
 
     def add(self, n: int) -> None:
-        source, found = self.source, [(self.arrays["keys"], self.arrays["counts"])]
-        for (first, last, _, _), target, reward in source.samples(
-            self.replicates, self.done, n, self.team
-        ):
+        windows = self.source.samples(self.replicates, self.done, n, self.team)
+        for (first, last, _, _), target, reward in windows:
             # One iteration after another, so that the sum does not depend on where chunks end.
             reward[:, 0] += self.arrays["earned"][first:last]
             self.arrays["earned"][first:last] = np.add.accumulate(reward, axis=1, out=reward)[:, -1]
             pair = np.arange(first * self.pairs, last * self.pairs).reshape(-1, 1, 1, self.pairs)
-            found.append(np.unique(pair * self.base - TERMINAL + target, return_counts=True))
-        keys, counts = (np.concatenate(column) for column in zip(*found, strict=True))
-        order = np.argsort(keys, kind="stable")  # a merge, as each part is sorted
-        keys = keys[order]
-        head = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        self.arrays["keys"], self.arrays["counts"] = (
-            keys[head],
-            np.add.reduceat(counts[order], head),
-        )
+            self.parts += (np.unique(pair * self.base - TERMINAL + target, return_counts=True),)
+            # Merging only once the news outweighs the rest keeps the total work near linear.
+            if sum(len(keys) for keys, _ in self.parts) > 2 * len(self.parts[0][0]):
+                self._merged()
         self.done += n
 
+    def _merged(self) -> tuple[Ints, Ints]:
+        if len(self.parts) > 1:
+            keys, counts = (np.concatenate(column) for column in zip(*self.parts, strict=True))
+            order = np.argsort(keys, kind="stable")  # a merge, as each part is sorted
+            keys = keys[order]
+            head = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+            self.parts = ((keys[head], np.add.reduceat(counts[order], head)),)
+        return self.parts[0]
+
+    def _mark(self) -> Callable[[], None]:
+        parts, undo_arrays = self.parts, super()._mark()
+
+        def undo() -> None:
+            self.parts = parts
+            undo_arrays()
+
+        return undo
+
     def _seen(self, replicate: int) -> tuple[Ints, Ints, Ints, Floats]:
-        keys = self.arrays["keys"]
+        keys, counts = self._merged()
         lo, hi = keys.searchsorted(np.array([replicate, replicate + 1]) * self.pairs * self.base)
         pair, target = np.divmod(keys[lo:hi], self.base)
         mean = self.arrays["earned"][replicate].sum(axis=0) / (self.done * self.laps)
         width = np.bincount(pair - replicate * self.pairs, minlength=self.pairs)
-        return width, target + TERMINAL, self.arrays["counts"][lo:hi], mean
+        return width, target + TERMINAL, counts[lo:hi], mean
 
-    def restore(self, arrays: dict[str, Floats]) -> None:
-        self.arrays = dict(arrays)
+    def export(self) -> dict[str, Any]:
+        keys, counts = self._merged()
+        return self.arrays | {"keys": keys, "counts": counts}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        keys = checks.indices("keys", arrays["keys"], self.replicates * self.pairs * self.base)
+        if keys.shape != arrays["counts"].shape or (keys[1:] <= keys[:-1]).any():
+            raise ValueError("the counts' keys are out of order")
+        self.arrays["earned"][...], self.parts = arrays["earned"], ((keys, arrays["counts"]),)
 
 
 def counts_for(setup: Setup) -> Counts:

@@ -25,7 +25,7 @@ class Layout:
         self.n_states = model.n_states
         available = model._available
         tables, n_states, n_actions = available.shape
-        self.width = width = lanes if by_state else 1  # states in a block
+        width = lanes if by_state else 1  # states in a block
         blocks = -(-n_states // width)
 
         # ids[block, lane] lists a state's available pairs, and then -1s.

@@ -86,9 +86,9 @@ class SimulatorSource(Source):
                 model.step, *rng, *self.pairs, calling.limits(model), target, reward, at
             )
         except Exception as error:
-            raise calling.raised(self.states[at[0]], self.actions[at[0]], error) from error
+            raise calling.raised((self.states[at[0]], self.actions[at[0]]), error) from error
         if bad is not None:
-            raise calling.refused(model, self.states[at[0]], self.actions[at[0]], bad)
+            raise calling.refused(model, (self.states[at[0]], self.actions[at[0]]), bad)
 
     def _fill_batches(
         self, generator: calling.Reseedable, r: int, t: int, target: Int32s, reward: Floats
@@ -103,6 +103,10 @@ class SimulatorSource(Source):
             pairs = self.model.n_pairs
             states, actions = (column[: length * pairs] for column in self.pairs)
             answer = calling.call_batch(self.model, states, actions, generator.rng)
+            drawn = generator.state[3] - 1  # the generator's counter
+            if 0 < drawn < len(states) // 8 and "own draws" not in self.model._cache:
+                calling.require_own_draws(self.model, self.states, self.actions)
+                self.model._cache["own draws"] = True
             used = min(length - skip, len(target) - line)
             wanted = (column[skip * pairs : (skip + used) * pairs] for column in answer)
             self.kernels.place_draws(*wanted, self.places, self.pitch, target[line:], reward[line:])

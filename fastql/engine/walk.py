@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,14 +59,25 @@ def _sampler(weights: Floats, targets: Ints) -> Sampler:
     )
 
 
+class Journal(NamedTuple):
+    """What each step of a chunk found, so that a failed chunk is undone without a full copy."""
+
+    pair: Ints
+    q: Floats
+    visits: Ints
+    length: Ints
+
+
 def _stepping(ask: Callable[..., Any], tell: Callable[..., Any]) -> Callable[..., Any]:
     def call_along(
         step: Any, rng: Any, rng_state: Ints, seeds: Ints, words: Ints, states: Any, actions: Any,
-        limit: Any, menu: Menu, walker: Walker, pace: Pace, n: int, at: Ints,
+        limit: Any, menu: Menu, walker: Walker, pace: Pace, n: int, journal: Journal,
     ) -> Any:  # fmt: skip
         """`calling.call_each`, for a trajectory."""
         for i in range(n):
-            pair = at[0] = ask(menu, walker, pace, words, i)
+            pair = journal.pair[i] = ask(menu, walker, pace, words, i)
+            journal.q[i], journal.visits[i] = walker.q[pair], walker.visits[pair]
+            journal.length[0] = i + 1
             reseed(rng_state, seeds, i)
             following, earned, ended = step(states[pair], actions[pair], rng)
             if not acceptable(following, earned, ended, limit):
@@ -133,6 +144,7 @@ class Walk(Engine):
         self._refresh()
         self.seed, self.step = (a.tolist() for a in streams(setup))
         self.visit_rates = VisitRates()
+        self._journals: dict[int, Journal] = {}
 
         if isinstance(model, MDP):
             self.cost, self.kernel = 20, self.kernels.walk
@@ -178,18 +190,38 @@ class Walk(Engine):
         words = seed_words(self.kernels, self.seed[r], self.step[r], self.done, n)
         # The simulator's generator is seeded from the far half of the stream's period.
         seeds = seed_words(self.kernels, self.seed[r] ^ -(2**63), self.step[r], self.done, n)
-        step, at = one_of_a_batch if model.vectorized else model.step, np.zeros(1, np.int64)
+        step = one_of_a_batch if model.vectorized else model.step
+        pairs, visits = np.zeros((2, n), np.int64)
+        journal = self._journals[r] = Journal(pairs, np.empty(n), visits, np.zeros(1, np.int64))
+
+        def last() -> list[int]:
+            return [column[pairs[journal.length[0] - 1]] for column in self.pairs]
+
         try:
             bad = self.kernel(
                 step, generator.rng, generator.state, seeds, words, *self.pairs,
-                calling.limits(model), self.menu, self.walkers[r], pace, n, at,
+                calling.limits(model), self.menu, self.walkers[r], pace, n, journal,
             )  # fmt: skip
         except Exception as error:
             if model.vectorized:
                 raise
-            raise calling.raised(self.pairs[0][at[0]], self.pairs[1][at[0]], error) from error
+            raise calling.raised(last(), error) from error
         if bad is not None:
-            raise calling.refused(model, self.pairs[0][at[0]], self.pairs[1][at[0]], bad)
+            raise calling.refused(model, last(), bad)
+
+    def _mark(self) -> Callable[[], None]:
+        place, earned = self.arrays["place"].copy(), self.arrays["earned"].copy()
+        self._journals = {}
+
+        def undo() -> None:
+            self.arrays["place"][...], self.arrays["earned"][...] = place, earned
+            for r, journal in self._journals.items():
+                pairs, first = np.unique(journal.pair[: journal.length[0]], return_index=True)
+                self.walkers[r].q[pairs] = journal.q[first]
+                self.walkers[r].visits[pairs] = journal.visits[first]
+            self._refresh()
+
+        return undo
 
     def unpack(self) -> Floats:
         q = np.full((self.replicates, *self.model.shape), -np.inf)

@@ -15,6 +15,7 @@ from ..models.outcomes import ROW_ROUNDING, positions
 from ..results import greedy
 
 EPS = float(np.finfo(np.float64).eps)
+UNDERFLOW = 1e-300
 MAX_BAND = 24
 PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
 
@@ -55,6 +56,7 @@ class Bellman:
         self.policy: Ints = np.empty(self.n, np.int64)
         self.low = self.high = self.size = 0.0  # the range of new - v, and the size of both
         self.iterations = 0
+        self.krylov = True  # until it has failed on this model
         self._out = np.zeros(3)
 
     @classmethod
@@ -64,7 +66,9 @@ class Bellman:
 
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
-        return type(self)(rows, self.widest, self.terminates, self.kernels, self.team)
+        other = type(self)(rows, self.widest, self.terminates, self.kernels, self.team)
+        other.krylov = self.krylov
+        return other
 
     @property
     def values(self) -> Floats:
@@ -162,7 +166,7 @@ class Bellman:
     @property
     def noise(self) -> float:
         """A bound on what rounding adds to one backup, rows that sum to nearly 1 included."""
-        return ((self.widest / 8 + 6) * EPS + ROW_ROUNDING) * self.size
+        return ((self.widest / 8 + 6) * EPS + ROW_ROUNDING) * self.size + UNDERFLOW
 
     def matrix(self, policy: Ints) -> Any:
         """The policy's transitions, with a first column for TERMINAL."""

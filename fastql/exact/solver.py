@@ -36,20 +36,22 @@ def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
         bellman.q = q[stage].reshape(-1)
         bellman.improve()
         bellman.accept()
-        bound += bellman.noise
+        bound += bellman.noise + mdp._outcomes.reward_rounding
     return Solution(q, *greedy(q), bound, len(q))
 
 
 def _infinite_horizon(mdp: MDP, bellman: Bellman, aim: float, method: str, warm: bool) -> Solution:
     if mdp.gamma == 1:
-        q, chosen, bound = solve_undiscounted(bellman)
+        q, chosen, bound = solve_undiscounted(bellman, mdp._outcomes.reward_rounding)
         q = q.reshape(mdp.shape)
         return Solution(q, greedy(q)[0], chosen % mdp.n_actions, bound, bellman.iterations)
+    inherent = mdp._outcomes.reward_rounding * mdp.effective_horizon
+    aim = max(aim - inherent, aim / 100)
     q, bound = solve_discounted(bellman, aim, method, warm)
     if bound > aim:
         q, bound = refine(bellman, greedy(q.reshape(mdp.shape))[0], aim, method)
     q = q.reshape(mdp.shape)
-    return Solution(q, *greedy(q), bound, bellman.iterations)
+    return Solution(q, *greedy(q), bound + inherent, bellman.iterations)
 
 
 def solve(
@@ -95,7 +97,9 @@ def solve(
             start = checks.finite("v0", v0.v if isinstance(v0, Solution) else v0)
             if start.shape not in ((), (mdp.n_states,)):
                 raise ValueError(f"v0 has shape {start.shape}; expected ({mdp.n_states},)")
-            bellman.values[:] = start
+            # No value lies outside this range, and a start far beyond it would cost precision.
+            best = bellman.best_rewards() * mdp.effective_horizon
+            bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
         if mdp.horizon:
             solution = backward_induction(mdp, bellman)
         else:

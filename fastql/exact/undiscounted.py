@@ -13,8 +13,8 @@ import numpy as np
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.outcomes import positions, rows_of, starts
-from .bellman import EPS, Bellman, SolveError
-from .policy_iteration import Evaluator, iterate_policies
+from .bellman import EPS, UNDERFLOW, Bellman, SolveError
+from .policy_iteration import evaluate_policy, iterate_policies
 
 
 class Graph:
@@ -53,14 +53,16 @@ class Graph:
         """The rows that move within a region at no reward, and a label for each state's region."""
         from scipy.sparse import csgraph
 
-        free = self.rows.reward == 0
+        # Waiting in place joins no two states, and would keep `prune` from passing through one.
+        waits = (self.rows.reward == 0) & ~self.any_outcome(self.head != self.tail)
+        free = (self.rows.reward == 0) & ~waits
         order = np.argsort(self.head, kind="stable")
         into = starts(np.bincount(self.head, minlength=self.n + 1))[1:], self.row[order]
         while True:
             _, label = csgraph.connected_components(self.reversed(free), connection="strong")
             leaving = free & self.any_outcome(label[self.head] != label[self.tail])
             if not leaving.any():
-                return free, np.unique(label[1:], return_inverse=True)[1]
+                return free | waits, np.unique(label[1:], return_inverse=True)[1]
             free &= ~leaving
             left = np.bincount(self.owner[free], minlength=self.n)
             kernels.prune(*into, self.owner, free, left, np.empty(self.n, np.int64))
@@ -79,7 +81,7 @@ def _collapse(graph: Graph, free: Flags, region: Ints) -> tuple[Rows, Ints]:
     return Rows(starts(np.bincount(owner)), start, target, p, reward, 1.0, -1), origin
 
 
-def solve_undiscounted(bellman: Bellman) -> tuple[Floats, Ints, float]:
+def solve_undiscounted(bellman: Bellman, reward_rounding: float) -> tuple[Floats, Ints, float]:
     """Q by row, the rows of a policy that earns it, and a bound on the error."""
     graph = Graph(bellman.rows)
     free, region = graph.free_regions(bellman.kernels)
@@ -115,13 +117,13 @@ def solve_undiscounted(bellman: Bellman) -> tuple[Floats, Ints, float]:
     # The proof. With a bonus on each step, the optimal correction to v bounds V* from above; with
     # a fine, the value of one policy bounds it from below. Both must exceed their own residuals.
     advantage, rounding = main.advantages()
-    margin = rounding + 1e-6 * abs(advantage[main.policy]).max()
+    margin = rounding + reward_rounding + 100 * UNDERFLOW + 1e-6 * abs(advantage[main.policy]).max()
     upper, lower = (main.with_reward(advantage + sign * 3 * margin) for sign in (1, -1))
     upper.policy = main.policy.copy()
     iterate_policies(upper, lambda: upper.high <= margin / 2, lambda: require_an_end(upper))
     require_an_end(upper)
     policy = lower.policy = upper.policy.copy()
-    Evaluator()(lower)
+    evaluate_policy(lower)
     lower.policy = policy.copy()
     lower.improve()
     shortfall = (lower.values - lower.q[policy]).max()

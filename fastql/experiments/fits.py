@@ -62,7 +62,8 @@ def fit_exponent(
         along = squares.columns.to_numpy(float)
         if len(along) < 2 or not np.isfinite(along).all() or not (squares.mean() > 0).all():
             raise ValueError(
-                f"{key} needs a {y} above 0 at two or more finite values of {x} to fit"
+                f"a fit needs {y} above 0 at two or more finite values of {x}, "
+                f"and {key[-1]!r} has {x} {along}"
             )
         slopes = slope(along, bootstrap_means(squares.to_numpy(), resamples, rng))
         rows.append(

@@ -163,7 +163,7 @@ def sweep(
             else checks.count("block", block, 1)
         )
         for label, entry in algorithms.items():
-            algorithm = entry(model) if callable(entry) else entry
+            algorithm = entry(model) if callable(entry) and not isinstance(entry, type) else entry
             Learner(
                 model, algorithm, backend=backend
             )  # refuses a bad pairing before any work is done

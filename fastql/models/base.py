@@ -143,7 +143,7 @@ class Model:
     def _stages(self) -> int:
         return self._horizon or 1
 
-    def _read_q(self, name: str, q: ArrayLike, replicates: int = 0) -> Floats:
+    def _read_q(self, name: str, q: Any, replicates: int = 0) -> Floats:
         """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
         table = checks.floats(name, q)
         shapes = [(), self.shape[-2:], self.shape] + [(replicates, *self.shape)] * bool(replicates)

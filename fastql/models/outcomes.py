@@ -73,7 +73,10 @@ class Outcomes:
         if (low == high).all():
             mean[filled] = low
             return cls(start, target, p, mean, NO_FLOATS)
+        size = np.empty(len(mean))
         kernels.nearest().row_totals(start, p * reward, mean)
+        kernels.nearest().row_totals(start, p * abs(reward), size)
+        mean[abs(mean) <= ROW_ROUNDING * size] = 0  # a fair bet, which must not become a gain
         mean[filled] = np.clip(mean[filled], low, high)  # exact where a row has one reward
         return cls(start, target, p, mean, reward)
 
@@ -122,6 +125,18 @@ class Outcomes:
     @cached_property
     def widest(self) -> int:
         return int((self.start[1:] - self.start[:-1]).max())
+
+    @cached_property
+    def reward_rounding(self) -> float:
+        """A bound on what a mean reward lost because gains and losses cancel."""
+        if not len(self.reward):
+            return 0.0
+        gains, losses = np.empty((2, len(self.mean_reward)))
+        for sign, total in [(1, gains), (-1, losses)]:
+            kernels.nearest().row_totals(
+                self.start, self.p * np.maximum(sign * self.reward, 0), total
+            )
+        return float((self.widest / 32 + 3) * 2 * ROW_ROUNDING * np.minimum(gains, losses).max())
 
     @cached_property
     def terminates(self) -> bool:

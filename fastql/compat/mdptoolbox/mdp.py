@@ -189,7 +189,7 @@ class RelativeValueIteration(MDP):
     def _solve(self) -> str:
         assert self.epsilon is not None
         found = solve_average(self._model, self.epsilon)
-        self.average_reward = found.gain
+        self.average_reward = np.float64(found.gain)
         self._keep(found.bias + found.gain, found.policy, found.iterations)
         return f"the average reward is {found.gain:.6g}"
 
