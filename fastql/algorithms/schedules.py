@@ -36,22 +36,20 @@ class Schedule(ABC):
 Rate: TypeAlias = Schedule | float | Callable[[Floats], ArrayLike]
 
 
-def _decay(x: Floats, omega: float) -> Floats:
-    """x ** -omega, with the same bits on every machine."""
-    if omega == 1:
-        return 1 / x
-    x = np.asarray(x)
-    padded = np.ones(-(-x.size // MAX_LANES) * MAX_LANES)
-    padded[: x.size] = x.ravel()
-    kernels.nearest().power(padded, -omega)
-    return padded[: x.size].reshape(x.shape)
-
-
 def _rescaled(t: Floats, slope: float, offset: float = 1.0, omega: float = 1.0) -> Floats:
-    """(offset + slope * t) ** -omega."""
-    x = np.asarray(t * slope)
+    """(offset + slope * t) ** -omega, with the same bits on every machine.
+
+    It works in one array: on a tiny model, fresh pages for a second cost as much as the updates.
+    """
+    size = np.size(t)
+    padded = np.empty(-(-size // MAX_LANES) * MAX_LANES)
+    padded[size:] = 1
+    x = np.multiply(t, slope, out=padded[:size].reshape(np.shape(t)))
     x += offset
-    return np.divide(1, x, out=x) if omega == 1 else _decay(x, omega)
+    if omega == 1:
+        return np.divide(1, x, out=x)
+    kernels.nearest().power(padded, -omega)
+    return x
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ class Polynomial(Schedule):
         self._store("omega", checks.real("omega", self.omega, 0, 1, "(]"))
 
     def rates(self, t: Floats, horizon: float) -> Floats:
-        return _decay(t, self.omega)
+        return _rescaled(t, 1.0, 0.0, self.omega)
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,8 @@ class Backup(Engine):
                 self.groups, work, lambda lo, hi: self._advance(tables, chunk, lo, hi, ALONE)
             )
         self.done += len(rate)
+        if self.done == self.until and isinstance(self.source, TableSource):
+            self.source.let_go()
 
     def _advance(self, tables: Tables, chunk: Chunk, first: int, last: int, team: Team) -> None:
         n = len(chunk.rate)

@@ -101,6 +101,11 @@ class TableSource(Source):
 
         team.split(self.layout.grid.rows, self.slots * n * (last - first), share)
 
+    def let_go(self) -> None:
+        """Frees a large buffer that has paid for itself, so that the result can have its pages."""
+        if self._spare and len(self._spare[0].target) >= AT_MOST // 2 and self.lines > 1:
+            self._spare, self._held = [], range(0)
+
     def ahead(self, t: int, until: int, team: Team) -> tuple[Draws, int, int]:
         """For a single replicate: draws, the line of iteration t, and the lines from there on.
 

@@ -14,9 +14,8 @@ from ..models.outcomes import Outcomes, starts
 from ..models.simulator import Simulator
 from . import calling
 from .backup import NO_SAMPLER
-from .base import Engine, Setup, streams
+from .base import MAX_LANES, Engine, Setup, streams
 from .calling import acceptable, reseed
-from .simulation import seed_words
 from .visits import VisitRates
 
 ROOM = 3 * 128  # words drawn at a time
@@ -144,7 +143,7 @@ class Walk(Engine):
         self._refresh()
         self.seed, self.step = (a.tolist() for a in streams(setup))
         self.visit_rates = VisitRates()
-        self._journals: dict[int, Journal] = {}
+        self._kept: dict[int, tuple[Journal, calling.Reseedable, Ints]] = {}
 
         if isinstance(model, MDP):
             self.cost, self.kernel = 20, self.kernels.walk
@@ -168,9 +167,8 @@ class Walk(Engine):
     def run(self, pace: Pace, n: int) -> None:
         def share(lo: int, hi: int) -> None:
             if isinstance(self.model, Simulator):
-                generator = calling.Reseedable()
                 for r in range(lo, hi):
-                    self._simulate(self.model, generator, r, pace, n)
+                    self._simulate(self.model, r, pace, n)
                 return
             room = np.empty(ROOM, np.int64)
             for r in range(lo, hi):
@@ -180,22 +178,30 @@ class Walk(Engine):
         self.team.split(self.replicates, self.cost * n * self.replicates, share)
         self.done += n
 
-    def _simulate(
-        self, model: Simulator, generator: calling.Reseedable, r: int, pace: Pace, n: int
-    ) -> None:
+    def _simulate(self, model: Simulator, r: int, pace: Pace, n: int) -> None:
         def one_of_a_batch(state: int, action: int, rng: Any) -> Any:
             answer = calling.call_batch(model, np.array([state]), np.array([action]), rng)
             return [column.item() for column in answer]
 
-        words = seed_words(self.kernels, self.seed[r], self.step[r], self.done, n)
+        if (
+            r not in self._kept or len(self._kept[r][0].pair) < n
+        ):  # fresh pages cost more than steps
+            pairs, visits = np.zeros((2, n), np.int64)
+            journal = Journal(pairs, np.empty(n), visits, np.zeros(1, np.int64))
+            self._kept[r] = (
+                journal,
+                calling.Reseedable(),
+                np.empty((2, 3 * n + MAX_LANES), np.int64),
+            )
+        journal, generator, room = self._kept[r]
+        words, seeds = room[:, : -(-3 * n // MAX_LANES) * MAX_LANES]
+        self.kernels.words(self.seed[r], self.step[r], 3 * self.done, words)
         # The simulator's generator is seeded from the far half of the stream's period.
-        seeds = seed_words(self.kernels, self.seed[r] ^ -(2**63), self.step[r], self.done, n)
+        self.kernels.words(self.seed[r] ^ -(2**63), self.step[r], 3 * self.done, seeds)
         step = one_of_a_batch if model.vectorized else model.step
-        pairs, visits = np.zeros((2, n), np.int64)
-        journal = self._journals[r] = Journal(pairs, np.empty(n), visits, np.zeros(1, np.int64))
 
         def last() -> list[int]:
-            return [column[pairs[journal.length[0] - 1]] for column in self.pairs]
+            return [column[journal.pair[journal.length[0] - 1]] for column in self.pairs]
 
         try:
             bad = self.kernel(
@@ -211,11 +217,12 @@ class Walk(Engine):
 
     def _mark(self) -> Callable[[], None]:
         place, earned = self.arrays["place"].copy(), self.arrays["earned"].copy()
-        self._journals = {}
+        for journal, _, _ in self._kept.values():
+            journal.length[0] = 0
 
         def undo() -> None:
             self.arrays["place"][...], self.arrays["earned"][...] = place, earned
-            for r, journal in self._journals.items():
+            for r, (journal, _, _) in self._kept.items():
                 pairs, first = np.unique(journal.pair[: journal.length[0]], return_index=True)
                 self.walkers[r].q[pairs] = journal.q[first]
                 self.walkers[r].visits[pairs] = journal.visits[first]
