@@ -6,7 +6,6 @@ point that releases the GIL.
 """
 
 import ast
-import re
 from pathlib import Path
 
 HEADER = """\
@@ -14,8 +13,6 @@ HEADER = """\
 include "primitives.pxi"
 """
 SCALARS = {"int": "int64_t", "float": "double", "bool": "bint", "None": "void"}
-# Cython makes a C loop of `range` only if it can see the sign of the step.
-STRIDED = re.compile(r"for (\w+) in range\(([^,\n]+), ([^,\n]+), (LANES)\):")
 
 
 class Body(ast.NodeTransformer):
@@ -26,6 +23,14 @@ class Body(ast.NodeTransformer):
         assert node.value is not None
         self.locals[ast.unparse(node.target)] = c_type(node.annotation)
         return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        """Cython makes a C loop of `range` only if it can see that the step is positive."""
+        self.generic_visit(node)
+        if isinstance(node.iter, ast.Call) and len(node.iter.args) == 3:
+            start, stop, step = map(ast.unparse, node.iter.args)
+            node.iter = ast.Name(f"@from {start} <= {ast.unparse(node.target)} < {stop} by {step}")
+        return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         """In C, an array is a struct of a pointer and a size."""
@@ -81,7 +86,7 @@ def function(node: ast.FunctionDef) -> list[str]:
     statements = node.body[1:] if ast.get_docstring(node) else node.body
     rewriter = Body()
     body = "\n".join(ast.unparse(rewriter.visit(statement)) for statement in statements)
-    body = STRIDED.sub(r"for \1 from \2 <= \1 < \3 by \4:", body)
+    body = body.replace(" in @from ", " from ")
     lines = [f"cdef {'' if is_kernel else 'inline '}{result} {name}({declared}) noexcept nogil:"]
     lines += [f"    cdef {kind} {local}" for local, kind in rewriter.locals.items()]
     lines += [f"    {line}" for line in body.splitlines()]

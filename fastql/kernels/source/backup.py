@@ -47,7 +47,9 @@ from ..structs import (
 )
 from .bits import mix, position
 
-LOOK_AHEAD = 256
+LOOK_AHEAD = 256  # numbers
+ROWS_AHEAD = 12
+W_IN_CACHE = 100000  # states
 
 # The bits of `source`.
 DRAWN = 1  # lanes are states
@@ -138,6 +140,10 @@ def sweep(
                 prefetch(draws.target, drawn + row * LANES + 2 * LOOK_AHEAD)
                 prefetch(tables.q, cell + LOOK_AHEAD)
                 prefetch(grid.reward, row * LANES + LOOK_AHEAD)
+                if grid.blocks * LANES > W_IN_CACHE:
+                    ahead = drawn + min(row + ROWS_AHEAD, grid.rows - 1) * LANES
+                    for lane in range(LANES):
+                        prefetch(tables.w, w_in + draws.target[ahead + lane])
                 target = look_up(tables.w, w_in, draws.target, drawn + row * LANES)
                 if paid:
                     target = target + load(draws.reward, drawn + row * LANES)

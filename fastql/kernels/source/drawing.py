@@ -30,6 +30,8 @@ from ..structs import NARROW, TERMINAL, Draws, Grid, Panels, Sampler, Tables
 from .bits import mix, position, spaced
 from .sampling import LOW_HALF, alias_outcome, alias_place
 
+PANEL_AHEAD = 512  # entries; on a large model the hardware prefetcher falls behind
+
 
 @kernel
 def build_panels(sampler: Sampler, grid: Grid, panels: Panels, lanes: int) -> None:
@@ -128,6 +130,8 @@ def draw(
     """Iterations done to done + n of each replicate in turn, into the lines of `draws`."""
     for row in range(first_row, last_row):
         pairs: Words = load_words(grid.pair, row * LANES)
+        for j in range(panels.start[row] * LANES, panels.start[row + 1] * LANES, LANES):
+            prefetch(panels.entry, j + PANEL_AHEAD)
         for r in range(first_replicate, last_replicate):
             step: Words = splat_word(tables.step[r])
             leap: Words = step * grid.stride
