@@ -1,6 +1,6 @@
 """Every case under pytest-benchmark, grouped by workload: `pytest bench -k learning`.
 
-Slow contenders do less work a call, so compare `ns_per_unit` in the saved extra info.
+Slow contenders do less work a call, so times are shown for one unit: an update, say, or a solve.
 """
 
 import baselines
@@ -23,7 +23,8 @@ def test_speed(benchmark, group, build):
     benchmark.group = group
     benchmark.pedantic(call, rounds=3, warmup_rounds=1)
     if benchmark.stats:
-        benchmark.extra_info["ns_per_unit"] = benchmark.stats["median"] / units * 1e9
+        times = benchmark.stats.stats.data
+        times[:] = [seconds / units for seconds in times]
 
 
 @pytest.mark.parametrize("loop", [baselines.c_loop, *learning.SLOW.values()])
