@@ -60,26 +60,28 @@ def _probe(model: Simulator) -> Any:
     return np.array(answers)
 
 
+def _fingerprint(model: Model) -> dict[str, Any]:
+    if isinstance(model, MDP):
+        table = model._outcomes
+        transitions = _digest(table.start, table.target, table.p)
+        contents = {"transitions": transitions, "rewards": _digest(table.each_reward())}
+    else:
+        assert isinstance(model, Simulator)
+        contents = {"simulated outcomes": _digest(_probe(model))}
+    return {
+        "kind": "MDP" if isinstance(model, MDP) else "Simulator",
+        "n_states": model.n_states,
+        "n_actions": model.n_actions,
+        "gamma": model.gamma,
+        "horizon": model.horizon,
+        "available actions": _digest(model._available),
+        "start": None if model.start is None else _digest(model.start.astype(np.float32)),
+        **contents,
+    }
+
+
 def describe_model(model: Model) -> dict[str, Any]:
-    if "fingerprint" not in model._cache:
-        if isinstance(model, MDP):
-            table = model._outcomes
-            transitions = _digest(table.start, table.target, table.p)
-            contents = {"transitions": transitions, "rewards": _digest(table.each_reward())}
-        else:
-            assert isinstance(model, Simulator)
-            contents = {"simulated outcomes": _digest(_probe(model))}
-        model._cache["fingerprint"] = {
-            "kind": "MDP" if isinstance(model, MDP) else "Simulator",
-            "n_states": model.n_states,
-            "n_actions": model.n_actions,
-            "gamma": model.gamma,
-            "horizon": model.horizon,
-            "available actions": _digest(model._available),
-            "start": None if model.start is None else _digest(model.start.astype(np.float32)),
-            **contents,
-        }
-    return dict(model._cache["fingerprint"])
+    return dict(model._derived("fingerprint", lambda: _fingerprint(model)))
 
 
 def require_same_model(saved: dict[str, Any], model: Model, name: str) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import _checks as checks
 from .. import kernels
-from ..engine.base import MAX_LANES
+from ..engine.base import whole_vectors
 from ..kernels.arrays import Floats
 
 
@@ -42,7 +42,7 @@ def _rescaled(t: Floats, slope: float, offset: float = 1.0, omega: float = 1.0) 
     It works in one array: on a tiny model, fresh pages for a second cost as much as the updates.
     """
     size = np.size(t)
-    padded = np.empty(-(-size // MAX_LANES) * MAX_LANES)
+    padded = np.empty(whole_vectors(size))
     padded[size:] = 1
     x = np.multiply(t, slope, out=padded[:size].reshape(np.shape(t)))
     x += offset

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as checks
 from .._threads import Team
 from ..kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats, aligned_zeros
 from ..kernels.structs import Chunk, Draws, Part, Sampler, Tables
@@ -33,12 +32,7 @@ class Backup(Engine):
     def __init__(self, setup: Setup, *, other: bool = False, memory: bool = False) -> None:
         super().__init__(setup)
         model, lanes = setup.model, setup.kernels.lanes
-        size = self.replicates * model._stages * model.n_states * (model.n_actions + 1)
-        checks.fits_in_memory(
-            f"{self.replicates} replicates of a {model.shape} table",
-            8 * (3 + other) * size,
-            "run fewer replicates at a time",
-        )
+        self.require_room(8 * (3 + other) * model._stages * model.n_states * (model.n_actions + 1))
         by_state = lanes_are_states(model, self.replicates, lanes)
         self.layout = layout = layout_for(model, lanes, by_state)
         self.groups = layout.groups(self.replicates)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _checks as checks
 from .._threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLOATS, Floats, Ints
@@ -14,6 +15,11 @@ from ..models.base import Model
 from ..models.mdp import MDP
 
 MAX_LANES = 8
+
+
+def whole_vectors(n: int) -> int:
+    """n, rounded up to what a kernel that writes whole vectors needs on any back end."""
+    return -(-n // MAX_LANES) * MAX_LANES
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ def root_seed(rng: Any) -> int:
 
 def streams(setup: Setup) -> tuple[Ints, Ints]:
     """Each replicate's seed and step, rounded up to whole vectors."""
-    seed, step = np.empty((2, -(-len(setup.replicates) // MAX_LANES) * MAX_LANES), np.int64)
+    seed, step = np.empty((2, whole_vectors(len(setup.replicates))), np.int64)
     setup.kernels.split(setup.root, setup.replicates.start, seed, step)
     return seed, step
 
@@ -65,6 +71,14 @@ class Engine:
         self.arrays: dict[str, Any] = {}
         self.samples_per_iteration = setup.model.n_pairs
         self._counting = self._upcoming = NO_FLOATS
+
+    def require_room(self, each: int) -> None:
+        """Refuses the run if `each` bytes for every replicate would not fit in memory."""
+        checks.fits_in_memory(
+            f"{self.replicates} replicates of a {self.model.shape} table",
+            self.replicates * each,
+            "run fewer replicates at a time",
+        )
 
     def upcoming(self, n: int) -> Floats:
         """The numbers of the next n iterations, counted from 1. The next call overwrites them."""

@@ -12,7 +12,7 @@ from ..kernels.structs import TERMINAL
 from ..models.mdp import MDP
 from ..models.outcomes import Outcomes, starts
 from ..models.simulator import Simulator
-from .base import MAX_LANES, Engine, Setup, streams, stride
+from .base import Engine, Setup, streams, stride, whole_vectors
 from .layout import layout_for
 from .simulation import SimulatorSource
 
@@ -37,7 +37,7 @@ class Counts(Engine):
 
     def uniform(self, replicate: int) -> Floats:
         """A number in [0, 1) for each pair, from the words before the stream's first."""
-        words = np.empty(-(-self.pairs // MAX_LANES) * MAX_LANES, np.int64)
+        words = np.empty(whole_vectors(self.pairs), np.int64)
         self.kernels.words(int(self.seed[replicate]), int(self.step[replicate]), -len(words), words)
         return (words[: self.pairs].view(np.uint64) >> 11) * 2.0**-53
 
@@ -122,12 +122,8 @@ class SimulatorCounts(Counts):
         self.base = model.n_states + 1
         if self.replicates * self.pairs * self.base >= 2**63:
             raise ValueError("replicates x pairs x states exceeds 2**63; run fewer replicates")
-        self.layout = layout = layout_for(model, self.kernels.lanes, by_state=True)
-        checks.fits_in_memory(
-            f"{self.replicates} replicates of a {model.shape} table",
-            64 * self.replicates * model._stages * model._available.size,
-            "run fewer replicates at a time",
-        )
+        layout = layout_for(model, self.kernels.lanes, by_state=True)
+        self.require_room(64 * model._stages * model._available.size)
         self.source = SimulatorSource(model, layout, self.kernels, self.seed, self.step)
         self.parts: tuple[tuple[Ints, Ints], ...] = ((NO_INTS, NO_INTS),)  # never changed in place
         self.arrays["earned"] = np.zeros((self.replicates, self.laps, self.pairs))

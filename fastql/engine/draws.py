@@ -62,20 +62,16 @@ class Source:
 
 
 def _panels(model: MDP, layout: Layout, kernels: Kernels) -> Panels:
-    key = ("panels", layout.lanes)
-    if key not in model._cache:
-        sampler, grid, lanes = model._outcomes.sampler, layout.grid, layout.lanes
-        width = np.append(np.minimum(np.diff(sampler.start), NARROW + 1), 1).astype(np.uint8)
-        by_lane = width[grid.pair].reshape(-1, lanes).T.copy()
-        wide = by_lane > NARROW
-        start = starts(np.where(wide, 1, by_lane).max(axis=0))
-        entry = aligned_zeros(start[-1] * lanes).view(np.int64)
-        reward = aligned_zeros(len(entry)) if len(sampler.reward) else NO_FLOATS
-        panels = Panels(start, entry, reward, wide.max(axis=0))
-        kernels.build_panels(sampler, grid, panels, lanes)
-        model._cache[key] = panels
-    found: Panels = model._cache[key]
-    return found
+    sampler, grid, lanes = model._outcomes.sampler, layout.grid, layout.lanes
+    width = np.append(np.minimum(np.diff(sampler.start), NARROW + 1), 1).astype(np.uint8)
+    by_lane = width[grid.pair].reshape(-1, lanes).T.copy()
+    wide = by_lane > NARROW
+    start = starts(np.where(wide, 1, by_lane).max(axis=0))
+    entry = aligned_zeros(start[-1] * lanes).view(np.int64)
+    reward = aligned_zeros(len(entry)) if len(sampler.reward) else NO_FLOATS
+    panels = Panels(start, entry, reward, wide.max(axis=0))
+    kernels.build_panels(sampler, grid, panels, lanes)
+    return panels
 
 
 class TableSource(Source):
@@ -85,7 +81,8 @@ class TableSource(Source):
         self.varying = len(outcomes.reward) > 0
         self.draw = kernels.draw
         self._held = range(0)
-        self.inputs = outcomes.sampler, _panels(model, layout, kernels), layout.grid, tables
+        panels = model._derived(("panels", layout.lanes), lambda: _panels(model, layout, kernels))
+        self.inputs = outcomes.sampler, panels, layout.grid, tables
 
         # Long enough to pay for reading each row, and no longer than that or than fits in cache.
         width = len(outcomes.p) * layout.grid.laps / model.n_pairs

@@ -136,9 +136,7 @@ def lanes_are_states(model: Model, replicates: int, lanes: int) -> bool:
         return True
     if replicates == 1 and model.n_states >= lanes:
         return True
-    if "costs" not in model._cache:
-        model._cache["costs"] = _costs(model)
-    vector, drawn = model._cache["costs"]
+    vector, drawn = model._derived("costs", lambda: _costs(model))
     if model.n_states * lanes > 2**17:  # W has left the cache
         vector *= 2.5
     padding = -(-model.n_states // lanes) * lanes / model.n_states
@@ -149,8 +147,4 @@ def lanes_are_states(model: Model, replicates: int, lanes: int) -> bool:
 
 
 def layout_for(model: Model, lanes: int, by_state: bool) -> Layout:
-    key = ("layout", lanes, by_state)
-    if key not in model._cache:
-        model._cache[key] = Layout(model, lanes, by_state)
-    layout: Layout = model._cache[key]
-    return layout
+    return model._derived(("layout", lanes, by_state), lambda: Layout(model, lanes, by_state))

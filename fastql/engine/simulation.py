@@ -1,6 +1,7 @@
 """Draws from a simulator, in the same buffers that a table fills."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import Draws
 from ..models.simulator import Simulator
 from . import calling
-from .base import MAX_LANES
+from .base import whole_vectors
 from .draws import Source
 from .layout import Layout
 
@@ -20,7 +21,7 @@ WINDOW = 2**17
 
 
 def seed_words(kernels: Kernels, seed: int, step: int, first: int, batches: int) -> Ints:
-    words = np.empty(-(-batches * calling.SEED_WORDS // MAX_LANES) * MAX_LANES, np.int64)
+    words = np.empty(whole_vectors(batches * calling.SEED_WORDS), np.int64)
     kernels.words(int(seed), int(step), first * calling.SEED_WORDS, words)
     return words
 
@@ -104,9 +105,9 @@ class SimulatorSource(Source):
             states, actions = (column[: length * pairs] for column in self.pairs)
             answer = calling.call_batch(self.model, states, actions, generator.rng)
             drawn = generator.state[3] - 1  # the generator's counter
-            if 0 < drawn < len(states) // 8 and "own draws" not in self.model._cache:
-                calling.require_own_draws(self.model, self.states, self.actions)
-                self.model._cache["own draws"] = True
+            if 0 < drawn < len(states) // 8:
+                check = partial(calling.require_own_draws, self.model, self.states, self.actions)
+                self.model._derived("own draws", check)
             used = min(length - skip, len(target) - line)
             wanted = (column[skip * pairs : (skip + used) * pairs] for column in answer)
             self.kernels.place_draws(*wanted, self.places, self.pitch, target[line:], reward[line:])

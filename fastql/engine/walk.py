@@ -14,7 +14,7 @@ from ..models.outcomes import Outcomes, starts
 from ..models.simulator import Simulator
 from . import calling
 from .backup import NO_SAMPLER
-from .base import MAX_LANES, Engine, Setup, streams
+from .base import Engine, Setup, streams, whole_vectors
 from .calling import acceptable, reseed
 from .visits import VisitRates
 
@@ -33,20 +33,15 @@ def _labelled(sampler: Sampler, labels: Int32s) -> Sampler:
 
 
 def _moves(model: MDP) -> Moves:
-    if "moves" not in model._cache:
-        table = model._outcomes
-        if len(table.p) >= 2**31:
-            raise ValueError(
-                f"the model has {len(table.p):,} transitions; AsyncQ takes up to 2**31"
-            )
-        if len(table.reward):
-            labels, rest = np.arange(len(table.p), dtype=np.int32), (table.target, table.reward)
-        else:
-            labels = table.target - TERMINAL
-            rest = NO_INT32S, table.mean_reward[model._available.ravel()]
-        model._cache["moves"] = Moves(_labelled(table.sampler, labels), *rest)
-    moves: Moves = model._cache["moves"]
-    return moves
+    table = model._outcomes
+    if len(table.p) >= 2**31:
+        raise ValueError(f"the model has {len(table.p):,} transitions; AsyncQ takes up to 2**31")
+    if len(table.reward):
+        labels, rest = np.arange(len(table.p), dtype=np.int32), (table.target, table.reward)
+    else:
+        labels = table.target - TERMINAL
+        rest = NO_INT32S, table.mean_reward[model._available.ravel()]
+    return Moves(_labelled(table.sampler, labels), *rest)
 
 
 def _sampler(weights: Floats, targets: Ints) -> Sampler:
@@ -103,11 +98,7 @@ class Walk(Engine):
     ) -> None:
         super().__init__(setup)
         model, replicates = self.model, self.replicates
-        checks.fits_in_memory(
-            f"{replicates} replicates of a {model.shape} table",
-            8 * replicates * model._stages * model.n_states * (3 * model.n_actions + 2),
-            "run fewer replicates at a time",
-        )
+        self.require_room(8 * model._stages * model.n_states * (3 * model.n_actions + 2))
         self.samples_per_iteration = 1
         self.mask = np.broadcast_to(model.available, model.shape)
         by_node = self.mask.reshape(-1, model.n_actions)
@@ -147,7 +138,7 @@ class Walk(Engine):
 
         if isinstance(model, MDP):
             self.cost, self.kernel = 20, self.kernels.walk
-            self.moves = _moves(model)
+            self.moves = model._derived("moves", lambda: _moves(model))
             return
         assert isinstance(model, Simulator)
         self.pairs: Any = np.divmod(
@@ -183,18 +174,17 @@ class Walk(Engine):
             answer = calling.call_batch(model, np.array([state]), np.array([action]), rng)
             return [column.item() for column in answer]
 
-        if (
-            r not in self._kept or len(self._kept[r][0].pair) < n
-        ):  # fresh pages cost more than steps
+        # Buffers are kept, since fresh pages cost more than steps.
+        if r not in self._kept or len(self._kept[r][0].pair) < n:
             pairs, visits = np.zeros((2, n), np.int64)
             journal = Journal(pairs, np.empty(n), visits, np.zeros(1, np.int64))
             self._kept[r] = (
                 journal,
                 calling.Reseedable(),
-                np.empty((2, 3 * n + MAX_LANES), np.int64),
+                np.empty((2, whole_vectors(3 * n)), np.int64),
             )
         journal, generator, room = self._kept[r]
-        words, seeds = room[:, : -(-3 * n // MAX_LANES) * MAX_LANES]
+        words, seeds = room[:, : whole_vectors(3 * n)]
         self.kernels.words(self.seed[r], self.step[r], 3 * self.done, words)
         # The simulator's generator is seeded from the far half of the stream's period.
         self.kernels.words(self.seed[r] ^ -(2**63), self.step[r], 3 * self.done, seeds)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,6 +50,7 @@ def _numba_type(annotation: Any) -> Any:
     return types.NamedTuple([_numba_type(a) for a in struct.__annotations__.values()], struct)
 
 
+@cache
 def _sources_digest() -> str:
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
     for file in sorted(Path(__file__).parent.rglob("*.py")):

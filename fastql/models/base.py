@@ -1,12 +1,15 @@
 """What tables and simulators have in common."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as checks
 from ..kernels.arrays import Flags, Floats
+
+T = TypeVar("T")
 
 MAX_STATES = 2**31 - 2
 DEFAULT_GAMMA = 0.99
@@ -142,6 +145,13 @@ class Model:
     @property
     def _stages(self) -> int:
         return self._horizon or 1
+
+    def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that depends on the model alone, made when first asked for."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        found: T = self._cache[key]
+        return found
 
     def _read_q(self, name: str, q: Any, replicates: int = 0) -> Floats:
         """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
