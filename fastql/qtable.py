@@ -55,6 +55,8 @@ class QTable:
     ) -> None:
         sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
         model = Model(read_available(available, *sizes)[None], gamma, None, None)
+        if lr is None:
+            raise TypeError("lr is None; give a number or a schedule, or leave it out for 0.1")
         check_rate(lr)
         self._n_states, self._n_actions = sizes
         self._gamma, self._lr, self._horizon = model.gamma, lr, model.effective_horizon

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zoo import MODELS, SYNCHRONOUS, ragged
 
 import fastql as fq
+from fastql import variants
 
 T, SEED, REPLICATE = 37, 5, 9
 
@@ -159,3 +160,40 @@ def test_model_based_before_any_episode_has_ended():
     model = fq.MDP.from_transitions(0, 0, 0, [0.99, 0.01], -1, [False, True], gamma=1)
     q = fq.learn(model, fq.ModelBased(), 10**6, rng=0, record=[1, 4, 10**6]).history.q.ravel()
     assert_allclose(q, [-1, -4, -100], rtol=0.04)  # four standard errors
+
+
+@dataclass(frozen=True)
+class OneCall(variants.Algorithm):
+    arrays: dict
+    arguments: tuple
+    on_other: bool = False
+
+    def begin(self, setup):
+        return variants.Backup(setup, **self.arrays)
+
+    def advance(self, backup, n):
+        backup.run(*self.arguments, on_other=self.on_other)
+
+    def estimate(self, backup):
+        return backup.unpack(backup.q)
+
+
+@pytest.mark.parametrize(
+    ("variant", "message"),
+    [
+        (OneCall({}, (variants.MOMENTUM, [0.5], [1])), "memory=True"),
+        (OneCall({}, (variants.DOUBLE, [0.5])), "other=True"),
+        (OneCall({}, (variants.FROZEN, [0.5]), on_other=True), "other=True"),
+        (OneCall({"memory": True}, (variants.MOMENTUM, [0.5])), "one weight"),
+        (OneCall({}, (variants.GREEDY, [])), "one rate"),
+        (OneCall({}, (99, [0.5])), "rule is 99"),
+    ],
+)
+def test_a_variant_cannot_send_a_kernel_astray(variant, message):
+    with pytest.raises(ValueError, match=message):
+        fq.learn(MODELS["hard"], variant, 1)
+
+
+def test_a_variant_may_give_integer_rates():
+    q = fq.learn(MODELS["hard"], OneCall({}, (variants.GREEDY, np.ones(1, int))), 1).q
+    assert_array_equal(q, MODELS["hard"].r)

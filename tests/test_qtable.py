@@ -143,3 +143,8 @@ def test_assigning_to_the_table():
     table.q = [[4, 5]]
     table.q += 1
     assert table.q.tolist() == [[5, -np.inf]]
+
+
+def test_a_missing_rate_is_refused():
+    with pytest.raises(TypeError, match="lr is None"):
+        fq.QTable(S, A, lr=None)

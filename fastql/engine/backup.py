@@ -8,7 +8,19 @@ import numpy as np
 
 from .._threads import Team
 from ..kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats, aligned_zeros
-from ..kernels.structs import Chunk, Draws, Part, Sampler, Tables
+from ..kernels.structs import (
+    AVERAGED,
+    CENTRED,
+    DOUBLE,
+    FROZEN,
+    GREEDY,
+    MOMENTUM,
+    Chunk,
+    Draws,
+    Part,
+    Sampler,
+    Tables,
+)
 from ..models.mdp import MDP
 from ..models.simulator import Simulator
 from .base import Engine, Setup, streams
@@ -16,6 +28,14 @@ from .draws import Source, TableSource
 from .layout import lanes_are_states, layout_for
 from .simulation import SimulatorSource
 
+NEEDS: dict[int, tuple[str, ...]] = {
+    GREEDY: (),
+    AVERAGED: ("other",),
+    MOMENTUM: ("memory",),
+    CENTRED: ("other", "memory"),
+    FROZEN: (),
+    DOUBLE: ("other",),
+}
 ALONE = Team(1)
 NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
 NO_SAMPLER = Sampler(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
@@ -94,7 +114,8 @@ class Backup(Engine):
         self, rule: int, rate: Floats, weight: Floats = NO_FLOATS, *, on_other: bool = False
     ) -> None:
         """One iteration for each rate, on `q` or `other`. kernels/structs.py lists the rules."""
-        chunk = Chunk(rule, self.done, rate, weight)
+        chunk = self._chunk(rule, rate, weight, on_other)
+        rate = chunk.rate
         tables = self.tables._replace(q=self.other) if on_other else self.tables
         team, lanes = self.team, self.layout.lanes
         work = len(rate) * self.groups * self.layout.cells * lanes
@@ -110,6 +131,21 @@ class Backup(Engine):
         self.done += len(rate)
         if self.done == self.until and isinstance(self.source, TableSource):
             self.source.let_go()
+
+    def _chunk(self, rule: int, rate: Floats, weight: Floats, on_other: bool) -> Chunk:
+        """Users' own algorithms call `run`, and kernels take their arrays on trust."""
+        if rule not in NEEDS:
+            raise ValueError(f"rule is {rule!r}; choose one of those in fastql.variants")
+        for name in NEEDS[rule] + ("other",) * on_other:
+            if name not in self.arrays:
+                raise ValueError(f"this rule needs Backup(setup, {name}=True)")
+        rate, weight = (np.ascontiguousarray(a, np.float64) for a in (rate, weight))
+        if rate.ndim != 1 or not len(rate) or (rule == MOMENTUM and weight.shape != rate.shape):
+            raise ValueError(
+                f"rate has shape {rate.shape} and weight {weight.shape}; give one rate for each "
+                "iteration, and with MOMENTUM one weight too"
+            )
+        return Chunk(rule, self.done, rate, weight)
 
     def _advance(self, tables: Tables, chunk: Chunk, first: int, last: int, team: Team) -> None:
         n = len(chunk.rate)
