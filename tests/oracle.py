@@ -30,19 +30,35 @@ class Stream:
         return mix((self.seed + (n + 1) * self.step) & MASK)
 
 
-def pick(p, word, cut=None):
-    """The outcome for a word. Wide rows read the alias table, which has tests of its own."""
+def alias_table(p):
+    """Vose's method: by column, its own share as 32 bits, and the outcome that takes the rest."""
+    mass = [x * len(p) for x in p]
+    light = [k for k, m in enumerate(mass) if m < 1]
+    heavy = [k for k, m in enumerate(mass) if m >= 1]
+    columns = [(0, k) for k in range(len(p))]
+    while light and heavy:
+        small, large = light.pop(), heavy[-1]
+        columns[small] = int(mass[small] * 2**32), large
+        mass[large] = (mass[large] + mass[small]) - 1
+        if mass[large] < 1:
+            light.append(heavy.pop())
+    return columns
+
+
+def pick(p, word):
+    """The outcome for a word."""
     if len(p) <= 16:
         limits = np.minimum(np.floor(np.cumsum(p)[:-1] * 2**32 + 0.5), 2**32 - 1)
         return int((limits <= (word >> 32) ^ 2**31).sum())
     column, rest = divmod(word * len(p) >> 32, 2**32)
-    return column if rest < int(cut[column]) % 2**32 else int(cut[column]) >> 32
+    share, alias = alias_table(p)[column]
+    return column if rest < share else alias
 
 
 def sample(mdp, row, word):
     table = mdp._outcomes
     lo, hi = table.start[row : row + 2]
-    j = lo + pick(table.p[lo:hi], word, table.sampler.cut[lo:hi])
+    j = lo + pick(table.p[lo:hi], word)
     return table.target[j], table.reward[j] if len(table.reward) else table.mean_reward[row]
 
 

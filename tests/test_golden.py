@@ -1,0 +1,80 @@
+"""Seeded results, pinned by their hashes.
+
+A hash that changes means that users' seeded results change. Make that change only to fix a fault or
+where users gain, say so in CHANGELOG.md, and copy the new hash from the failure into the fixture.
+"""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_simulators import KINDS, simulator
+from zoo import ALGORITHMS
+
+import fastql as fq
+
+GOLDEN = json.loads((Path(__file__).with_name("fixtures") / "golden.json").read_text())
+
+
+def table(width, shift=0, varying=True, **options):
+    """Built by arithmetic alone, because NumPy may change its distributions' streams."""
+    s, a, k = (x.ravel() for x in np.indices((23, 3, width)))
+    kept = ((s + a + shift) % 4 != 1) & (k <= width - 1 - (s + a) % 3)
+    s, a, k = s[kept], a[kept], k[kept]
+    weight = 1 + (7 * s + 3 * a + 5 * k * k + shift) % 11
+    p = weight / np.bincount(3 * s + a, weight)[3 * s + a]
+    reward = ((s * 5 + a * 3 + k * varying + shift) % 13 - 4) / 8
+    return fq.MDP.from_transitions(
+        s, a, (3 * s + a + k) % 23, p, reward, (s + k) % 7 == 0, **{"gamma": 0.9} | options
+    )
+
+
+@cache
+def models():
+    tables = {
+        "narrow": table(5),
+        "narrow, one reward a pair": table(5, varying=False),
+        "wide": table(21),
+        "horizon": table(5, horizon=3),
+        "wide horizon": table(21, horizon=2, gamma=1),
+        "stages": fq.MDP.from_stages([table(4, shift) for shift in range(3)]),
+    }
+    simulators = {
+        kind + " horizon" * bool(horizon): simulator(kind, horizon=horizon, reward_range=(-1, 2))
+        for kind in KINDS
+        for horizon in (None, 2)
+    }
+    return tables | simulators
+
+
+def digest(*arrays):
+    contents = b"".join(np.asarray(array, "<f8").tobytes() for array in arrays)
+    return hashlib.sha256(contents).hexdigest()[:16]
+
+
+def iterations_for(name, algorithm):
+    """A vectorized simulator's batches grow for 1,024 iterations, so its run must be longer."""
+    if name.startswith("vectorized"):
+        return 200 if isinstance(algorithm, fq.AsyncQ) else 2100
+    return 100 if name.startswith("plain") else 2100
+
+
+def learned(name, algorithm, backend):
+    model, algorithm = models()[name], ALGORITHMS[algorithm]
+    iterations = iterations_for(name, algorithm)
+    options = {"rng": 2021, "replicates": range(1, 3), "backend": backend}
+    return digest(fq.learn(model, algorithm, iterations, **options).q)
+
+
+def certified(name, backend):
+    model = models()[name]
+    return digest(round(fq.certify(model, 0.5, 100, rng=2021, backend=backend), 9))
+
+
+@pytest.mark.parametrize("name", models())
+def test_every_algorithm(name, backend):
+    found = {algorithm: learned(name, algorithm, backend) for algorithm in ALGORITHMS}
+    assert found | {"certify": certified(name, backend)} == GOLDEN[name]
