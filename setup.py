@@ -1,12 +1,15 @@
 """Builds the Cython back end. Everything else is declared in pyproject.toml."""
 
 import os
-import runpy
+import sys
 import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+
+sys.path.insert(0, "csrc")
+from translate import translate
 
 # One module for each vector width; fastql.kernels picks among them at run time.
 VARIANTS = {"portable": []}
@@ -18,7 +21,8 @@ if sysconfig.get_platform().endswith("x86_64"):
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv", "-funroll-loops"]
 CHECKED = os.environ.get("FASTQL_BOUNDSCHECK") == "1"
 
-source = runpy.run_path("csrc/translate.py")["translate"](Path("fastql/kernels"))
+kernels = Path("fastql/kernels")
+source = translate([kernels / "structs.py", *sorted(kernels.glob("source/*.py"))])
 folder = Path("build/checked" if CHECKED else "build/cython")
 folder.mkdir(parents=True, exist_ok=True)
 

@@ -53,6 +53,14 @@ PRIMITIVE int64_t checked(int64_t i, int64_t size) {
     return i;
 }
 
+/* Python's // and %, which round down where C's round towards zero. As in Numba, x // 0 is 0. */
+PRIMITIVE int64_t floor_divide(int64_t a, int64_t b) {
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+PRIMITIVE int64_t floor_remainder(int64_t a, int64_t b) {
+    return b == 0 ? 0 : a - b * floor_divide(a, b);
+}
+
 #define ITEM(array, i) (array).data[checked(i, (array).size)]
 #define RUN(array, i) ((array).data + checked(i, (array).size - LANES + 1))
 #define prefetch(array, i) __builtin_prefetch((array).data + (i))

@@ -26,6 +26,8 @@ cdef extern from "primitives.h" nogil:
     bint has_avx2()
     bint has_avx512()
     int64_t checked(int64_t, int64_t)
+    int64_t floor_divide(int64_t, int64_t)
+    int64_t floor_remainder(int64_t, int64_t)
     int64_t length(...)
     void prefetch(...)
     int64_t as_int "(int64_t)"(double)

@@ -1,120 +1,182 @@
-"""Turns the kernels' one source, fastql/kernels/source, into a Cython module.
+"""Turns the kernels' one source into a Cython module.
 
-Bodies carry over as they are, except that `array[i]` goes through an optional bounds check.
 Annotations become C types, named tuples become structs, and each `@kernel` gains a Python entry
-point that releases the GIL.
+point that releases the GIL. bodies.py translates what is inside each function.
 """
 
 import ast
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from bodies import C_TYPES, ITEMS, UNSIGNED, Body, Names, Signature, c_type, leaves, refuse
+
 HEADER = """\
-# cython: language_level=3, infer_types=True, cdivision=True, auto_pickle=False
+# cython: language_level=3, cdivision=True, auto_pickle=False, freethreading_compatible=True
 include "primitives.pxi"
 """
-SCALARS = {"int": "int64_t", "float": "double", "bool": "bint", "None": "void"}
 
 
-class Body(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self.locals: dict[str, str] = {}
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        assert node.value is not None
-        self.locals[ast.unparse(node.target)] = c_type(node.annotation)
-        return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
-
-    def visit_For(self, node: ast.For) -> ast.AST:
-        """Cython makes a C loop of `range` only if it can see that the step is positive."""
-        self.generic_visit(node)
-        if isinstance(node.iter, ast.Call) and len(node.iter.args) == 3:
-            start, stop, step = map(ast.unparse, node.iter.args)
-            node.iter = ast.Name(f"@from {start} <= {ast.unparse(node.target)} < {stop} by {step}")
-        return node
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        """In C, an array is a struct of a pointer and a size."""
-        self.generic_visit(node)
-        array, index = ast.unparse(node.value), ast.unparse(node.slice)
-        return ast.parse(f"{array}.data[checked({index}, {array}.size)]", mode="eval").body
-
-
-def c_type(annotation: ast.expr | None) -> str:
-    assert annotation is not None, "kernels annotate every argument and result"
-    name = ast.unparse(annotation)
-    return SCALARS.get(name, name)
+def primitives() -> Names:
+    """What primitives.pxi declares."""
+    from_c = {c: kind for kind, c in C_TYPES.items()}
+    names = Names({"LANES": "int", "INFINITY": "float"}, {"LANES"})
+    text = Path(__file__).with_name("primitives.pxi").read_text(encoding="utf-8")
+    for result, name, listed in re.findall(r'^    (\w+) (\w+)(?: ".*")?\((.*)\)$', text, re.M):
+        arguments = [from_c.get(kind, kind) for kind in listed.split(", ") if kind]
+        if listed == "...":
+            arguments = ["any array"] if name == "length" else ["any array", "int"]
+        writes = name.startswith("store")
+        names.functions[name] = Signature(arguments, from_c.get(result, result), writes)
+    return names
 
 
 def from_python(kind: str, value: str) -> str:
-    return f"<{kind}>{value}" if kind in SCALARS.values() else f"as_{kind}({value})"
+    return f"<{c_type(kind)}>{value}" if kind in C_TYPES else f"as_{kind}({value})"
 
 
-def constant(node: ast.Assign) -> list[str]:
-    name, value = ast.unparse(node.targets[0]), ast.literal_eval(node.value)
-    if isinstance(value, float):
-        kind, literal = "double", repr(value)
-    else:
-        kind, literal = "int64_t", f"(int64_t){value % 2**64}ULL"
-    return ["cdef extern from *:", f'    {kind} {name} "({literal})"']
+class Module:
+    def __init__(self) -> None:
+        self.names = primitives()
+        self.lines = [HEADER]
+        self.functions: dict[str, tuple[Path, ast.FunctionDef]] = {}
 
+    def declare(self, file: Path, node: ast.stmt) -> None:
+        match node:
+            case ast.Expr(ast.Constant(str())):
+                pass
+            case ast.ImportFrom(names=names) if not any(name.asname for name in names):
+                pass
+            case ast.Assign([ast.Name(name)]) | ast.ClassDef(name) | ast.FunctionDef(name) if (
+                name in self.names or name in self.functions
+            ):
+                refuse(file, node, f"{name} is defined twice, and Cython has one namespace")
+            case ast.Assign([ast.Name(name)], value):
+                self.constant(file, name, value)
+            case ast.ClassDef():
+                self.struct(file, node)
+            case ast.FunctionDef(name, decorator_list=[ast.Name("kernel" | "inline")]):
+                self.functions[name] = file, node
+            case _:
+                refuse(file, node, "kernel files hold only constants, structs and marked functions")
 
-def struct(node: ast.ClassDef) -> list[str]:
-    fields = [
-        (c_type(field.annotation), ast.unparse(field.target))
-        for field in node.body
-        if isinstance(field, ast.AnnAssign)
-    ]
-    return [
-        f"cdef struct {node.name}:",
-        *(f"    {kind} {name}" for kind, name in fields),
-        f"cdef {node.name} as_{node.name}(object given) except *:",
-        f"    cdef {node.name} made",
-        *(
-            f"    made.{name} = {from_python(kind, f'given[{i}]')}"
-            for i, (kind, name) in enumerate(fields)
-        ),
-        "    return made",
-    ]
+    def annotated(self, file: Path, node: ast.AST, annotation: ast.expr | None) -> str:
+        kind = ast.unparse(annotation) if annotation else ""
+        if kind not in [*C_TYPES, *ITEMS, *self.names.structs, "Vector", "Words"]:
+            refuse(file, node, "this needs an annotation that has a C type")
+        return kind
 
-
-def function(node: ast.FunctionDef) -> list[str]:
-    arguments = [(c_type(argument.annotation), argument.arg) for argument in node.args.args]
-    declared = ", ".join(f"{kind} {name}" for kind, name in arguments)
-    result = c_type(node.returns)
-    is_kernel = ast.unparse(node.decorator_list[0]) == "kernel"
-    name = f"{node.name}_nogil" if is_kernel else node.name
-    statements = node.body[1:] if ast.get_docstring(node) else node.body
-    rewriter = Body()
-    body = "\n".join(ast.unparse(rewriter.visit(statement)) for statement in statements)
-    body = body.replace(" in @from ", " from ")
-    lines = [f"cdef {'' if is_kernel else 'inline '}{result} {name}({declared}) noexcept nogil:"]
-    lines += [f"    cdef {kind} {local}" for local, kind in rewriter.locals.items()]
-    lines += [f"    {line}" for line in body.splitlines()]
-    if is_kernel:
-        call = f"{name}({', '.join(f'c_{argument}' for _, argument in arguments)})"
-        lines.append(f"def {node.name}({', '.join(argument for _, argument in arguments)}, /):")
-        lines += [f"    cdef {kind} c_{arg} = {from_python(kind, arg)}" for kind, arg in arguments]
-        lines.append("    with nogil:")
-        if result == "void":
-            lines.append(f"        {call}")
+    def constant(self, file: Path, name: str, node: ast.expr) -> None:
+        match node:
+            case ast.Constant(value) | ast.UnaryOp(ast.USub(), ast.Constant(value)) if type(
+                value
+            ) in (int, float):
+                number = ast.literal_eval(node)
+            case _:
+                refuse(file, node, "a constant must be a literal number")
+        if not -(2**63) <= number < (2**64 if isinstance(number, int) else float("inf")):
+            refuse(file, node, "a constant must fit in 64 bits")
+        if isinstance(number, float):
+            kind, literal = "float", repr(number)
         else:
-            lines += [f"        result = {call}", "    return result"]
-    return lines
+            kind, literal = "int", f"(int64_t){number % 2**64}ULL"
+        self.lines += ["cdef extern from *:", f'    {c_type(kind)} {name} "({literal})"']
+        self.names.constants[name] = UNSIGNED if kind == "int" and number >= 2**63 else kind
+        if number > 0:
+            self.names.positive.add(name)
+
+    def struct(self, file: Path, node: ast.ClassDef) -> None:
+        fields = {}
+        for field in node.body[bool(ast.get_docstring(node)) :]:
+            if not isinstance(field, ast.AnnAssign):
+                refuse(file, field, "a struct holds only annotated fields")
+            fields[ast.unparse(field.target)] = self.annotated(file, field, field.annotation)
+        self.names.structs[node.name] = fields
+        self.lines += [
+            f"cdef struct {node.name}:",
+            *(f"    {c_type(kind)} {name}" for name, kind in fields.items()),
+            f"cdef {node.name} as_{node.name}(object given) except *:",
+            f"    cdef {node.name} made",
+            *(
+                f"    made.{name} = {from_python(kind, f'given[{i}]')}"
+                for i, (name, kind) in enumerate(fields.items())
+            ),
+            "    return made",
+        ]
+
+    def writes(self, name: str) -> bool:
+        """Whether a call of this function may change an array."""
+        if name not in self.functions:
+            return name in self.names.functions and self.names.functions[name].writes
+        return any(
+            (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+            or (isinstance(node, ast.Call) and self.writes(ast.unparse(node.func)))
+            for node in ast.walk(self.functions[name][1])
+        )
+
+    def signature(self, file: Path, node: ast.FunctionDef) -> Signature:
+        given = node.args
+        if given.defaults or given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs:
+            refuse(file, given.args[0] if given.args else node, "arguments must be plain ones")
+        arguments = [self.annotated(file, argument, argument.annotation) for argument in given.args]
+        return Signature(
+            arguments, self.annotated(file, node, node.returns), self.writes(node.name)
+        )
+
+    def define(self, file: Path, node: ast.FunctionDef) -> None:
+        kinds, result, _ = self.signature(file, node)
+        arguments = {
+            argument.arg: kind for argument, kind in zip(node.args.args, kinds, strict=True)
+        }
+        statements = node.body[bool(ast.get_docstring(node)) :]
+        if result != "None" and not leaves(statements):
+            refuse(file, statements[-1], "the function may end without a result")
+        body = Body(file, self.names, arguments, result)
+        code = body.block(statements)
+        name = f"{node.name}_nogil" if is_kernel(node) else node.name
+        declared = ", ".join(f"{c_type(kind)} {argument}" for argument, kind in arguments.items())
+        inline = "" if is_kernel(node) else "inline "
+        self.lines.append(f"cdef {inline}{c_type(result)} {name}({declared}) noexcept nogil:")
+        self.lines += [
+            f"    cdef {c_type(kind)} {variable}"
+            for variable, kind in body.variables.items()
+            if variable not in arguments
+        ]
+        self.lines += code
+        if is_kernel(node):
+            self.lines += entry_point(node.name, arguments, result)
 
 
-def translate(kernels: Path) -> str:
-    files = [kernels / "structs.py", *sorted((kernels / "source").glob("*.py"))]
-    declarations, functions = [HEADER], []
-    constants: set[str] = set()
+def is_kernel(node: ast.FunctionDef) -> bool:
+    return ast.unparse(node.decorator_list[0]) == "kernel"
+
+
+def entry_point(name: str, arguments: dict[str, str], result: str) -> list[str]:
+    call = f"{name}_nogil({', '.join(f'c_{argument}' for argument in arguments)})"
+    lines = [f"def {name}({', '.join(arguments)}, /):"]
+    lines += [
+        f"    cdef {c_type(kind)} c_{argument} = {from_python(kind, argument)}"
+        for argument, kind in arguments.items()
+    ]
+    if result == "None":
+        return [*lines, "    with nogil:", f"        {call}"]
+    returned = [f"    cdef {c_type(result)} result", "    with nogil:", f"        result = {call}"]
+    return [*lines, *returned, "    return result"]
+
+
+def translate(files: Iterable[Path]) -> str:
+    """The Cython source for these files, in which a struct must precede its first use.
+
+    Raises:
+        TranslationError: With the file and line of what cannot be translated faithfully.
+    """
+    module = Module()
     for file in files:
-        for node in ast.parse(file.read_text(encoding="utf-8")).body:
-            if isinstance(node, ast.Assign):
-                name = ast.unparse(node.targets[0])
-                assert name not in constants, f"{name} is defined twice, and Cython would pick one"
-                constants.add(name)
-                declarations += constant(node)
-            elif isinstance(node, ast.ClassDef):
-                declarations += struct(node)
-            elif isinstance(node, ast.FunctionDef):
-                functions += function(node)
-    return "\n".join([*declarations, *functions, ""])
+        for node in ast.parse(file.read_text(encoding="utf-8"), str(file)).body:
+            module.declare(file, node)
+    for name, (file, node) in module.functions.items():
+        if not is_kernel(node):
+            module.names.functions[name] = module.signature(file, node)
+    for file, node in module.functions.values():
+        module.define(file, node)
+    return "\n".join([*module.lines, ""])

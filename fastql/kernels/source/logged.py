@@ -54,7 +54,8 @@ def update_one(
         return False
     pair = state * n_actions + action
     future = 0.0 if ended else best_value(q, following * n_actions, n_actions)
-    move_towards(q, pair, reward, future, rate_for(rate, visits, pair), gamma)
+    eta = rate_for(rate, visits, pair)
+    move_towards(q, pair, reward, future, eta, gamma)
     return True
 
 
@@ -89,9 +90,8 @@ def update_many(
                 value = q[lo + a] if mask[i * n_actions + a] else -INFINITY
                 future = value if value > future else future
         pair = state[i] * n_actions + action[i]
-        move_towards(
-            q, pair, reward[i], 0.0 if ended[i] else future, rate_for(rate, visits, pair), gamma
-        )
+        eta = rate_for(rate, visits, pair)
+        move_towards(q, pair, reward[i], 0.0 if ended[i] else future, eta, gamma)
 
 
 @inline
