@@ -23,7 +23,8 @@ from .algorithms.variance_reduced import VarianceReducedQ
 from .certificate import certify
 from .checkpoint import CheckpointError
 from .exact.bellman import SolveError
-from .exact.solver import evaluate, solve
+from .exact.evaluation import evaluate
+from .exact.solver import solve
 from .kernels import BackendError
 from .learner import Learner
 from .learning import BudgetError, learn

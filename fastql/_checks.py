@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._limits import free_memory
+
 MAX_COUNT = 2**53  # iterations are counted in floats too
 
 
@@ -95,14 +97,9 @@ def flags(name: str, value: ArrayLike) -> NDArray[np.bool_]:
 
 
 def fits_in_memory(what: str, size: float, remedy: str) -> None:
-    if size < 2**28:
-        return
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if size > free:
+    if size >= 2**26 and size > (free := free_memory()):
         raise MemoryError(
-            f"{what} would take {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free; "
+            f"{what} would take {size / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB is free; "
             f"{remedy}"
         )
 

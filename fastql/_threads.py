@@ -1,20 +1,16 @@
 """Serial kernels on Python threads. No pool outlives a call, so forking is always safe."""
 
-import os
 from collections.abc import Callable
 from concurrent import futures
 from typing import Self, TypeVar
 
 from ._checks import count
+from ._limits import cores
 
 T = TypeVar("T")
 
 # Handing work to a thread costs about as much as 100,000 updates.
 WORK_PER_THREAD = 400_000
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Team:

@@ -69,7 +69,7 @@ def _simulator_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Momen
     model = setup.model
     assert isinstance(model, Simulator)
     layout = layout_for(model, setup.kernels.lanes, by_state=True)
-    source = SimulatorSource(model, layout, setup.kernels, *streams(setup))
+    source = SimulatorSource(model, layout, setup.kernels, *streams(setup), setup.team)
     total, squares = np.zeros((2, len(q)))
     draws = source.borrow(n)
     for window in source.windows(0, 1, 0, n):

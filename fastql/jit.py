@@ -15,8 +15,8 @@ def _refuse(
     state: int, action: int, reward: float, next_state: int, lr: float, gamma: float
 ) -> None:
     raise ValueError(
-        "update needs states in range, an available action, a finite reward, lr in (0, 1] and "
-        "gamma in [0, 1], but got (state, action, reward, next_state, lr, gamma):",
+        "update needs states in range, an available action, a reward within 1e300, lr in (0, 1] "
+        "and gamma in [0, 1], but got (state, action, reward, next_state, lr, gamma):",
         state,
         action,
         reward,

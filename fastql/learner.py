@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _checks as checks
 from . import checkpoint, kernels
 from ._interactive import HeldInterrupt, Progress
+from ._slotted import Slotted
 from ._threads import Team
 from .algorithms.base import Algorithm
 from .algorithms.qlearning import QLearning
@@ -33,7 +34,7 @@ def read_replicates(replicates: int | range | None) -> range:
     return replicates
 
 
-class Learner:
+class Learner(Slotted):
     """A run, held open: any sequence of `run` calls equals one call of their total length.
 
     Args:
@@ -45,10 +46,15 @@ class Learner:
         q0: The first estimate: a number, a table, a table for each replicate, or a result.
         record: Iterations at which to keep the table; "log"; a solution, to keep only the error
             against it; or a `Record`.
-        backend: "numba", "cython", or "auto" for Numba if it imports.
+        backend: "numba", "cython", or "auto" for Numba if it works.
         threads: The most to use; the default is one for each core. Small runs use one.
         progress: Whether to show a bar. By default, long runs in a terminal or notebook do.
     """
+
+    __slots__ = (
+        "_algorithm", "_chunk", "_engine", "_holds_interrupts", "_least", "_lock",
+        "_options", "_recorder", "_replicated", "_setup",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -135,13 +141,17 @@ class Learner:
 
     def _advance(self, most: int) -> None:
         """One chunk, sized by how long the one before took."""
-        engine, size = self._engine, max(self._chunk, self._least)
-        if size > 8:
-            size -= size % 8  # whole vectors of draws
+        engine = self._engine
+        size = engine.chunk_size(max(self._chunk, self._least))
         before, began = engine.done, time.perf_counter()
         with HeldInterrupt(self._holds_interrupts), engine.all_or_nothing():
-            self._algorithm.advance(engine, min(size, most))
+            self._algorithm.advance(engine, allowed := min(size, most))
         n, elapsed = engine.done - before, time.perf_counter() - began
+        if not 1 <= n <= allowed:
+            raise ValueError(
+                f"{type(self._algorithm).__name__}.advance did {n} iterations when n was "
+                f"{allowed}; it must do at least one and at most n"
+            )
         if n == size or elapsed > CHUNK_SECONDS:
             self._chunk = min(MAX_CHUNK, 8 * n, int(n * CHUNK_SECONDS / max(elapsed, 1e-6)))
 

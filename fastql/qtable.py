@@ -7,11 +7,13 @@ from numpy.typing import ArrayLike
 
 from . import _checks as checks
 from . import kernels
+from ._slotted import Slotted
 from .algorithms.schedules import Rate, Schedule, check_rate, evaluate
 from .engine.visits import VisitRates
 from .kernels.arrays import NO_FLAGS, NO_INTS, Flags, Floats, Ints
-from .models.base import Model, read_available
-from .results import greedy
+from .kernels.structs import LARGEST_REWARD
+from .models.base import Model, read_available, require_actions
+from .results import Result, Solution, greedy
 
 # Exactly these types take the quick way; anything else is read as an array.
 WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
@@ -20,26 +22,30 @@ TRUTH = frozenset([bool, np.bool_])
 COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
 
 
-def _refuse_tuples(*states: Any) -> None:
-    for state in states:
-        if isinstance(state, tuple):
-            raise ValueError(
-                f"the state {state} is a tuple, which could be one observation or a batch; number "
-                "an observation with np.ravel_multi_index, or pass a batch as a list or an array"
-            )
+def _ambiguous(state: Any) -> ValueError:
+    return ValueError(
+        f"the state {state!r} could be one observation or a batch; number an observation with "
+        "np.ravel_multi_index, or pass a batch as lists or arrays, with an action for each state"
+    )
 
 
-class QTable:
-    """Q-learning on transitions that you supply.
+class QTable(Slotted):
+    """Q-learning on transitions that you supply. `gamma`, `lr` and `q` may be assigned at any time.
 
     Args:
         gamma: The discount; the default is 0.99.
         lr: A number, or a schedule or function of the number of times the pair has been updated.
-        q0: The first estimate: a number or an (S, A) table.
+        q0: The first estimate: a number, an (S, A) table, a solution or a result. An entry of
+            -inf marks an action as unavailable.
         available: `available[s, a]` says whether state s ever has action a.
         rng: Seeds `act`; anything that `numpy.random.default_rng` takes.
         backend: "numba", "cython" or "auto".
     """
+
+    __slots__ = (
+        "_backend", "_gamma", "_horizon", "_kernels", "_lr", "_n_actions", "_n_states", "_q",
+        "_rate", "_rng", "_scheduled", "_updates", "_visit_rates", "_visits",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -48,31 +54,51 @@ class QTable:
         gamma: float | None = None,
         lr: Rate = 0.1,
         *,
-        q0: ArrayLike = 0.0,
+        q0: ArrayLike | Result | Solution = 0.0,
         available: ArrayLike | None = None,
         rng: Any = None,
         backend: str = "auto",
     ) -> None:
         sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
-        model = Model(read_available(available, *sizes)[None], gamma, None, None)
+        self._n_states, self._n_actions = sizes
+        self._q = np.where(read_available(available, *sizes), 0.0, -np.inf)
+        self._fill("q0", q0)
+        self._rng, self._backend = np.random.default_rng(rng), backend
+        self._kernels = kernels.load(backend)
+        self._visits, self._updates = NO_INTS, 0
+        self._configure(gamma, lr)
+
+    def _fill(self, name: str, given: Any) -> None:
+        table = checks.floats(name, getattr(given, "q", given))
+        has = self._q != -np.inf
+        if table.shape == has.shape:
+            has &= table != -np.inf
+        require_actions(has)
+        self._q[...] = np.where(
+            has, Model(has[None], None, None, None)._read_q(name, table), -np.inf
+        )
+
+    def _configure(self, gamma: float | None, lr: Rate) -> None:
+        """Takes both settings, since a schedule depends on the discount, or neither."""
+        model = Model(np.ones((1, 1, 1), np.bool_), gamma, None, None)
         if lr is None:
             raise TypeError("lr is None; give a number or a schedule, or leave it out for 0.1")
         check_rate(lr)
-        self._n_states, self._n_actions = sizes
-        self._gamma, self._lr, self._horizon = model.gamma, lr, model.effective_horizon
-        self._q = np.ascontiguousarray(np.where(model.available, model._read_q("q0", q0), -np.inf))
-        self._rng, self._backend = np.random.default_rng(rng), backend
+        horizon = model.effective_horizon
+        self._rate = evaluate(lr, np.ones(1), horizon).copy()
+        self._gamma, self._lr, self._horizon = model.gamma, lr, horizon
+        self._visit_rates = VisitRates()
         self._scheduled = callable(lr) or isinstance(lr, Schedule)
-        self._visits = np.zeros(sizes, np.int64) if self._scheduled else NO_INTS
-        self._updates, self._visit_rates = 0, VisitRates()
-        self._rate = self._rates(1) if self._scheduled else np.full(1, lr, np.float64)
-        self._kernels = kernels.load(backend)
+        if not self._scheduled:
+            self._visits = NO_INTS  # counting would slow every update
+        elif not self._visits.size:
+            self._visits = np.zeros(self._q.shape, np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kernels"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_kernels"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._q, self._visits = self._q.copy(), self._visits.copy()  # a pickle's may be read-only
         self._kernels = kernels.load(self._backend)
 
@@ -88,11 +114,8 @@ class QTable:
         return self._q
 
     @q.setter
-    def q(self, table: ArrayLike) -> None:
-        has = self._q != -np.inf
-        self._q[has] = np.broadcast_to(
-            Model(has[None], None, None, None)._read_q("q", table), has.shape
-        )[has]
+    def q(self, table: ArrayLike | Result | Solution) -> None:
+        self._fill("q", table)
 
     @property
     def v(self) -> Floats:
@@ -106,6 +129,19 @@ class QTable:
     @property
     def gamma(self) -> float:
         return self._gamma
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        self._configure(gamma, self._lr)
+
+    @property
+    def lr(self) -> Rate:
+        """A schedule counts the updates made since the rate was last a number."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: Rate) -> None:
+        self._configure(self._gamma, lr)
 
     def _rates(self, more: int) -> Floats:
         self._updates += more
@@ -160,7 +196,10 @@ class QTable:
     def _columns(self, given: tuple[Any, ...]) -> list[Any]:
         state, action, reward, next_state, terminated = given
         if np.ndim(action) == 0:
-            _refuse_tuples(state, next_state)
+            alone = np.ndim(reward) == np.ndim(terminated) == 0
+            for each in (state, next_state):
+                if isinstance(each, tuple) or (alone and np.size(each) > 1):
+                    raise _ambiguous(each)
         named: dict[str, Any] = {
             "state": checks.indices("state", state, self._n_states),
             "action": checks.indices("action", action, self._n_actions),
@@ -183,6 +222,11 @@ class QTable:
         )
         if bad >= 0:
             self._columns(given)
+            if abs(r[bad]) > LARGEST_REWARD:
+                raise ValueError(
+                    f"the reward {r[bad]:g} of transition {bad} could make the values overflow "
+                    "float64; scale the rewards down"
+                )
             raise ValueError(
                 f"transition {bad} takes action {a[bad]} in state {s[bad]}, where it is unavailable"
             )
@@ -223,7 +267,8 @@ class QTable:
             )
             if action >= 0:
                 return action
-        _refuse_tuples(state)
+        if isinstance(state, tuple):
+            raise _ambiguous(state)
         given = checks.indices("state", state, self._n_states)
         (states,) = checks.columns({"state": given})
         allowed, actions = self._mask("mask", mask, len(states)), np.empty(len(states), np.int64)

@@ -51,9 +51,13 @@ class Backup(Engine):
 
     def __init__(self, setup: Setup, *, other: bool = False, memory: bool = False) -> None:
         super().__init__(setup)
-        model, lanes = setup.model, setup.kernels.lanes
+        model = setup.model
         self.require_room(8 * (3 + other) * model._stages * model.n_states * (model.n_actions + 1))
-        by_state = lanes_are_states(model, self.replicates, lanes)
+        by_state = lanes_are_states(model, self.replicates, self.kernels.lanes)
+        needed = ["back_up_states" if by_state else "back_up_replicates"]
+        needed += ["draw"] if by_state and isinstance(model, MDP) else []
+        self.kernels = self.kernels.serving(*needed)
+        self.kernel, lanes = getattr(self.kernels, needed[0]), self.kernels.lanes
         self.layout = layout = layout_for(model, lanes, by_state)
         self.groups = layout.groups(self.replicates)
         grid = layout.grid
@@ -77,11 +81,10 @@ class Backup(Engine):
         self.source: Source | None = None
         if isinstance(model, Simulator):
             self.source = SimulatorSource(
-                model, layout, self.kernels, self.tables.seed, self.tables.step
+                model, layout, self.kernels, self.tables.seed, self.tables.step, self.team
             )
         elif by_state and isinstance(model, MDP):
             self.source = TableSource(model, layout, self.kernels, self.tables)
-        self.kernel = self.kernels.back_up_states if by_state else self.kernels.back_up_replicates
 
     @property
     def q(self) -> Floats:
@@ -94,6 +97,11 @@ class Backup(Engine):
     @property
     def memory(self) -> Floats:
         return self.arrays.get("memory", NO_FLOATS)
+
+    def chunk_size(self, wanted: int) -> int:
+        if isinstance(self.source, SimulatorSource):
+            return self.source.chunk_size(self.done, wanted, self.replicates)
+        return super().chunk_size(wanted)
 
     def values(self, table: Floats) -> Floats:
         """The maximum over actions, laid out like `memory`."""

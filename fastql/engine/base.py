@@ -80,6 +80,10 @@ class Engine:
             "run fewer replicates at a time",
         )
 
+    def chunk_size(self, wanted: int) -> int:
+        """About `wanted` iterations, in a number that wastes no draws and idles no thread."""
+        return wanted - wanted % MAX_LANES if wanted > MAX_LANES else wanted
+
     def upcoming(self, n: int) -> Floats:
         """The numbers of the next n iterations, counted from 1. The next call overwrites them."""
         # The buffer is kept: on a tiny model, fresh pages for each chunk cost more than updates.

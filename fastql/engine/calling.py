@@ -20,11 +20,24 @@ LARGEST = float(np.finfo(np.float64).max)
 SEED_WORDS = 3
 
 
+class _Spawner(np.random.bit_generator.ISpawnableSeedSequence):
+    """Seeds the children of `rng.spawn` from draws of `rng`, so that they follow the run's seed."""
+
+    rng: np.random.Generator
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.zeros(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        return np.random.SeedSequence(self.rng.integers(2**63, size=2)).spawn(n_children)
+
+
 class Reseedable:
     """A `Generator`, and its state as an array that compiled code can write to."""
 
     def __init__(self) -> None:
-        self.rng = np.random.Generator(np.random.SFC64(0))
+        spawner: Any = _Spawner()
+        self.rng = spawner.rng = np.random.Generator(np.random.SFC64(spawner))
         # Three words, a counter, and a spare half word with its flag.
         memory = (ctypes.c_int64 * 5).from_address(self.rng.bit_generator.ctypes.state_address)
         self.state: Ints = np.ctypeslib.as_array(memory)

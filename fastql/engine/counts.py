@@ -124,9 +124,12 @@ class SimulatorCounts(Counts):
             raise ValueError("replicates x pairs x states exceeds 2**63; run fewer replicates")
         layout = layout_for(model, self.kernels.lanes, by_state=True)
         self.require_room(64 * model._stages * model._available.size)
-        self.source = SimulatorSource(model, layout, self.kernels, self.seed, self.step)
+        self.source = SimulatorSource(model, layout, self.kernels, self.seed, self.step, self.team)
         self.parts: tuple[tuple[Ints, Ints], ...] = ((NO_INTS, NO_INTS),)  # never changed in place
         self.arrays["earned"] = np.zeros((self.replicates, self.laps, self.pairs))
+
+    def chunk_size(self, wanted: int) -> int:
+        return self.source.chunk_size(self.done, wanted, self.replicates)
 
     def add(self, n: int) -> None:
         windows = self.source.samples(self.replicates, self.done, n, self.team)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._threads import Team
+from .._threads import WORK_PER_THREAD, Team
 from ..kernels import Kernels
 from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import Draws
@@ -18,6 +18,8 @@ from .layout import Layout
 
 BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
 WINDOW = 2**17
+# Python code gets threads only on request, and may be slow, so each call is worth a thread.
+PYTHON_COST = WORK_PER_THREAD
 
 
 def seed_words(kernels: Kernels, seed: int, step: int, first: int, batches: int) -> Ints:
@@ -33,17 +35,20 @@ class SimulatorSource(Source):
     cost = 10
 
     def __init__(
-        self, model: Simulator, layout: Layout, kernels: Kernels, seed: Ints, step: Ints
+        self, model: Simulator, layout: Layout, kernels: Kernels, seed: Ints, step: Ints, team: Team
     ) -> None:
         super().__init__(layout)
         self.model, self.kernels, self.seed, self.step = model, kernels, seed, step
+        self.threads = 1 if model._compiled else team.size
         pairs, grid = np.flatnonzero(model._available), layout.grid
         self.states, self.actions = np.divmod(np.tile(pairs, grid.laps), model.n_actions)
         laps = np.arange(grid.laps)[:, None] * len(grid.pair)
         self.places = (laps + layout.slot[pairs]).ravel()
         self.run = 1 << max(0, (BATCH // model.n_pairs).bit_length() - 1)
         self.lines = max(
-            4 if self.slots < 2**21 else 1, WINDOW // self.slots // self.run * self.run
+            4 if self.slots < 2**21 else 1,
+            WINDOW // self.slots // self.run * self.run,
+            self.threads * (self.run if model.vectorized else 1),
         )
         self.generators: list[calling.Reseedable] = []
         if model._compiled:
@@ -51,25 +56,49 @@ class SimulatorSource(Source):
             self.loop = calling.compiled(calling.call_each)
             self.pairs: Any = self.states, self.actions, self.places.astype(np.uint64)
         else:
-            self.cost = 50 if model.vectorized else 5000
+            self.cost = PYTHON_COST
             self.loop = calling.call_each
             if model.vectorized:
                 self.pairs = np.tile(self.states, self.run), np.tile(self.actions, self.run)
             else:
                 self.pairs = self.states.tolist(), self.actions.tolist(), self.places.tolist()
 
+    def _batch_of(self, t: int) -> range:
+        """The iterations that share their batch with iteration t."""
+        # Runs double up to their full length, so that a short job draws little in excess.
+        length = min(self.run, 1 << max(0, t.bit_length() - 1)) if self.model.vectorized else 1
+        return range(t - t % length, t - t % length + length)
+
+    def chunk_size(self, done: int, wanted: int, replicates: int) -> int:
+        """At least `wanted` iterations: whole batches, and one for each thread."""
+        end = done
+        for _ in range(-(-self.threads // replicates)):
+            end = self._batch_of(end).stop
+        return max(end, self._batch_of(done + wanted - 1).stop) - done
+
     def fill(self, draws: Draws, window: tuple[int, ...], team: Team) -> None:
         first, last, done, n = window
         target, reward = self._by_line(draws, window)
         fill = self._fill_batches if self.model.vectorized else self._fill_each
+        edges: Any = range(n + 1)  # of the batches, in lines
+        if self.model.vectorized:
+            edges = [0]
+            while edges[-1] < n:
+                edges.append(min(n, self._batch_of(done + edges[-1]).stop - done))
+        each = len(edges) - 1
 
         def share(lo: int, hi: int) -> None:
-            generator = self.generators.pop() if self.generators else calling.Reseedable()
-            for r in range(last - first):
-                fill(generator, first + r, done + lo, target[r, lo:hi], reward[r, lo:hi])
+            """Batches are numbered through one replicate and then the next."""
+            try:
+                generator = self.generators.pop()
+            except IndexError:
+                generator = calling.Reseedable()
+            for r in range(lo // each, -(-hi // each)):
+                lines = slice(edges[max(lo - r * each, 0)], edges[min(hi - r * each, each)])
+                fill(generator, first + r, done + lines.start, target[r, lines], reward[r, lines])
             self.generators.append(generator)
 
-        team.split(n, self.cost * n * (last - first) * self.slots, share)
+        team.split((last - first) * each, self.cost * n * (last - first) * self.slots, share)
 
     def _by_line(self, draws: Draws, window: tuple[int, ...]) -> tuple[Int32s, Floats]:
         first, last, _, n = window
@@ -96,10 +125,9 @@ class SimulatorSource(Source):
     ) -> None:
         line = 0
         while line < len(target):
-            # Runs double up to their full length, so that a short job draws little in excess.
-            length = min(self.run, 1 << max(0, (t + line).bit_length() - 1))
-            skip = (t + line) % length
-            words = seed_words(self.kernels, self.seed[r], self.step[r], t + line - skip, 1)
+            batch = self._batch_of(t + line)
+            length, skip = len(batch), t + line - batch.start
+            words = seed_words(self.kernels, self.seed[r], self.step[r], batch.start, 1)
             calling.reseed(generator.state, words, 0)
             pairs = self.model.n_pairs
             states, actions = (column[: length * pairs] for column in self.pairs)

@@ -16,6 +16,7 @@ from . import calling
 from .backup import NO_SAMPLER
 from .base import Engine, Setup, streams, whole_vectors
 from .calling import acceptable, reseed
+from .simulation import PYTHON_COST
 from .visits import VisitRates
 
 ROOM = 3 * 128  # words drawn at a time
@@ -148,7 +149,7 @@ class Walk(Engine):
             calling.require_compiles(model)
             self.cost, self.kernel = 40, _compiled_stepping()
         else:
-            self.cost, self.kernel = 10_000, _stepping(self.kernels.ask, self.kernels.tell)
+            self.cost, self.kernel = PYTHON_COST, _stepping(self.kernels.ask, self.kernels.tell)
             self.pairs = [column.tolist() for column in self.pairs]
 
     def _refresh(self) -> None:

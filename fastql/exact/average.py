@@ -8,6 +8,7 @@ from ..kernels.arrays import Floats, Ints
 from ..models.mdp import MDP
 from .bellman import Bellman, SolveError, rows_of_stage
 from .discounted import solve_discounted
+from .solver import in_proportion
 
 
 class Average(NamedTuple):
@@ -27,6 +28,7 @@ def solve_average(mdp: MDP, tolerance: float) -> Average:
     rows, widest, iterations = rows_of_stage(mdp), mdp._outcomes.widest, 0
     with Team(None) as team:
         plain = Bellman(rows._replace(gamma=1.0), widest, False, kernels.load("auto"), team)
+        tolerance = in_proportion(tolerance, plain)
         for leak in (1e-6, 1e-8, 1e-10, 1e-12):
             near = Bellman(rows._replace(gamma=1 - leak), widest, False, plain.kernels, team)
             near.values[:] = plain.values

@@ -8,10 +8,10 @@ import numpy as np
 
 from .._threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import Floats, Ints
-from ..kernels.structs import Rows
+from ..kernels.arrays import NO_FLOATS, Floats, Ints
+from ..kernels.structs import TERMINAL, Rows
 from ..models.mdp import MDP
-from ..models.outcomes import ROW_ROUNDING, positions
+from ..models.outcomes import ROW_ROUNDING, positions, rows_of
 from ..results import greedy
 
 EPS = float(np.finfo(np.float64).eps)
@@ -22,6 +22,14 @@ PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
 
 class SolveError(ArithmeticError):
     """There is no finite answer, or it cannot be proven to the tolerance."""
+
+
+class Unbounded(SolveError):
+    """With gamma = 1, some total reward is infinite or has no limit."""
+
+
+def overflow() -> SolveError:
+    return SolveError("the values overflow float64; scale the rewards down")
 
 
 def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
@@ -57,18 +65,46 @@ class Bellman:
         self.low = self.high = self.size = 0.0  # the range of new - v, and the size of both
         self.iterations = 0
         self.krylov = True  # until it has failed on this model
+        self.reward_remainder = NO_FLOATS  # by row, what rounding took from the reward
+        self.reward_rounding = 0.0  # the most of that, beyond a reward's last bit
         self._out = np.zeros(3)
 
     @classmethod
     def of(cls, mdp: MDP, kernels: Kernels, team: Team) -> Self:
         table = mdp._outcomes
-        return cls(rows_of_stage(mdp), table.widest, table.terminates, kernels, team)
+        bellman = cls(rows_of_stage(mdp), table.widest, table.terminates, kernels, team)
+        if len(remainder := table.reward_remainder):
+            bellman.reward_remainder = remainder
+            beyond = abs(remainder) - EPS * abs(table.mean_reward)
+            bellman.reward_rounding = float(beyond.max(initial=0))
+        return bellman
 
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
         other = type(self)(rows, self.widest, self.terminates, self.kernels, self.team)
         other.krylov = self.krylov
         return other
+
+    def in_units(self, unit: float) -> Self:
+        """The same model and values, divided by a power of two, which rounds nothing."""
+        with np.errstate(over="ignore"):
+            other = self.with_reward(self.rows.reward / unit)
+            other.reward_remainder = self.reward_remainder / unit
+        other.v[:], other.reward_rounding = self.v / unit, self.reward_rounding / unit
+        return other
+
+    def restricted(self, states: Ints, v: Floats) -> Self:
+        """The model of these states, in this order. Leaving them ends the episode, and earns v."""
+        rows = self.rows
+        first, kept = positions(rows.first, states)
+        start, at = positions(rows.start, kept)
+        number, outside = np.full(self.n + 1, TERMINAL, np.int32), np.append(0.0, v)
+        number[states + 1], outside[states + 1] = np.arange(len(states)), 0
+        following, p, earned = rows.target[at] + 1, rows.p[at], np.empty(len(kept))
+        self.kernels.row_totals(start, p * outside[following], earned)
+        reward = rows.reward[kept] + rows.gamma * earned
+        part = Rows(first, start, number[following], p, reward, rows.gamma, -1)
+        return type(self)(part, self.widest, True, self.kernels, self.team)
 
     @property
     def values(self) -> Floats:
@@ -118,7 +154,7 @@ class Bellman:
         self.size = size + max(self.high, -self.low)
         self.iterations += 1
         if not math.isfinite(self.size):
-            raise SolveError("the values overflow float64; scale the rewards down")
+            raise overflow()
 
     def best_rewards(self) -> Floats:
         """One backup of zero, which needs no transitions."""
@@ -166,7 +202,8 @@ class Bellman:
     @property
     def noise(self) -> float:
         """A bound on what rounding adds to one backup, rows that sum to nearly 1 included."""
-        return ((self.widest / 8 + 6) * EPS + ROW_ROUNDING) * self.size + UNDERFLOW
+        relative = (self.widest / 8 + 6) * EPS + ROW_ROUNDING
+        return relative * self.size + self.reward_rounding + UNDERFLOW
 
     def matrix(self, policy: Ints) -> Any:
         """The policy's transitions, with a first column for TERMINAL."""
@@ -177,17 +214,16 @@ class Bellman:
         return sparse.csr_array(entries, shape=(self.n, self.n + 1))
 
     def advantages(self) -> tuple[Floats, float]:
-        """r + gamma P v - v for each row, in extended precision, and a bound on its rounding.
+        """r + gamma P v - v for each row, to twice the usual digits, and a bound on its rounding.
 
         With these as rewards, the optimal values are V* - v: a small number, which float64 can
         then find to many more places.
         """
-        rows, v = self.rows, self.v.astype(np.longdouble)
-        filled = np.flatnonzero(np.diff(rows.start))
-        p, heads = rows.p.astype(np.longdouble), rows.start[filled]
-        future = np.add.reduceat(p * v[rows.target + 1], heads) / np.add.reduceat(p, heads)
-        own = np.repeat(v[1:], np.diff(rows.first))[filled]
-        advantage = np.full(len(self.q), -np.inf)
-        advantage[filled] = rows.reward[filled] + (rows.gamma * future - own)
-        rounding = (self.widest + 4) * float(np.finfo(np.longdouble).eps) * float(abs(v).max())
-        return advantage, rounding
+        rows, advantage = self.rows, np.empty(len(self.q))
+        following, own = self.v[rows.target + 1], self.values[rows_of(rows.first)]
+        self.kernels.precise_means(
+            rows.start, rows.p, following, rows.gamma, rows.reward, own, advantage
+        )
+        if len(self.reward_remainder):
+            advantage += self.reward_remainder
+        return advantage, ((self.widest + 16) * EPS) ** 2 * float(abs(self.v).max())

@@ -1,4 +1,4 @@
-"""`solve` and `evaluate`."""
+"""`solve`."""
 
 import math
 
@@ -13,14 +13,14 @@ from ..models.base import require_model
 from ..models.mdp import MDP
 from ..results import Solution, greedy
 from .bellman import Bellman, SolveError, rows_of_stage
-from .discounted import refine, solve_discounted
-from .undiscounted import solve_undiscounted
+from .optimum import optimum
+from .sharpening import sharpened
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 DEFAULT_TOLERANCE = 1e-8
 
 
-def _require_table(mdp: MDP) -> None:
+def require_table(mdp: MDP) -> None:
     require_model(mdp)
     if not isinstance(mdp, MDP):
         raise TypeError("a Simulator has no table to solve; use learn(model, tolerance=...)")
@@ -29,29 +29,22 @@ def _require_table(mdp: MDP) -> None:
 def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
     """From the values in `bellman`, which follow the last stage."""
     checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
-    q, bound = np.empty(mdp.shape), 0.0
+    q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
     for stage in reversed(range(len(q))):
         if len(mdp._available) > 1:
             bellman.rows = rows_of_stage(mdp, stage)
         bellman.q = q[stage].reshape(-1)
         bellman.improve()
         bellman.accept()
-        bound += bellman.noise + mdp._outcomes.reward_rounding
-    return Solution(q, *greedy(q), bound, len(q))
+        bound = mdp.gamma * bound + bellman.noise
+        worst = max(worst, bound)
+    return Solution(q, *greedy(q), worst, len(q))
 
 
-def _infinite_horizon(mdp: MDP, bellman: Bellman, aim: float, method: str, warm: bool) -> Solution:
-    if mdp.gamma == 1:
-        q, chosen, bound = solve_undiscounted(bellman, mdp._outcomes.reward_rounding)
-        q = q.reshape(mdp.shape)
-        return Solution(q, greedy(q)[0], chosen % mdp.n_actions, bound, bellman.iterations)
-    inherent = mdp._outcomes.reward_rounding * mdp.effective_horizon
-    aim = max(aim - inherent, aim / 100)
-    q, bound = solve_discounted(bellman, aim, method, warm)
-    if bound > aim:
-        q, bound = refine(bellman, greedy(q.reshape(mdp.shape))[0], aim, method)
-    q = q.reshape(mdp.shape)
-    return Solution(q, *greedy(q), bound + inherent, bellman.iterations)
+def in_proportion(tolerance: float, bellman: Bellman) -> float:
+    """A tolerance that suits ordinary rewards, made smaller where all of them are small."""
+    size = float(abs(bellman.best_rewards()).max())
+    return min(tolerance, max(tolerance, DEFAULT_TOLERANCE) * 64 * size or tolerance)
 
 
 def solve(
@@ -67,7 +60,8 @@ def solve(
 
     Args:
         tolerance: The largest `error_bound` to accept. The default is 1e-8, or as near to that as
-            float64 allows where values are very large.
+            float64 allows where values are very large. At 1e-8 or less the policy is optimal even
+            in states whose values are far below the tolerance.
         method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration". A
             horizon is solved by backward induction, and gamma = 1 by policy iteration.
         v0: Values, or an earlier solution, to start from, for gamma < 1 and no horizon.
@@ -75,12 +69,23 @@ def solve(
     Raises:
         SolveError: The values are unbounded, or float64 cannot prove the tolerance.
     """
-    _require_table(mdp)
-    aim = (
-        DEFAULT_TOLERANCE
-        if tolerance is None
-        else checks.real("tolerance", tolerance, 0, ends="()")
-    )
+    if tolerance is not None:
+        tolerance = checks.real("tolerance", tolerance, 0, ends="()")
+    sharp = tolerance is None or tolerance <= DEFAULT_TOLERANCE
+    return solve_table(mdp, tolerance, sharp, method, v0, backend, threads)
+
+
+def solve_table(
+    mdp: MDP,
+    tolerance: float | None,
+    sharp: bool,
+    method: str = "auto",
+    v0: ArrayLike | Solution | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Solution:
+    """`sharp` asks for an optimal policy, rather than one that is greedy to the tolerance."""
+    require_table(mdp)
     if method not in METHODS:
         raise ValueError(f"method is {method!r}; choose one of {', '.join(map(repr, METHODS))}")
     if mdp.horizon or mdp.gamma == 1:
@@ -103,23 +108,19 @@ def solve(
         if mdp.horizon:
             solution = backward_induction(mdp, bellman)
         else:
-            solution = _infinite_horizon(mdp, bellman, aim, method, v0 is not None)
-    if tolerance is not None and not solution.error_bound <= aim:
-        raise SolveError(
-            f"tolerance is {aim:g}, but with values up to {abs(solution.v).max():.3g}, float64 can "
-            f"prove only {solution.error_bound:.2g}; raise the tolerance, or leave it out"
-        )
+            aim = in_proportion(tolerance or DEFAULT_TOLERANCE, bellman)
+            found = optimum(bellman, aim, method, v0 is not None)
+            if sharp and mdp.n_actions > 1:
+                found = sharpened(bellman, found, aim, method)
+            q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
+            solution = Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations)
+    require_within(tolerance, solution.error_bound, solution.v)
     return solution
 
 
-def evaluate(
-    mdp: MDP,
-    policy: ArrayLike,
-    tolerance: float | None = None,
-    *,
-    backend: str = "auto",
-    threads: int | None = None,
-) -> Floats:
-    """The true value of a policy in each state (and stage). See `MDP.with_policy` and `solve`."""
-    _require_table(mdp)
-    return solve(mdp.with_policy(policy), tolerance, backend=backend, threads=threads).v
+def require_within(tolerance: float | None, bound: float, v: Floats) -> None:
+    if tolerance is not None and not bound <= tolerance:
+        raise SolveError(
+            f"tolerance is {tolerance:g}, but with values up to {abs(v).max():.3g}, float64 can "
+            f"prove only {bound:.2g}; raise the tolerance, or leave it out"
+        )

@@ -86,6 +86,17 @@ def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
     return given if isinstance(given, Solution) else Solution(q, *greedy(q), np.nan, 0)
 
 
+def _read_executor(executor: Any) -> Executor | None:
+    if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
+        executor = executor.get_executor()
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor is {executor!r}; give a concurrent.futures.Executor or a Dask Client"
+        )
+    found: Executor | None = executor
+    return found
+
+
 def _run(
     shards: list[Shard], executor: Executor | None, progress: bool | None
 ) -> list[pd.DataFrame]:
@@ -118,7 +129,7 @@ def sweep(
     record: Any = "log",
     exact: Mapping[Any, Solution | ArrayLike] | None = None,
     metrics: Mapping[str, Metric] | None = None,
-    executor: Executor | None = None,
+    executor: Any = None,
     block: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
@@ -131,7 +142,8 @@ def sweep(
         record: When to measure, as for `learn`, besides the last iteration.
         exact: Solutions by model name. Tables are solved if need be; simulators cannot be.
         metrics: More columns: functions of (result, solution) with a value for each replicate.
-        executor: Where to run the shards. The result does not depend on it, or on `block`.
+        executor: Where to run the shards: a `concurrent.futures.Executor` or a Dask `Client`. The
+            result does not depend on it, or on `block`.
         block: The replicates in a shard. The default makes one last about a second.
 
     Returns:
@@ -150,6 +162,7 @@ def sweep(
         raise ValueError(f"metrics names {taken.pop()!r}, which is a column already")
     rows = len(models) * len(algorithms) * replicates * len(stops)
     checks.fits_in_memory(f"{rows:,} rows", 300 * rows, "record less often")
+    executor = _read_executor(executor)
     options = {"rng": Root(root_seed(rng)), "backend": backend, "threads": 1 if executor else None}
 
     labels, shards = [], []

@@ -5,9 +5,12 @@
 
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 BACKENDS = ("auto", "numba", "cython")
+WIDTHS = ("avx512", "avx2", "portable")
+REMEDIES = {"numba": "install numba", "cython": "reinstall fastql with GCC or Clang on PATH"}
 
 
 class BackendError(ImportError):
@@ -22,12 +25,43 @@ class Kernels:
         self.lanes: int = module.lanes
         self._module = module
 
+    def serving(self, *kernels: str) -> "Kernels":
+        """A back end that has these kernels ready. Those that share a layout must come from one."""
+        for kernel in kernels:
+            try:
+                setattr(self, kernel, getattr(self._module, kernel))
+            except Exception as error:
+                raise BackendError(
+                    f"the {self.name} back end cannot compile {kernel} ({error!r}); "
+                    'leave backend as "auto"'
+                ) from error
+        return self
+
     def __getattr__(self, kernel: str) -> Any:
         if kernel.startswith("_"):
             raise AttributeError(kernel)
-        found = getattr(self._module, kernel)
+        found = vars(self.serving(kernel))[kernel]
         setattr(self, kernel, found)
         return found
+
+
+class Automatic(Kernels):
+    """Numba until a kernel fails to compile, and Cython from then on. Both give the same bits."""
+
+    def __init__(self, first: Kernels) -> None:
+        self._use(first)
+
+    def _use(self, kernels: Kernels) -> None:
+        self._current, self.name, self.lanes = kernels, kernels.name, kernels.lanes
+
+    def serving(self, *kernels: str) -> Kernels:
+        try:
+            return self._current.serving(*kernels)
+        except BackendError:
+            if not isinstance(spare := _attempt("cython"), Kernels):
+                raise
+        self._use(spare)
+        return spare.serving(*kernels)
 
 
 @cache
@@ -35,8 +69,9 @@ def _attempt(name: str) -> Kernels | Exception:
     try:
         if name == "numba":
             return Kernels(name, import_module(f"{__name__}.numba_backend"))
-        widest = import_module(f"{__name__}._portable").widest
-        return Kernels(name, import_module(f"{__name__}._{widest}"))
+        usable = WIDTHS[WIDTHS.index(import_module(f"{__name__}._portable").widest) :]
+        built = [module for width in usable if find_spec(module := f"{__name__}._{width}")]
+        return Kernels(name, import_module(built[0]))
     except Exception as error:  # a Numba that lags NumPy or Python fails in many ways
         return error
 
@@ -47,18 +82,18 @@ def _first_of(*names: str) -> Kernels:
         found = _attempt(name)
         if isinstance(found, Kernels):
             return found
-        remedy = (
-            "install numba" if name == "numba" else "reinstall fastql with GCC or Clang on PATH"
-        )
-        reasons.append(f"the {name} back end is unavailable ({found!r}): {remedy}")
+        reasons.append(f"the {name} back end is unavailable ({found!r}): {REMEDIES[name]}")
     raise BackendError("; ".join(reasons))
 
 
+_automatic = cache(Automatic)
+
+
 def load(backend: str) -> Kernels:
-    """The named back end; "auto" is Numba if it imports, and else Cython."""
+    """The named back end; "auto" is Numba as far as it works, and else Cython."""
     if backend not in BACKENDS:
         raise ValueError(f"backend is {backend!r}; choose one of {', '.join(map(repr, BACKENDS))}")
-    return _first_of("numba", "cython") if backend == "auto" else _first_of(backend)
+    return _automatic(_first_of("numba", "cython")) if backend == "auto" else _first_of(backend)
 
 
 def nearest() -> Kernels:

@@ -63,9 +63,18 @@ def compile_kernel(name: str) -> Any:
     function = KERNELS[name]
     # Numba files its cache under this name, and by itself would miss an edit to a helper.
     function.__qualname__ = f"{name}_{_sources_digest()}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # raised where no folder is writable
-        dispatcher.enable_caching()
     annotations = [kind for key, kind in function.__annotations__.items() if key != "return"]
-    dispatcher.compile(tuple(_numba_type(kind) for kind in annotations))
+    signature = tuple(_numba_type(kind) for kind in annotations)
+    make = numba.njit(nogil=True, **_OPTIONS)
+
+    # The cache only saves time, so nothing that goes wrong with it may stop a run.
+    dispatcher = make(function)
+    with contextlib.suppress(Exception):
+        dispatcher.enable_caching()
+        dispatcher.compile(signature)
+    if not dispatcher.overloads:  # after a failed write, the compiled kernel is there all the same
+        with contextlib.suppress(Exception):
+            dispatcher.recompile()  # which empties a damaged cache, for the next process to fill
+        dispatcher = make(function)
+        dispatcher.compile(signature)
     return dispatcher

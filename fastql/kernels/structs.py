@@ -8,6 +8,7 @@ from .arrays import Flags, Floats, Int32s, Ints
 
 TERMINAL = -1  # the next state of a transition that ends the episode
 NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
+LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
 
 # The rules: what each iteration of `Q += eta * (b + gamma * W[s'] - Q)` leaves in W.
 GREEDY = 0  # W = V

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as checks
+from .._slotted import Slotted
 from ..kernels.arrays import Flags, Floats
 
 T = TypeVar("T")
@@ -42,7 +43,9 @@ def require_actions(available: Flags) -> None:
     if not available.all() and not (has_one := available.any(axis=-1)).all():
         raise ValueError(
             f"state {has_one.argmin() % available.shape[-2]} has no available action; "
-            "to make it final, give it one that stays there with reward 0"
+            "if episodes end there, mark the transitions into it as terminated; if you only lack "
+            "data for it, leave out the actions that lead to it, since any value made up for it "
+            "would steer the policy"
         )
 
 
@@ -72,10 +75,10 @@ def read_start(start: ArrayLike, n_states: int) -> Floats:
     return read_distributions("start", start)
 
 
-class Model:
+class Model(Slotted):
     """The sizes, the discount and the available actions of an `MDP` or a `Simulator`."""
 
-    _default_threads: int | None = None
+    __slots__ = ("_available", "_cache", "_gamma", "_horizon", "_n_pairs", "_start")
 
     def __init__(
         self, available: Flags, gamma: float | None, horizon: int | None, start: ArrayLike | None
@@ -89,7 +92,7 @@ class Model:
         self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_cache": {}}
+        return {**super().__getstate__(), "_cache": {}}
 
     def __repr__(self) -> str:
         horizon = f", horizon={self.horizon}" if self.horizon else ""
@@ -142,9 +145,30 @@ class Model:
         """The distribution of an episode's first state, if the model came with one."""
         return None if self._start is None else read_only(self._start)
 
+    def start_value(self, v: Any) -> Any:
+        """The mean of values over `start`: a float, or an array with one for each replicate.
+
+        Unlike `v @ start`, it ignores infinite values in states where no episode starts. With a
+        horizon it reads the first stage. `v` may be a solution or a result.
+        """
+        if self._start is None:
+            raise ValueError("this model has no start; give it one with start=")
+        values, shape = checks.floats("v", getattr(v, "v", v)), self.shape[:-1]
+        if values.shape[-len(shape) :] != shape:
+            raise ValueError(f"v has shape {values.shape}; expected {shape}, or replicates of that")
+        first = (values[..., 0, :] if self._horizon else values)[..., self._start > 0]
+        if ((first == np.inf).any(axis=-1) & (first == -np.inf).any(axis=-1)).any():
+            raise ValueError("episodes start in states worth inf and -inf, which have no mean")
+        mean = first @ self._start[self._start > 0]
+        return mean if mean.ndim else float(mean)
+
     @property
     def _stages(self) -> int:
         return self._horizon or 1
+
+    @property
+    def _default_threads(self) -> int | None:
+        return None
 
     def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends on the model alone, made when first asked for."""

@@ -1,6 +1,5 @@
-"""Reading lists of transitions, and other libraries' models."""
+"""Reading lists of transitions, and QuantEcon's models."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -63,38 +62,6 @@ def read_transitions(
         )
     require_actions(available)
     return Outcomes.from_list(row, following, p, r, available), available
-
-
-def _entries(table: Any) -> Any:
-    return table.items() if isinstance(table, Mapping) else enumerate(table)
-
-
-def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
-    """The outcomes, the available actions and the start distribution, if there is one."""
-    table, start = env, None
-    if not isinstance(env, Mapping | list | tuple):
-        if isinstance(env, str):
-            raise TypeError(f"env is a string; pass gymnasium.make({env!r})")
-        env = getattr(env, "unwrapped", env)
-        if not hasattr(env, "P"):
-            raise ValueError(
-                f"{type(env).__name__} has no transition table (env.unwrapped.P); "
-                "learn from its steps with fastql.QTable, or wrap it as a fastql.Simulator"
-            )
-        if getattr(env, "fickle_passenger", False):
-            raise ValueError(
-                "fickle_passenger=True is not reflected in Taxi's transition table, which would "
-                "describe another problem; turn it off, or learn from steps with fastql.QTable"
-            )
-        table, start = env.P, getattr(env, "initial_state_distrib", None)
-    listed = [
-        (state, action, following, p, reward, terminated)
-        for state, actions in _entries(table)
-        for action, outcomes in _entries(actions)
-        for p, following, reward, terminated in outcomes
-    ]
-    s, a, following, p, r, ends = checks.floats("env.P", listed).reshape(-1, 6).T
-    return *read_transitions(s, a, following, p, r, ends, len(table) or None, None), start
 
 
 def read_quantecon(ddp: Any) -> tuple[Any, Any]:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from ..kernels.arrays import Flags, Floats
 from .base import Model, read_only
-from .converters import read_gymnasium, read_quantecon, read_transitions
+from .converters import read_quantecon, read_transitions
+from .gymnasium import read_gymnasium
 from .matrices import read_matrices
 from .outcomes import Outcomes, rows_of
 from .policies import follow, read_policy
@@ -27,6 +28,7 @@ class MDP(Model):
         start: The state in which episodes begin, or a probability for each.
     """
 
+    __slots__ = ("_outcomes",)
     _outcomes: Outcomes
 
     def __init__(
@@ -84,7 +86,11 @@ class MDP(Model):
     def from_gymnasium(
         cls, env: Any, gamma: float | None = None, *, horizon: int | None = None
     ) -> Self:
-        """From an environment with a table, or from `env.unwrapped.P`. Wrappers play no part."""
+        """From an environment with a table, or from `env.unwrapped.P`.
+
+        Time limits and recorders play no part. A wrapper that may change the problem is refused,
+        unless it has a `P` of its own.
+        """
         outcomes, available, start = read_gymnasium(env)
         return cls._from_outcomes(outcomes, available, gamma, horizon, start)
 

@@ -46,6 +46,12 @@ def normalise(start: Ints, p: Floats, total: Floats, available: Flags) -> None:
         p /= np.repeat(np.where(off > ROW_ROUNDING, total, 1.0), np.diff(start))
 
 
+def _precise_means(start: Ints, p: Floats, reward: Floats, minus: Floats) -> Floats:
+    out = np.zeros(len(minus))
+    kernels.nearest().precise_means(start, p, reward, 1.0, out, minus, out)
+    return out
+
+
 @dataclass(frozen=True, eq=False)
 class Outcomes:
     """Row `s * A + a` holds the outcomes `start[row]:start[row + 1]`; stages follow one another.
@@ -74,7 +80,7 @@ class Outcomes:
             mean[filled] = low
             return cls(start, target, p, mean, NO_FLOATS)
         size = np.empty(len(mean))
-        kernels.nearest().row_totals(start, p * reward, mean)
+        mean = _precise_means(start, p, reward, mean)
         kernels.nearest().row_totals(start, p * abs(reward), size)
         mean[abs(mean) <= ROW_ROUNDING * size] = 0  # a fair bet, which must not become a gain
         mean[filled] = np.clip(mean[filled], low, high)  # exact where a row has one reward
@@ -127,16 +133,11 @@ class Outcomes:
         return int((self.start[1:] - self.start[:-1]).max())
 
     @cached_property
-    def reward_rounding(self) -> float:
-        """A bound on what a mean reward lost because gains and losses cancel."""
+    def reward_remainder(self) -> Floats:
+        """By row, the true mean reward less the stored one. It is empty if they are the same."""
         if not len(self.reward):
-            return 0.0
-        gains, losses = np.empty((2, len(self.mean_reward)))
-        for sign, total in [(1, gains), (-1, losses)]:
-            kernels.nearest().row_totals(
-                self.start, self.p * np.maximum(sign * self.reward, 0), total
-            )
-        return float((self.widest / 32 + 3) * 2 * ROW_ROUNDING * np.minimum(gains, losses).max())
+            return NO_FLOATS
+        return _precise_means(self.start, self.p, self.reward, self.mean_reward)
 
     @cached_property
     def terminates(self) -> bool:

@@ -29,6 +29,8 @@ class Simulator(Model):
         reward_range: (lowest, highest). Certificates need it, and every reward is held to it.
     """
 
+    __slots__ = ("_reward_range", "_step", "_vectorized")
+
     def __init__(
         self,
         step: Callable[..., Any],
@@ -53,8 +55,11 @@ class Simulator(Model):
                 raise ValueError(f"reward_range is {reward_range!r}; give (lowest, highest)")
             low = checks.real("reward_range[0]", reward_range[0], -math.inf, ends="()")
             self._reward_range = low, checks.real("reward_range[1]", reward_range[1], low)
+
+    @property
+    def _default_threads(self) -> int | None:
         # Python code holds the GIL and may not be thread-safe, so it gets threads only on request.
-        self._default_threads = None if self._compiled else 1
+        return None if self._compiled else 1
 
     @property
     def step(self) -> Callable[..., Any]:

@@ -79,16 +79,31 @@ def _expected(P: Any, reward: Any) -> Any:
     return np.vecdot(P, reward)
 
 
+def _is_by_action(given: Any, n_states: int, n_actions: int) -> bool:
+    """Whether a sequence holds one entry for each action, rather than for each state."""
+    if len(given) != n_actions or not np.ndim(given[0]):
+        return False
+    if np.shape(given[0]) != (n_actions,):
+        return True
+    if n_states != n_actions or n_states == 1 or isinstance(given[0], list | tuple):
+        return False  # nested lists are read as the array that they spell
+    if isinstance(given, list):
+        raise ValueError(
+            f"the rewards are a list of {n_states} vectors, which could be by state or by action; "
+            "pass an array R[state, action]"
+        )
+    return True  # a solver's own `R` has this form
+
+
 def _rewards(given: Any, by_action: Any) -> Any:
     n_actions, n_states = len(by_action), by_action[0].shape[0]
     if is_sparse(given):
         given = given.toarray()
     if hasattr(given, "to_numpy"):
         given = given.to_numpy()
-    if not (_is_plain_array(given) and given.ndim < 3):
-        listed_by_pair = np.shape(given[0]) == (n_actions,) != (n_states,)
-        if len(given) == n_actions and np.ndim(given[0]) and not listed_by_pair:
-            return np.column_stack([_expected(by_action[a], given[a]) for a in range(n_actions)])
+    plain = _is_plain_array(given) and given.ndim < 3
+    if not plain and _is_by_action(given, n_states, n_actions):
+        return np.column_stack([_expected(by_action[a], given[a]) for a in range(n_actions)])
     r = checks.floats("the rewards", given)
     if r.shape not in [(n_states,), (n_states, 1), (n_states, n_actions)]:
         raise ValueError(
@@ -96,6 +111,14 @@ def _rewards(given: Any, by_action: Any) -> Any:
             "expected (S,), (S, A) or (A, S, S)"
         )
     return r
+
+
+def assigned_rewards(given: Any, n_states: int, n_actions: int) -> Any:
+    """A solver's `R` is indexed by action first, unlike the argument of its constructor."""
+    is_table = not is_sparse(given) and len(given) == n_actions and np.ndim(given[0]) == 1
+    if is_table and len(given[0]) == n_states:
+        return checks.floats("R", list(given)).T
+    return given
 
 
 def read_model(

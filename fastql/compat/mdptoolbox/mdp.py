@@ -1,5 +1,6 @@
 """The solvers. Each takes the model, and `run()` fills in `V`, `policy`, `iter` and `time`."""
 
+import copy
 import math
 import time
 import warnings
@@ -14,28 +15,30 @@ from ... import kernels
 from ..._threads import Team
 from ...exact.average import solve_average
 from ...exact.bellman import Bellman
-from ...exact.solver import backward_induction
+from ...exact.solver import backward_induction, solve_table
 from ...models.matrices import is_sparse
 from ._arguments import count, finite, indices, real, require
-from ._inputs import read_model
+from ._inputs import assigned_rewards, read_model
 
 
 class MDP:
-    """What the solvers share. The model is always checked: that is part of copying it."""
+    """What the solvers share. The model is always checked: that is part of copying it.
+
+    As in the original, `run` uses the attributes as they are when it is called.
+    """
 
     _default_max_iter: int | None = None
-    _horizon: int | None = None
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float | None, epsilon: float | None,
         max_iter: int | None, skip_check: bool = False,
     ) -> None:  # fmt: skip
-        self.discount = None if discount is None else real("discount", discount, 0, 1)
-        self.epsilon = None if epsilon is None else real("epsilon", epsilon, 0, math.inf, "()")
-        self.max_iter = None if max_iter is None else count("max_iter", max_iter, 1)
-        self._model = read_model(transitions, reward, self.discount, self._horizon)
-        self._transitions = transitions
+        self.discount, self.epsilon, self.max_iter = discount, epsilon, max_iter
+        self._check_settings()
+        self._model = read_model(transitions, reward, self.discount, self._horizon())
+        self._made_with = self.discount, self._horizon()
         self.S, self.A = self._model.n_states, self._model.n_actions
+        self._sparse = any(is_sparse(transitions[action]) for action in range(self.A))
         self.verbose = False
         self.time: float | None = None
         self.iter = 0
@@ -47,12 +50,41 @@ class MDP:
 
     @cached_property
     def P(self) -> tuple[Any, ...]:
-        return tuple(self._transitions[action] for action in range(self.A))
+        """Each action's transition matrix."""
+        from scipy import sparse
+
+        stacked = self._model.P
+        by_action = (stacked[action :: self.A] for action in range(self.A))
+        return tuple(sparse.csr_matrix(m) if self._sparse else m.toarray() for m in by_action)
 
     @cached_property
     def R(self) -> Any:
         """Each action's expected reward in each state."""
         return tuple(self._model.r.T.copy())
+
+    def _horizon(self) -> int | None:
+        return None
+
+    def _check_settings(self) -> None:
+        if self.discount is not None:
+            self.discount = real("discount", self.discount, 0, 1)
+        if self.epsilon is not None:
+            self.epsilon = real("epsilon", self.epsilon, 0, math.inf, "()")
+        if self.max_iter is not None:
+            self.max_iter = count("max_iter", self.max_iter, 1)
+
+    def _reward(self) -> Any:
+        return assigned_rewards(self.R, self.S, self.A)
+
+    def _read_attributes(self) -> None:
+        """`P` and `R` are made on first use, so only then can they have been changed."""
+        self._check_settings()
+        settings = self.discount, self._horizon()
+        if vars(self).keys() & {"P", "R"} or settings != self._made_with:
+            self._model = read_model(self.P, self._reward(), *settings)
+        self._made_with = settings
+        sizes = self._model.n_states, self._model.n_actions
+        require(sizes == (self.S, self.A), f"(S, A) is {self.S, self.A}, but P has {sizes}")
 
     def setVerbose(self) -> None:
         self.verbose = True
@@ -62,6 +94,7 @@ class MDP:
 
     def run(self) -> None:
         began = time.perf_counter()
+        self._read_attributes()
         summary = self._solve()
         self.time = time.perf_counter() - began
         if self.max_iter not in (None, self._default_max_iter) and self.iter > self.max_iter:
@@ -89,17 +122,34 @@ class MDP:
     def _solve_exactly(self, tolerance: float | None, v0: Any = None, method: str = "auto") -> str:
         if self._model.gamma == 1:
             v0, method = None, "auto"  # total reward has one method, and it picks its own start
-        solution = fq.solve(self._model, tolerance, v0=v0, method=method)
+        solution = solve_table(self._model, tolerance, True, method, v0)
         self._keep(solution.v, solution.policy, solution.iterations)
         return f"V is within {solution.error_bound:.2g} of the optimal values"
 
+
+class _WithinEpsilon(MDP):
+    """A solver whose accuracy is set by `epsilon`, or by the threshold that follows from it."""
+
+    @property
+    def thresh(self) -> float:
+        assert self.epsilon is not None
+        return self.epsilon * self._threshold_ratio()
+
+    @thresh.setter
+    def thresh(self, thresh: float) -> None:
+        self.epsilon = real("thresh", thresh, 0, math.inf, "()") / self._threshold_ratio()
+
+    def _threshold_ratio(self) -> float:
+        discount = self.discount or 1
+        return (1 - discount) / discount or 1
+
     def _half_epsilon(self) -> float | None:
-        """Values within half of epsilon make the greedy policy epsilon-optimal."""
+        """The original's threshold aims at values within this."""
         return self.epsilon and self.epsilon / 2
 
 
-class ValueIteration(MDP):
-    """Values within `epsilon` of the optimal ones, and a policy that loses at most that."""
+class ValueIteration(_WithinEpsilon):
+    """Values within `epsilon` of the optimal ones, and an optimal policy."""
 
     _default_max_iter = 1000
 
@@ -111,7 +161,8 @@ class ValueIteration(MDP):
         self.V = self._vector("initial_value", initial_value)
 
     def _solve(self) -> str:
-        return self._solve_exactly(self._half_epsilon(), self.V if np.any(self.V) else None)
+        v0 = self._vector("V", self.V)
+        return self._solve_exactly(self._half_epsilon(), v0 if v0.any() else None)
 
 
 class ValueIterationGS(ValueIteration):
@@ -128,6 +179,12 @@ class ValueIterationGS(ValueIteration):
         )
 
 
+def _read_eval_type(eval_type: int | str) -> str:
+    known = eval_type in (0, 1, "matrix", "iterative")
+    require(known, f"eval_type is {eval_type!r}; choose 0 or 'matrix', or 1 or 'iterative'")
+    return "matrix" if eval_type in (0, "matrix") else "iterative"
+
+
 class PolicyIteration(MDP):
     """The optimal policy and its values, to 1e-8 or better."""
 
@@ -138,9 +195,7 @@ class PolicyIteration(MDP):
         max_iter: int = 1000, eval_type: int | str = 0, skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, discount, None, max_iter, skip_check)
-        known = eval_type in (0, 1, "matrix", "iterative")
-        require(known, f"eval_type is {eval_type!r}; choose 0 or 'matrix', or 1 or 'iterative'")
-        self.eval_type = "matrix" if eval_type in (0, "matrix") else "iterative"
+        self.eval_type = _read_eval_type(eval_type)
         if policy0 is not None:
             self.policy = indices("policy0", self._vector("policy0", policy0), self.A)
 
@@ -153,11 +208,12 @@ class PolicyIteration(MDP):
             )
             tolerance = near_rounding if 0 < near_rounding < 1e-8 else None
             v0 = None if self.policy is None else fq.evaluate(model, self.policy)
-        method = "auto" if self.eval_type == "matrix" else "modified_policy_iteration"
+        iterative = _read_eval_type(self.eval_type) == "iterative"
+        method = "modified_policy_iteration" if iterative else "auto"
         return self._solve_exactly(tolerance, v0, method)
 
 
-class PolicyIterationModified(MDP):
+class PolicyIterationModified(_WithinEpsilon):
     """The same promise as `ValueIteration`."""
 
     _default_max_iter = 10
@@ -182,11 +238,11 @@ class RelativeValueIteration(MDP):
         self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = 1000,
         skip_check: bool = False,
     ) -> None:  # fmt: skip
-        super().__init__(transitions, reward, None, epsilon, max_iter, skip_check)
-        self.discount = 1
+        super().__init__(transitions, reward, 1, epsilon, max_iter, skip_check)
         self.average_reward: float | None = None
 
     def _solve(self) -> str:
+        require(self.discount == 1, f"discount is {self.discount}; an average reward has none")
         assert self.epsilon is not None
         found = solve_average(self._model, self.epsilon)
         self.average_reward = np.float64(found.gain)
@@ -201,18 +257,24 @@ class FiniteHorizon(MDP):
         self, transitions: Any, reward: Any, discount: float, N: int, h: Any = None,
         skip_check: bool = False,
     ) -> None:  # fmt: skip
-        self.N = self._horizon = count("N", N, 1)
+        self.N = N
         super().__init__(transitions, reward, discount, None, None, skip_check)
         self.V = np.zeros((self.S, self.N + 1))
         if h is not None:
             self.V[:, -1] = self._vector("h", h)
 
+    def _horizon(self) -> int:
+        self.N = count("N", self.N, 1)
+        return self.N
+
     def _solve(self) -> str:
+        h = self._vector("V[:, -1]", np.asarray(self.V)[:, -1])
         with Team(None) as team:
             bellman = Bellman.of(self._model, kernels.load("auto"), team)
-            bellman.values[:] = self.V[:, -1]
+            bellman.values[:] = h
             solution = backward_induction(self._model, bellman)
-        self.V[:, :-1], self.policy, self.iter = solution.v.T, solution.policy.T, self.N
+        self.V = np.column_stack([solution.v.T, h])
+        self.policy, self.iter = solution.policy.T, self.N
         return f"the first stage's policy is {solution.policy[0]}"
 
 
@@ -229,9 +291,17 @@ class QLearning(MDP):
         super().__init__(
             transitions, reward, discount, None, count("n_iter", n_iter, 1), skip_check
         )
-        self.R = reward  # this solver alone keeps the rewards as they were given
+        self._given_reward = copy.deepcopy(reward)
         self.Q = np.zeros((self.S, self.A))
         self.mean_discrepancy: list[float] = []
+
+    @cached_property
+    def R(self) -> Any:
+        """This solver alone keeps the rewards as they were given."""
+        return self._given_reward
+
+    def _reward(self) -> Any:
+        return self.R
 
     def _solve(self) -> str:
         assert self.max_iter is not None

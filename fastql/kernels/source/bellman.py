@@ -251,6 +251,33 @@ def drift(rows: Rows, policy: Ints, v: Floats) -> float:
     return (up - down) / (up + down + 1e-300)
 
 
+@inline
+def same_row(rows: Rows, one: int, other: int) -> bool:
+    width = rows.start[one + 1] - rows.start[one]
+    if rows.reward[one] != rows.reward[other] or rows.start[other + 1] - rows.start[other] != width:
+        return False
+    for k in range(width):
+        i = rows.start[one] + k
+        j = rows.start[other] + k
+        if rows.target[i] != rows.target[j] or rows.p[i] != rows.p[j]:
+            return False
+    return True
+
+
+@kernel
+def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags) -> int:
+    """Marks and counts the states where a different action comes within `slack` of the policy's."""
+    count = 0
+    for state in range(length(policy)):
+        out[state] = 0
+        least = q[policy[state]] - slack
+        for row in range(rows.first[state], rows.first[state + 1]):
+            if q[row] >= least and row != policy[state] and not same_row(rows, row, policy[state]):
+                out[state] = 1
+        count += 1 if out[state] else 0
+    return count
+
+
 @kernel
 def prune(
     into_start: Ints, into_row: Ints, owner: Ints, kept: Flags, left: Ints, stack: Ints

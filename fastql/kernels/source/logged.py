@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..arrays import Flags, Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, as_float, as_int, length
+from ..structs import LARGEST_REWARD
 from .trajectory import bucket
 
 
@@ -31,7 +32,7 @@ def is_valid(
 ) -> bool:
     if state < 0 or state >= n_states or following < 0 or following >= n_states:
         return False
-    if action < 0 or action >= n_actions or not -INFINITY < reward < INFINITY:
+    if action < 0 or action >= n_actions or not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
         return False
     return q[state * n_actions + action] > -INFINITY
 
