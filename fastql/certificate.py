@@ -29,7 +29,9 @@ from .results import greedy
 CHUNK = 50_000_000  # samples between chances for Ctrl-C
 OWN_STREAMS = 0x5CE27171CA7E5EED  # keeps a certificate off the samples of a run with the same seed
 
-Moments = tuple[Floats, Floats, Any]  # of Y - Q by stage and pair: mean, variance, width of range
+Moments = tuple[
+    Floats, Floats, Any
+]  # of Y - Q by stage and pair: mean, standard deviation, width of range
 
 
 def require_certifiable(model: Model) -> None:
@@ -56,13 +58,14 @@ def _table_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Moments:
             counter.count(counts, range(lap, lap + 1), min(part, n - counter.done))
         y = reward + future[stage + lap, sampler.target + 1]
         mean = np.add.reduceat(counts[0] / n * y, heads)
-        variance = np.add.reduceat(counts[0] * (y - np.repeat(mean, width)) ** 2, heads) / (n - 1)
         # A table knows what each pair can lead to, which is often far less than everything.
-        found.append(
-            (mean, variance, np.maximum.reduceat(y, heads) - np.minimum.reduceat(y, heads))
-        )
-    mean, variance, spread = (np.concatenate(column) for column in zip(*found, strict=True))
-    return mean - q, variance, spread
+        spread = np.maximum.reduceat(y, heads) - np.minimum.reduceat(y, heads)
+        # Squares are taken in units of the spread, where they neither overflow nor vanish.
+        deviation = (y - np.repeat(mean, width)) / np.repeat(np.where(spread, spread, 1), width)
+        variance = np.add.reduceat(counts[0] * deviation**2, heads) / (n - 1)
+        found.append((mean, spread * np.sqrt(variance), spread))
+    mean, deviation, spread = (np.concatenate(column) for column in zip(*found, strict=True))
+    return mean - q, deviation, spread
 
 
 def _simulator_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Moments:
@@ -71,16 +74,17 @@ def _simulator_moments(setup: Setup, q: Floats, future: Floats, n: int) -> Momen
     layout = layout_for(model, setup.kernels.lanes, by_state=True)
     source = SimulatorSource(model, layout, setup.kernels, *streams(setup), setup.team)
     total, squares = np.zeros((2, len(q)))
+    _, low, high = limits(model)
+    spread = high - low + np.ptp(future, axis=1)
+    unit = float(spread.max() + abs(q).max() + abs(low)) or 1.0
     draws = source.borrow(n)
     for window in source.windows(0, 1, 0, n):
         source.fill(draws, window, setup.team)
         setup.kernels.add_moments(
-            draws, window[3], source.places, future, len(future), q, total, squares
+            draws, window[3], source.places, future, len(future), q, 1 / unit, total, squares
         )
-    variance = np.maximum(squares - total * total / n, 0) / (n - 1)
-    _, low, high = limits(model)
-    spread = high - low + np.ptp(future, axis=1)
-    return total / n, variance, np.repeat(spread, len(q) // len(future))
+    deviation = np.sqrt(np.maximum(squares - total * total / n, 0) / (n - 1))
+    return total / n * unit, deviation * unit, np.repeat(spread, len(q) // len(future))
 
 
 def bounds(setup: Setup, q: Floats, n: int, delta: float) -> Floats:
@@ -99,8 +103,8 @@ def bounds(setup: Setup, q: Floats, n: int, delta: float) -> Floats:
         own = replace(
             setup, root=setup.root ^ OWN_STREAMS, replicates=range(replicate, replicate + 1)
         )
-        mean, variance, spread = moments(own, table[mask], future, n)
-        residual = abs(mean) + np.sqrt(2 * variance * log / n) + 7 * spread * log / (3 * (n - 1))
+        mean, deviation, spread = moments(own, table[mask], future, n)
+        residual = abs(mean) + deviation * math.sqrt(2 * log / n) + 7 * spread * log / (3 * (n - 1))
         rounding = 1e-14 * abs(table[mask]).max() + 2.0**-32 * spread * (
             model._outcomes.widest if isinstance(model, MDP) else 0
         )

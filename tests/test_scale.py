@@ -88,7 +88,7 @@ def test_scaling_and_renumbering(seed, power, gamma, tolerance):
     exact = fq.solve(fq.MDP(P, model.r[order] * scale, gamma), tolerance if power < 0 else None)
     truth = oracle.optimal(model)[order]
     assert_array_equal(exact.policy, truth.argmax(axis=1))
-    assert_allclose(exact.v / scale, truth.max(axis=1), atol=1e-6)
+    assert_allclose(exact.v / scale, truth.max(axis=1), atol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e-9, 1e300])

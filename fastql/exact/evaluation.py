@@ -12,13 +12,14 @@ from ..kernels.structs import TERMINAL
 from ..models.mdp import MDP
 from .bellman import Bellman, Unbounded
 from .graph import Graph
-from .optimum import Optimum, optimum
+from .optimum import Optimum, in_ordinary_units, optimum
 from .solver import DEFAULT_TOLERANCE, require_table, require_within, solve
 
 
 def _total(chain: Bellman, reward: Floats | None = None) -> Optimum:
     """The total reward of a chain with gamma = 1 whose episodes all end or come to rest."""
-    return optimum(chain if reward is None else chain.with_reward(reward), DEFAULT_TOLERANCE)
+    bellman = chain if reward is None else chain.with_reward(reward)
+    return in_ordinary_units(optimum, bellman, DEFAULT_TOLERANCE)
 
 
 def _never_settles(state: int) -> Unbounded:

@@ -1,6 +1,7 @@
 """The optimal values without a horizon, for rewards of any size."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +21,26 @@ class Optimum(NamedTuple):
     bound: float
 
 
+def in_ordinary_units(
+    solver: Callable[[Bellman, float], Optimum], bellman: Bellman, aim: float
+) -> Optimum:
+    """`solver(bellman, aim)`, on rescaled rewards if they are extremely large or small."""
+    size = float(abs(bellman.best_rewards()).max())
+    if not size or 1 / ORDINARY < size < ORDINARY:
+        return solver(bellman, aim)
+    unit = math.ldexp(0.5, math.frexp(size)[1])
+    scaled = bellman.in_units(unit)
+    q, policy, bound = solver(scaled, aim / unit)
+    bellman.iterations += scaled.iterations
+    with np.errstate(over="ignore"):
+        q *= unit
+    if not np.isfinite(q[policy]).all():
+        raise overflow()
+    return Optimum(q, policy, bound * unit + math.ulp(0))
+
+
 def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = False) -> Optimum:
     """The bound is at most `aim` if float64 allows. `warm` starts from `bellman.values`."""
-    size = float(abs(bellman.best_rewards()).max())
-    if size and not 1 / ORDINARY < size < ORDINARY:
-        unit = math.ldexp(0.5, math.frexp(size)[1])
-        scaled = bellman.in_units(unit)
-        q, policy, bound = optimum(scaled, aim / unit, method, warm)
-        bellman.iterations += scaled.iterations
-        with np.errstate(over="ignore"):
-            q *= unit
-        if not np.isfinite(q[policy]).all():
-            raise overflow()
-        return Optimum(q, policy, bound * unit + math.ulp(0))
     if bellman.rows.gamma == 1:
         return Optimum(*solve_undiscounted(bellman))
     q, bound = solve_discounted(bellman, aim, method, warm)

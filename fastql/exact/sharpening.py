@@ -4,13 +4,15 @@ Far from a reward, values shrink geometrically. So the states whose values are s
 bound are solved again as a model of their own, to a bound that suits their size, and so on down.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
 from .bellman import UNDERFLOW, Bellman, SolveError
 from .graph import Graph
-from .optimum import Optimum, optimum
+from .optimum import Optimum, in_ordinary_units, optimum
 
 TIE = 1e-9  # actions count as tied if their values differ by less than this fraction
 RELATIVE_AIM = 1e-12  # of each new solve
@@ -50,7 +52,6 @@ def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
     """The optimum to nine digits of each undecided value, and where `coarse` chose wrongly."""
     gamma, n_actions = top.rows.gamma, len(coarse.q) // top.n
     q, action = coarse.q.reshape(top.n, -1).copy(), coarse.policy % n_actions
-    old, wrong = action.copy(), np.zeros(top.n, np.bool_)
     bellman, found, states, bound = top, coarse, np.arange(top.n), coarse.bound
     inherited = 0.0  # the error that comes from the values of the states left out
     while (undecided := _undecided(bellman, found)) is not None:
@@ -72,21 +73,21 @@ def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
         aim = RELATIVE_AIM * max(rewards, float(abs(v[small]).max())) + UNDERFLOW
         before = found.bound
         try:
-            found = optimum(bellman, aim, method, warm)
+            found = in_ordinary_units(partial(optimum, method=method, warm=warm), bellman, aim)
         except SolveError:  # this part is beyond float64, so the coarser answer stands
             break
         top.iterations += bellman.iterations
         q[states], action[states] = found.q.reshape(bellman.n, -1), found.policy % n_actions
         bound = max(bound, inherited + found.bound)
-        best = found.q[found.policy]
-        wrong[states] |= best - q[states, old[states]] > 2 * found.bound + TIE * abs(best)
         if not rewards or found.bound > before / 16:
             break
     fine = Optimum(q.ravel(), top.rows.first[:-1] + action, bound)
     if gamma < 1:
         _head_for_rewards(top, fine)
+    best = fine.q[fine.policy]
+    better = best - fine.q[coarse.policy] > 2 * TIE * abs(best)
     # With gamma = 1, an action that loops can have the best value and still not earn it.
-    return fine, (wrong | (abs(q.max(axis=1)) < FAINT) | (gamma == 1)) & (action != old)
+    return fine, (better | (abs(best) < FAINT) | (gamma == 1)) & (fine.policy != coarse.policy)
 
 
 def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
@@ -110,8 +111,9 @@ def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[B
     return shifted, found._replace(q=found.q - for_ever)
 
 
-def sharpened(bellman: Bellman, found: Optimum, aim: float, method: str) -> Optimum:
-    """`found` itself, unless its policy can be improved."""
+def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Optimum:
+    """What `optimum` finds, unless its policy can be improved."""
+    found = optimum(bellman, aim, method, warm)
     if (undecided := _undecided(bellman, found)) is None:
         return found
     fine, wrong = _finer(bellman, found, method)

@@ -1,6 +1,7 @@
 """`solve`."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +14,8 @@ from ..models.base import require_model
 from ..models.mdp import MDP
 from ..results import Solution, greedy
 from .bellman import Bellman, SolveError, rows_of_stage
-from .optimum import optimum
-from .sharpening import sharpened
+from .optimum import in_ordinary_units, optimum
+from .sharpening import sharp_optimum
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 DEFAULT_TOLERANCE = 1e-8
@@ -109,9 +110,10 @@ def solve_table(
             solution = backward_induction(mdp, bellman)
         else:
             aim = in_proportion(tolerance or DEFAULT_TOLERANCE, bellman)
-            found = optimum(bellman, aim, method, v0 is not None)
-            if sharp and mdp.n_actions > 1:
-                found = sharpened(bellman, found, aim, method)
+            solver = sharp_optimum if sharp and mdp.n_actions > 1 else optimum
+            found = in_ordinary_units(
+                partial(solver, method=method, warm=v0 is not None), bellman, aim
+            )
             q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
             solution = Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations)
     require_within(tolerance, solution.error_bound, solution.v)

@@ -116,4 +116,6 @@ def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
         columns = [np.append(*pair) for pair in zip(columns, fillers, strict=True)]
     if start is not None and np.shape(start) == labels.shape:
         start = np.bincount(states, start, n_states)
-    return *read_transitions(*columns, n_states or None, None), start
+    state, action, target, chance, reward, ended = columns
+    read = read_transitions(state, action, target, chance, reward, ended, n_states or None, None)
+    return *read, start

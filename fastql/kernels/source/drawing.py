@@ -159,17 +159,18 @@ def add_moments(
     future: Floats,
     stages: int,
     q: Floats,
+    scale: float,
     total: Floats,
     squares: Floats,
 ) -> None:
-    """Sums reward + future[stage, next state + 1] - q, and its square, over n lines of draws."""
+    """Sums scale * (reward + future[stage, next state + 1] - q) and its square over n lines."""
     pairs = length(q) // stages
     for line in range(n):
         for stage in range(stages):
             base = stage * (length(future) // stages) + 1
             for i in range(stage * pairs, (stage + 1) * pairs):
                 at = line * draws.pitch + places[i]
-                y = draws.reward[at] + future[base + draws.target[at]] - q[i]
+                y = (draws.reward[at] + future[base + draws.target[at]] - q[i]) * scale
                 total[i] += y
                 squares[i] += y * y
 
