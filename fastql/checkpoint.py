@@ -1,7 +1,5 @@
 """Saving and loading a learner, as a plain .npz file. docs/checkpoints.md gives the format."""
 
-import dataclasses
-import hashlib
 import json
 import os
 import secrets
@@ -11,80 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from .algorithms import schedules
-from .algorithms.asynchronous import AsyncQ
 from .algorithms.base import Algorithm
-from .algorithms.double import DoubleQ
-from .algorithms.model_based import ModelBased
-from .algorithms.qlearning import QLearning
-from .algorithms.speedy import SpeedyQ
 from .algorithms.variance_reduced import VarianceReducedQ
-from .engine import calling
+from .fingerprints import BUILT_IN, describe, describe_model, digest, probe
 from .models.base import Model
-from .models.mdp import MDP
 from .models.simulator import Simulator
 
-FORMAT = 1
-PROBES = 256
-_SCHEDULES = [kind for kind in vars(schedules).values() if dataclasses.is_dataclass(kind)]
-_KNOWN: dict[str, Any] = {
-    kind.__name__: kind  # type: ignore[union-attr]
-    for kind in [QLearning, SpeedyQ, DoubleQ, VarianceReducedQ, ModelBased, AsyncQ, *_SCHEDULES]
-}
+FORMAT = 2
 
 
 class CheckpointError(ValueError):
     """A checkpoint is damaged, or belongs to another model or algorithm."""
 
 
-def _digest(*arrays: Any) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array + 0).data)  # adding 0 turns -0.0 into 0.0
-    return digest.hexdigest()
+def identify(model: Model, algorithm: Algorithm) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The entries of the header, and the arrays, by which both are recognised again."""
+    header = {"model": describe_model(model), "algorithm": describe(algorithm)}
+    if not isinstance(model, Simulator):
+        return header, {}
+    answers, repeatable = probe(model)
+    header["simulator"] = {"repeatable": repeatable, "numpy": np.__version__}
+    return header, {"simulator.answers": answers}
 
 
-def _probe(model: Simulator) -> Any:
-    """A function cannot be compared, but its answers to fixed questions can."""
-    pairs = np.flatnonzero(model._available)
-    states, actions = np.divmod(pairs[np.arange(PROBES) * 1_000_003 % len(pairs)], model.n_actions)
-    rng = np.random.Generator(np.random.SFC64(0))
-    if model.vectorized:
-        return np.array(calling.call_batch(model, states, actions, rng), np.float32)
-    answers = []
-    for state, action in zip(states.tolist(), actions.tolist(), strict=True):
-        try:
-            answers.append(np.array(model.step(state, action, rng), np.float32))
-        except Exception as error:
-            raise calling.raised((state, action), error) from error
-    return np.array(answers)
-
-
-def _fingerprint(model: Model) -> dict[str, Any]:
-    if isinstance(model, MDP):
-        table = model._outcomes
-        transitions = _digest(table.start, table.target, table.p)
-        contents = {"transitions": transitions, "rewards": _digest(table.each_reward())}
-    else:
-        assert isinstance(model, Simulator)
-        contents = {"simulated outcomes": _digest(_probe(model))}
-    return {
-        "kind": "MDP" if isinstance(model, MDP) else "Simulator",
-        "n_states": model.n_states,
-        "n_actions": model.n_actions,
-        "gamma": model.gamma,
-        "horizon": model.horizon,
-        "available actions": _digest(model._available),
-        "start": None if model.start is None else _digest(model.start.astype(np.float32)),
-        **contents,
-    }
-
-
-def describe_model(model: Model) -> dict[str, Any]:
-    return dict(model._derived("fingerprint", lambda: _fingerprint(model)))
-
-
-def require_same_model(saved: dict[str, Any], model: Model, name: str) -> None:
+def require_same_model(header: dict[str, Any], model: Model, name: str) -> None:
+    saved = header["model"]
     for key, value in describe_model(model).items():
         if saved.get(key) != value:
             detail = f"its {key} differ"
@@ -93,20 +42,30 @@ def require_same_model(saved: dict[str, Any], model: Model, name: str) -> None:
             raise CheckpointError(f"{name} was saved with a different model: {detail}")
 
 
-def describe(value: Any) -> Any:
-    """An algorithm or a setting as JSON. Code is not stored, only enough to recognise it."""
-    if _KNOWN.get(type(value).__name__) is type(value):
-        fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "settings": fields}
-    if isinstance(value, Algorithm):
-        return {"custom": type(value).__qualname__}
-    if callable(value) or isinstance(value, schedules.Schedule):
-        try:
-            rates = schedules.evaluate(value, np.ldexp(1.0, np.arange(20)), 10.0, zero=True)
-        except Exception:  # it need be valid only for the iterations that are run
-            return {"custom": "schedule"}
-        return {"custom": "schedule", "rates": rates.astype(np.float32).tolist()}
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+def require_same_answers(
+    header: dict[str, Any], arrays: dict[str, Any], model: Simulator, name: str
+) -> None:
+    """A simulator that does not repeat its own answers cannot be held to the saved ones."""
+    answers, repeatable = probe(model)
+    if header["format"] == 1:
+        hashed = digest((answers.T if model.vectorized else answers).astype(np.float32))
+        same, numpy = not repeatable or hashed == header["model"]["simulated outcomes"], None
+    else:
+        saved, numpy = arrays["simulator.answers"], header["simulator"]["numpy"]
+        # Functions such as exp may round differently on another machine.
+        slack = np.array([0, 1e-6, 0]) * abs(saved)
+        same = not header["simulator"]["repeatable"] or (abs(answers - saved) <= slack).all()
+    if not same:
+        cause = "step has changed"
+        if numpy != np.__version__:
+            cause += (
+                f", or NumPy {np.__version__} draws from a distribution differently than the "
+                f"version that saved it{f', {numpy},' if numpy else ''} did"
+            )
+        raise CheckpointError(
+            f"{name} was saved with a simulator whose answers to fixed calls differ from this "
+            f"one's: {cause}. If the model is the same, load it with check_simulator=False"
+        )
 
 
 def _rebuild(described: Any, name: str) -> Any:
@@ -118,18 +77,33 @@ def _rebuild(described: Any, name: str) -> Any:
             "pass the same algorithm again, as Learner.load(path, model, algorithm)"
         )
     settings = {key: _rebuild(value, name) for key, value in described["settings"].items()}
-    return _KNOWN[described["type"]](**settings)
+    return BUILT_IN[described["type"]](**settings)
 
 
-def saved_algorithm(described: Any, given: Algorithm | None, name: str) -> Algorithm:
-    if given is None:
-        rebuilt: Algorithm = _rebuild(described, name)
-        return rebuilt
-    if describe(given) != described:
+def saved_algorithm(header: dict[str, Any], given: Algorithm | None, name: str) -> Algorithm:
+    saved = header["algorithm"]
+    # In format 1 the default ran Wainwright's epochs, which must now be asked for.
+    if given is None or (given == VarianceReducedQ() and header["format"] == 1):
+        rebuilt: Algorithm = _rebuild(saved, name)
+        if given is None or rebuilt == VarianceReducedQ(growth=2):
+            return rebuilt
+    described = describe(given)
+    if "custom" in saved and "settings" not in saved:  # format 1 holds only the name
+        described.pop("settings")
+    if json.dumps(described, sort_keys=True) != json.dumps(saved, sort_keys=True):
         raise CheckpointError(
-            f"{name} was saved with a different algorithm or schedule than {given!r}"
+            f"{name} was saved with a different algorithm or schedule than {given!r}: "
+            f"{saved.get('type') or saved['custom']}, with {saved.get('settings')!s:.300}"
         )
     return given
+
+
+def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Adds the state that format 1 lacks."""
+    model = header["model"]
+    if "state.keys" in arrays and model["gamma"] == 1 and model["horizon"] is None:
+        # The rewards so far count as if they had not varied, which later samples outweigh.
+        arrays["state.norm"] = abs(arrays["state.earned"]) / max(header["iterations"], 1) ** 0.5
 
 
 def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -159,8 +133,10 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
                 if zipfile.ZipFile(file).testzip() is not None:
                     raise ValueError("a checksum does not match")
                 header = json.loads(stored["header"].tobytes())
-                known = header["format"] == FORMAT
+                known = header["format"] in (1, FORMAT)
                 arrays = {name: stored[name] for name in header["arrays"]} if known else {}
+                if header["format"] == 1:
+                    _migrate(header, arrays)
         except MemoryError:
             raise
         except Exception as error:  # zipfile, NumPy and json each fail in several ways
@@ -169,7 +145,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
             ) from error
     if not known:
         raise CheckpointError(
-            f"{path} has format {header['format']}, and this fastql reads {FORMAT}; upgrade fastql"
+            f"{path} has format {header['format']}, and this fastql reads up to {FORMAT}; "
+            "upgrade fastql"
         )
     return header, arrays
 

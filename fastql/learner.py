@@ -3,8 +3,10 @@
 import os
 import threading
 import time
+import warnings
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks as checks
@@ -12,13 +14,14 @@ from . import checkpoint, kernels
 from ._interactive import HeldInterrupt, Progress
 from ._slotted import Slotted
 from ._threads import Team
+from .admission import admit, default_algorithm
 from .algorithms.base import Algorithm
-from .algorithms.qlearning import QLearning
-from .engine.base import Root, Setup, root_seed
+from .engine.base import Setup, root_seed
+from .exact.bellman import SolveError, overflow
 from .kernels.arrays import Floats
 from .models.base import Model, require_model
 from .models.mdp import MDP
-from .models.simulator import SimulatorError
+from .models.simulator import Simulator, SimulatorError
 from .recording import Record, Recorder, Recording, read_record
 from .results import Result, Solution
 
@@ -39,7 +42,8 @@ class Learner(Slotted):
 
     Args:
         model: An `MDP` or a `Simulator`.
-        algorithm: The default is `QLearning()`.
+        algorithm: The default is `QLearning()`. With gamma = 1 and no horizon it is `ModelBased()`
+            for a simulator, and for a table with a loop of zero reward that would mislead others.
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
@@ -70,26 +74,29 @@ class Learner(Slotted):
         progress: bool | None = None,
     ) -> None:
         require_model(model)
-        if algorithm is None:
-            algorithm = QLearning()
-        if not isinstance(algorithm, Algorithm):
+        if not isinstance(algorithm, Algorithm | None):
             raise TypeError(
                 f"algorithm must be one such as QLearning(), not {algorithm!r}; "
                 "a rate goes in QLearning(lr=...) and a count in iterations="
             )
-        self._algorithm = algorithm
-        self._options: dict[str, Any] = {
-            "backend": backend,
-            "threads": threads,
-            "progress": progress,
-        }
-        self._replicated = replicates is not None
         which = read_replicates(replicates)
-        first = model._read_q("q0", getattr(q0, "q", q0), len(which) if self._replicated else 0)
+        first = model._read_q("q0", getattr(q0, "q", q0), 0 if replicates is None else len(which))
         wanted = read_record(record)
-        self._recorder = Recorder(wanted, model, len(which)) if wanted else None
-        team = Team(model._default_threads if threads is None else threads)
-        self._setup = Setup(model, kernels.load(backend), team, root_seed(rng), which, first)
+        if algorithm is None:
+            algorithm = default_algorithm(model, first)
+        first = admit(model, algorithm, first)
+        options = {"backend": backend, "threads": threads, "progress": progress}
+        self._begin(model, algorithm, which, root_seed(rng), first, wanted, options)
+        self._replicated = replicates is not None
+
+    def _begin(
+        self, model: Model, algorithm: Algorithm, which: range, root: int, q0: Floats,
+        record: Record | None, options: dict[str, Any],
+    ) -> None:  # fmt: skip
+        self._algorithm, self._options = algorithm, options
+        self._recorder = Recorder(record, model, len(which)) if record else None
+        team = Team(model._default_threads if options["threads"] is None else options["threads"])
+        self._setup = Setup(model, kernels.load(options["backend"]), team, root, which, q0)
         self._engine = algorithm.begin(self._setup)
         self._lock = threading.RLock()
         # Python code on this thread may be slow, so it is interrupted at once, and rolled back.
@@ -156,7 +163,13 @@ class Learner(Slotted):
             self._chunk = min(MAX_CHUNK, 8 * n, int(n * CHUNK_SECONDS / max(elapsed, 1e-6)))
 
     def _estimate(self) -> Floats:
-        return self._algorithm.estimate(self._engine)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._finite(self._algorithm.estimate(self._engine))
+
+    def _finite(self, q: Floats) -> Floats:
+        if np.count_nonzero(np.isfinite(q)) < len(q) * self.model.n_pairs:
+            raise overflow()
+        return q
 
     def _record(self) -> None:
         recorder, engine = self._recorder, self._engine
@@ -169,7 +182,9 @@ class Learner(Slotted):
         engine, recorder = self._engine, self._recorder
         with self._lock, self._setup.team:
             self._record()
-            q, samples, history = self._estimate(), engine.samples_per_iteration, None
+            with np.errstate(over="ignore", invalid="ignore"):
+                q, policy = self._algorithm.conclude(engine)
+            q, samples, history = self._finite(q), engine.samples_per_iteration, None
             if recorder:
                 now = recorder.measure(lambda: q, engine.statistics())
                 history = recorder.history(engine.done, now, samples, self._replicated)
@@ -180,6 +195,7 @@ class Learner(Slotted):
                 history,
                 engine.kernels.name,
                 engine.replicates if self._replicated else None,
+                _policy=policy if policy is None or self._replicated else policy[0],
             )
 
     def _state(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -210,16 +226,8 @@ class Learner(Slotted):
 
         history = under("history.")
         record = header["record"] and Record(**header["record"], error=history.pop("exact", None))
-        which = range(*header["replicates"])
-        Learner.__init__(
-            self,
-            model,
-            algorithm,
-            replicates=which,
-            rng=Root(header["root"]),
-            record=record,
-            **options,
-        )
+        which = read_replicates(range(*header["replicates"]))
+        self._begin(model, algorithm, which, int(header["root"]), np.zeros(()), record, options)
         self._replicated = bool(header["replicated"])
         checkpoint.require_like(under("state."), self._engine.export())
         self._engine.done = checks.count("iterations", header["iterations"])
@@ -236,9 +244,8 @@ class Learner(Slotted):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the run, its records included, to exactly this path, atomically."""
         header, arrays = self._state()
-        header["model"] = checkpoint.describe_model(self.model)
-        header["algorithm"] = checkpoint.describe(self.algorithm)
-        checkpoint.write(path, header, arrays)
+        names, answers = checkpoint.identify(self.model, self.algorithm)
+        checkpoint.write(path, header | names, arrays | answers)
 
     @classmethod
     def load(
@@ -250,8 +257,12 @@ class Learner(Slotted):
         backend: str = "auto",
         threads: int | None = None,
         progress: bool | None = None,
+        check_simulator: bool = True,
     ) -> Self:
         """A saved run, which goes on bit for bit. Give `algorithm` if it held code of your own.
+
+        Args:
+            check_simulator: Whether a simulator must answer some fixed calls as the saved one did.
 
         Raises:
             CheckpointError: The file is damaged, or the model or algorithm is not the saved one.
@@ -261,8 +272,10 @@ class Learner(Slotted):
         header, arrays = checkpoint.read(path)
         learner = cls.__new__(cls)
         try:
-            checkpoint.require_same_model(header["model"], model, str(path))
-            algorithm = checkpoint.saved_algorithm(header["algorithm"], algorithm, str(path))
+            checkpoint.require_same_model(header, model, str(path))
+            if isinstance(model, Simulator) and check_simulator:
+                checkpoint.require_same_answers(header, arrays, model, str(path))
+            algorithm = checkpoint.saved_algorithm(header, algorithm, str(path))
             learner._resume(
                 model,
                 algorithm,
@@ -276,4 +289,9 @@ class Learner(Slotted):
             raise
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise checkpoint.CheckpointError(f"{path} is damaged: {error!r}") from error
+        if header["format"] == 1:  # such a run may be one that would now be refused
+            try:
+                admit(model, algorithm, np.zeros(()))
+            except (ValueError, SolveError) as error:
+                warnings.warn(f"{path} holds a run that will not converge: {error}", stacklevel=2)
         return learner

@@ -99,7 +99,7 @@ def learn(
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
-        algorithm: The default is `QLearning()`. With a tolerance it is `ModelBased()` for a table,
+        algorithm: The default is `Learner`'s. With a tolerance it is `ModelBased()` for a table,
             and `VarianceReducedQ()` for a simulator or from a `q0`.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         tolerance: Run until `result.error_bound`, a bound on max |q - Q*|, is at most this.

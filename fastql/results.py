@@ -1,6 +1,6 @@
 """What solvers and learners return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -99,6 +99,7 @@ class Result:
     replicates: int | None
     error_bound: Any = None
     certificate_samples: int = 0
+    _policy: Ints | None = field(default=None, repr=False)
 
     @cached_property
     def _greedy(self) -> tuple[Floats, Ints]:
@@ -110,8 +111,8 @@ class Result:
 
     @property
     def policy(self) -> Ints:
-        """The greedy actions; ties go to the lowest."""
-        return self._greedy[1]
+        """The greedy actions. Ties go to the lowest; `ModelBased` breaks them as `solve` does."""
+        return self._greedy[1] if self._policy is None else self._policy
 
     def error(self, exact: Solution | ArrayLike) -> Any:
         """max |Q - Q*| over available pairs: a float, or an array with one for each replicate."""

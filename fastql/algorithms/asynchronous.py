@@ -12,7 +12,7 @@ from ..kernels.arrays import Floats
 from ..kernels.structs import Pace
 from ..models.base import read_start
 from ..models.policies import read_policy
-from .base import Algorithm
+from .base import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, Schedule, check_rate, default_rate, evaluate
 
 EPSILON = 0.5  # the policy learned is the greedy one, so exploring costs nothing
@@ -42,6 +42,8 @@ class AsyncQ(Algorithm):
     rate_by: str = "visit"
     start: Any = None
     time_limit: int | str | None = "auto"
+
+    loop_safety = LoopSafety.NO_GAINS
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

@@ -1,14 +1,25 @@
 """What the learner asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from enum import Enum, auto
+from typing import Any, ClassVar
 
 from ..engine.base import Engine, Setup
-from ..kernels.arrays import Floats
+from ..kernels.arrays import Floats, Ints
+
+
+class LoopSafety(Enum):
+    """With gamma = 1, which loops of zero reward an algorithm learns, by what may follow them."""
+
+    NO_REWARDS = auto()  # only rewards of zero, as in an absorbing state
+    NO_GAINS = auto()  # losses too, if each estimate is a mean of its start and its targets
+    ANY = auto()
 
 
 class Algorithm(ABC):
     """Settings only, as a frozen dataclass. All that changes during a run lives in the engine."""
+
+    loop_safety: ClassVar[LoopSafety] = LoopSafety.NO_REWARDS
 
     @abstractmethod
     def begin(self, setup: Setup) -> Engine:
@@ -21,3 +32,7 @@ class Algorithm(ABC):
     @abstractmethod
     def estimate(self, engine: Any) -> Floats:
         """New Q-tables, with replicates in front."""
+
+    def conclude(self, engine: Any) -> tuple[Floats, Ints | None]:
+        """The estimate for a result, and its policies if they are not simply the greedy ones."""
+        return self.estimate(engine), None

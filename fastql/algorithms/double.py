@@ -6,7 +6,7 @@ from ..engine.backup import Backup
 from ..engine.base import Setup
 from ..kernels.arrays import Floats
 from ..kernels.structs import DOUBLE
-from .base import Algorithm
+from .base import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, check_rate, default_rate, evaluate
 
 HALF_SPEED = RescaledLinear(0.5)  # each table has had about t / 2 updates
@@ -24,6 +24,8 @@ class DoubleQ(Algorithm):
     """
 
     lr: Rate | None = None
+
+    loop_safety = LoopSafety.NO_GAINS
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

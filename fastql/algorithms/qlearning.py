@@ -6,7 +6,7 @@ from ..engine.backup import Backup
 from ..engine.base import Setup
 from ..kernels.arrays import Floats
 from ..kernels.structs import AVERAGED, GREEDY
-from .base import Algorithm
+from .base import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, RescaledPolynomial, check_rate, default_rate, evaluate
 
 
@@ -25,6 +25,8 @@ class QLearning(Algorithm):
 
     lr: Rate | None = None
     average: bool = False
+
+    loop_safety = LoopSafety.NO_GAINS
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,44 @@ from .. import _checks as checks
 from ..engine.backup import Backup
 from ..engine.base import Setup
 from ..kernels.arrays import Floats
-from ..kernels.structs import CENTRED, FROZEN
+from ..kernels.structs import CENTRED, FROZEN, GREEDY
 from .base import Algorithm
 from .schedules import RescaledLinear
+
+
+class Task(Enum):
+    WARM_UP = auto()  # plain Q-learning
+    RECENTRE = auto()  # B becomes the mean backup of Vbar
+    INNER = auto()  # Q moves, on backups of V - Vbar
+    CARRY_OVER = auto()  # B gains the mean backup of V - Vbar, so that it suits the next Vbar
+
+
+class Phase(NamedTuple):
+    task: Task
+    start: int  # the iterations before it
+    length: int
+    averaged: int = 0  # the backups that B holds already
+
+
+def _warm_up(horizon: float) -> int:
+    """Until then Q-learning's error falls so fast that any pause would leave a run far behind."""
+    return max(math.ceil(8 * horizon - 1e-6), 1024)
+
+
+def _default_phase(done: int, horizon: float) -> Phase:
+    """The shares were chosen by measuring the worst ratio to `QLearning`'s error at any count."""
+    start = warm_up = _warm_up(horizon)
+    if done < warm_up:
+        return Phase(Task.WARM_UP, 0, warm_up)
+    averaged = 0
+    while True:
+        epoch = warm_up / 4 + (start - warm_up) / 2
+        for task, share in (Task.RECENTRE, 0.75), (Task.INNER, 0.2), (Task.CARRY_OVER, 0.05):
+            length = math.ceil(share * epoch)
+            if done < start + length:
+                return Phase(task, start, length, averaged)
+            start += length
+            averaged += length if task is Task.RECENTRE else 0
 
 
 @dataclass(frozen=True)
@@ -20,67 +57,85 @@ class VarianceReducedQ(Algorithm):
 
     Recentring fixes Vbar, the current values, and averages N backups of it into B. The inner phase
     takes K steps of Q <- Q + (B + gamma * (V - Vbar)[s'] - Q) / (1 + k / H), whose noise shrinks
-    with V - Vbar. Epochs grow, so the estimate is good wherever the run stops.
+    with V - Vbar.
+
+    With no settings, the estimate is good wherever the run stops. It begins as Q-learning, its
+    epochs grow, and B keeps the samples of earlier epochs. With any setting, the epochs are
+    Wainwright's: Q moves only in inner phases, so stop at the end of one.
 
     Args:
-        recentring: N in the first epoch. The default is 3 K.
-        inner: K in the first epoch. The default is the first power of two that is at least H.
-        growth: The factor by which N grows from one epoch to the next. Wainwright's is 4.
-        inner_growth: The same for K; the default is `growth`. Wainwright's is 1.
+        recentring: N in the first epoch. It is 3 K if left out.
+        inner: K in the first epoch. It is the first power of two from H on if left out.
+        growth: The factor by which N grows each epoch. It is 2 if left out; Wainwright's is 4.
+        inner_growth: The same for K. It is `growth` if left out; Wainwright's is 1.
     """
 
     recentring: int | None = None
     inner: int | None = None
-    growth: float = 2.0
+    growth: float | None = None
     inner_growth: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("recentring", "inner"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, checks.count(name, getattr(self, name), 1))
-        object.__setattr__(self, "growth", checks.real("growth", self.growth, 1))
-        if self.inner_growth is not None:
-            object.__setattr__(
-                self, "inner_growth", checks.real("inner_growth", self.inner_growth, 1)
-            )
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        for name, value in ({"growth": 2} | given if given else {}).items():
+            check = checks.real if name.endswith("growth") else checks.count
+            object.__setattr__(self, name, check(name, value, 1))
 
     def begin(self, setup: Setup) -> Backup:
         if setup.model.effective_horizon == math.inf:
             raise ValueError(
                 "VarianceReducedQ needs gamma < 1 or a horizon: its inner rate scales with "
-                "1 / (1 - gamma) and would never decay; use QLearning or ModelBased"
+                "1 / (1 - gamma) and would never decay; use ModelBased()"
             )
         return Backup(setup, other=True, memory=True)
 
-    def _phase(self, done: int, horizon: float) -> tuple[bool, int, int]:
-        """Whether the next iteration recentres, and how much of its phase is behind and ahead."""
+    def _phase(self, done: int, horizon: float) -> Phase:
+        """The phase that the next iteration belongs to."""
+        if self.growth is None:
+            return _default_phase(done, horizon)
         k: float = self.inner or 1 << (math.ceil(horizon - 1e-6) - 1).bit_length()
         n: float = self.recentring or 3 * k
         inner_growth = self.inner_growth or self.growth
-        if self.growth == inner_growth == 1:
-            done %= int(n + k)
-        while done >= int(n) + int(k):
-            done -= int(n) + int(k)
+        start = done - done % int(n + k) if self.growth == inner_growth == 1 else 0
+        while done >= start + int(n) + int(k):
+            start += int(n) + int(k)
             n, k = n * self.growth, k * inner_growth
-        if done < int(n):
-            return True, done, int(n) - done
-        return False, done - int(n), int(n) + int(k) - done
+        if done < start + int(n):
+            return Phase(Task.RECENTRE, start, int(n))
+        return Phase(Task.INNER, start + int(n), int(k))
 
     def advance(self, backup: Backup, n: int) -> None:
         horizon = backup.model.effective_horizon
-        recentring, behind, ahead = self._phase(backup.done, horizon)
-        k = backup.upcoming(min(n, ahead))
-        k -= backup.done - behind
-        if recentring:
-            if behind == 0 and backup.done:
+        task, start, length, averaged = self._phase(backup.done, horizon)
+        begins = backup.done == start
+        k = backup.upcoming(min(n, start + length - backup.done))
+        k -= start - (averaged if task is Task.RECENTRE else 0)
+        if task is Task.WARM_UP:
+            # From 8 H on the rate falls half as fast, to be ahead when the pauses begin.
+            k = np.minimum(k, 4 * horizon + k / 2, out=k)
+            backup.run(GREEDY, RescaledLinear().rates(k, horizon))
+        elif task is Task.RECENTRE:
+            if begins and start:
                 backup.memory[...] = backup.values(backup.q)
                 backup.set_w(backup.memory)
-                backup.other[...] = 0
+                if not averaged:
+                    backup.other[...] = 0
             backup.run(FROZEN, np.divide(1, k, out=k), on_other=True)
-        else:
-            if behind == 0:
+        elif task is Task.INNER:
+            if begins:
                 backup.set_w(0.0)
-            backup.run(CENTRED, RescaledLinear().rates(k, horizon))
+            rate = RescaledLinear().rates(k, horizon)
+            if self.growth is None:  # early on, B is too noisy for Q to follow it all the way
+                np.minimum(rate, 4 * horizon / _warm_up(horizon), out=rate)
+            backup.run(CENTRED, rate)
+        else:
+            if begins:
+                backup.set_w(backup.values(backup.q) - backup.memory)
+            k[:] = 1 / length
+            backup.run(CENTRED, k, on_other=True)
 
     def estimate(self, backup: Backup) -> Floats:
-        return backup.unpack(backup.q)
+        """Before the first inner phase, B is the only table that has seen a sample."""
+        first = self._phase(0, backup.model.effective_horizon)
+        untouched = first.task is Task.RECENTRE and 0 < backup.done <= first.length
+        return backup.unpack(backup.other if untouched else backup.q)

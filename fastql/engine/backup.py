@@ -121,7 +121,10 @@ class Backup(Engine):
     def run(
         self, rule: int, rate: Floats, weight: Floats = NO_FLOATS, *, on_other: bool = False
     ) -> None:
-        """One iteration for each rate, on `q` or `other`. kernels/structs.py lists the rules."""
+        """One iteration for each rate, on `q` or `other`. kernels/structs.py lists the rules.
+
+        On `other`, CENTRED leaves W as it is, and so adds rate * gamma * W[s'] each time.
+        """
         chunk = self._chunk(rule, rate, weight, on_other)
         rate = chunk.rate
         tables = self.tables._replace(q=self.other) if on_other else self.tables
@@ -153,7 +156,7 @@ class Backup(Engine):
                 f"rate has shape {rate.shape} and weight {weight.shape}; give one rate for each "
                 "iteration, and with MOMENTUM one weight too"
             )
-        return Chunk(rule, self.done, rate, weight)
+        return Chunk(rule, self.done, rate, weight, on_other)
 
     def _advance(self, tables: Tables, chunk: Chunk, first: int, last: int, team: Team) -> None:
         n = len(chunk.rate)

@@ -18,6 +18,7 @@ from ..models.simulator import Simulator, SimulatorError
 
 LARGEST = float(np.finfo(np.float64).max)
 SEED_WORDS = 3
+BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
 
 
 class _Spawner(np.random.bit_generator.ISpawnableSeedSequence):
@@ -183,6 +184,43 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[
         raise refused(model, (states[i], actions[i]), (following[i], reward[i], ended[i].item()))
     columns = (following, np.int64), (reward, np.float64), (ended, np.bool_)
     return [np.ascontiguousarray(column, kind) for column, kind in columns]
+
+
+def sample(model: Simulator, states: Ints, actions: Ints, seed: int) -> tuple[Int32s, Floats]:
+    """The next state, or TERMINAL, and the reward of one call for each pair given."""
+    generator, target = Reseedable(), np.empty((1, len(states)), np.int32)
+    words = np.random.SeedSequence(seed).generate_state(SEED_WORDS, np.uint64).view(np.int64)
+    reward = np.empty(target.shape)
+    if model.vectorized:
+        reseed(generator.state, words, 0)
+        size = max(BATCH, model.n_pairs)
+        for part in (slice(i, i + size) for i in range(0, len(states), size)):
+            answer = call_batch(model, states[part], actions[part], generator.rng)
+            target[0, part], reward[0, part] = np.where(answer[2], TERMINAL, answer[0]), answer[1]
+        return target[0], reward[0]
+    loop: Any = call_each
+    pairs: Any = np.ascontiguousarray(states), np.ascontiguousarray(actions)
+    if model._compiled:
+        require_compiles(model)
+        loop, pairs = compiled(call_each), (*pairs, np.arange(len(states), dtype=np.uint64))
+    else:
+        pairs = states.tolist(), actions.tolist(), range(len(states))
+    run_loop(model, loop, generator, words, pairs, target, reward)
+    return target[0], reward[0]
+
+
+def run_loop(
+    model: Simulator, loop: Any, generator: Reseedable, words: Ints, pairs: Any, target: Int32s,
+    reward: Floats,
+) -> None:  # fmt: skip
+    """Runs `call_each` or its compiled form, and names the pair at which `step` went wrong."""
+    at, rng = np.zeros(1, np.int64), (generator.rng, generator.state, words)
+    try:
+        bad = loop(model.step, *rng, *pairs, limits(model), target, reward, at)
+    except Exception as error:
+        raise raised((pairs[0][at[0]], pairs[1][at[0]]), error) from error
+    if bad is not None:
+        raise refused(model, (pairs[0][at[0]], pairs[1][at[0]]), bad)
 
 
 def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:

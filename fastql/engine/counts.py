@@ -41,15 +41,18 @@ class Counts(Engine):
         self.kernels.words(int(self.seed[replicate]), int(self.step[replicate]), -len(words), words)
         return (words[: self.pairs].view(np.uint64) >> 11) * 2.0**-53
 
-    def empirical(self, replicate: int, bonus: Floats | float, gamma: float) -> MDP:
-        """The model whose probabilities are the observed frequencies."""
-        model, available = self.model, self.model._available.ravel()
+    @abstractmethod
+    def reward_norms(self, replicate: int) -> Floats:
+        """With gamma = 1 and no horizon, the Euclidean norm of each available pair's rewards."""
+
+    def empirical(self, replicate: int) -> Outcomes:
+        """The table whose probabilities are the observed frequencies."""
+        available = self.model._available.ravel()
         width, target, count, mean = self._seen(replicate)
         widths, reward = np.zeros(len(available), np.int64), np.zeros(len(available))
-        widths[available], reward[available] = width, mean + bonus
+        widths[available], reward[available] = width, mean
         p = count / (self.done * self.laps)
-        outcomes = Outcomes(starts(widths), target.astype(np.int32), p, reward, NO_FLOATS)
-        return MDP._from_outcomes(outcomes, model._available, gamma, model.horizon)
+        return Outcomes(starts(widths), target.astype(np.int32), p, reward, NO_FLOATS)
 
 
 class TableCounts(Counts):
@@ -111,6 +114,10 @@ class TableCounts(Counts):
         width = np.add.reduceat(seen, start, dtype=np.int64)
         return width, target[seen], count[seen], mean
 
+    def reward_norms(self, replicate: int) -> Floats:
+        each = np.sqrt(self.arrays["counts"][replicate]) * abs(self.outcomes.each_reward())
+        return np.hypot.reduceat(each, self.sampler.start[:-1])
+
 
 class SimulatorCounts(Counts):
     """Keeps the distinct (replicate, pair, next state) so far as sorted keys, with their counts."""
@@ -127,6 +134,8 @@ class SimulatorCounts(Counts):
         self.source = SimulatorSource(model, layout, self.kernels, self.seed, self.step, self.team)
         self.parts: tuple[tuple[Ints, Ints], ...] = ((NO_INTS, NO_INTS),)  # never changed in place
         self.arrays["earned"] = np.zeros((self.replicates, self.laps, self.pairs))
+        if model.effective_horizon == np.inf:
+            self.arrays["norm"] = np.zeros((self.replicates, self.laps, self.pairs))
 
     def chunk_size(self, wanted: int) -> int:
         return self.source.chunk_size(self.done, wanted, self.replicates)
@@ -135,6 +144,9 @@ class SimulatorCounts(Counts):
         windows = self.source.samples(self.replicates, self.done, n, self.team)
         for (first, last, _, _), target, reward in windows:
             # One iteration after another, so that the sum does not depend on where chunks end.
+            if "norm" in self.arrays:
+                norm = self.arrays["norm"][first:last]
+                norm[...] = np.hypot.reduce(np.hstack([norm[:, None], reward]), axis=1)
             reward[:, 0] += self.arrays["earned"][first:last]
             self.arrays["earned"][first:last] = np.add.accumulate(reward, axis=1, out=reward)[:, -1]
             pair = np.arange(first * self.pairs, last * self.pairs).reshape(-1, 1, 1, self.pairs)
@@ -170,6 +182,9 @@ class SimulatorCounts(Counts):
         width = np.bincount(pair - replicate * self.pairs, minlength=self.pairs)
         return width, target + TERMINAL, counts[lo:hi], mean
 
+    def reward_norms(self, replicate: int) -> Floats:
+        return np.asarray(self.arrays["norm"][replicate, 0])
+
     def export(self) -> dict[str, Any]:
         keys, counts = self._merged()
         return self.arrays | {"keys": keys, "counts": counts}
@@ -178,7 +193,9 @@ class SimulatorCounts(Counts):
         keys = checks.indices("keys", arrays["keys"], self.replicates * self.pairs * self.base)
         if keys.shape != arrays["counts"].shape or (keys[1:] <= keys[:-1]).any():
             raise ValueError("the counts' keys are out of order")
-        self.arrays["earned"][...], self.parts = arrays["earned"], ((keys, arrays["counts"]),)
+        for name, array in self.arrays.items():
+            array[...] = arrays[name]
+        self.parts = ((keys, arrays["counts"]),)
 
 
 def counts_for(setup: Setup) -> Counts:

@@ -16,7 +16,6 @@ from .base import whole_vectors
 from .draws import Source
 from .layout import Layout
 
-BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
 WINDOW = 2**17
 # Python code gets threads only on request, and may be slow, so each call is worth a thread.
 PYTHON_COST = WORK_PER_THREAD
@@ -44,7 +43,7 @@ class SimulatorSource(Source):
         self.states, self.actions = np.divmod(np.tile(pairs, grid.laps), model.n_actions)
         laps = np.arange(grid.laps)[:, None] * len(grid.pair)
         self.places = (laps + layout.slot[pairs]).ravel()
-        self.run = 1 << max(0, (BATCH // model.n_pairs).bit_length() - 1)
+        self.run = 1 << max(0, (calling.BATCH // model.n_pairs).bit_length() - 1)
         self.lines = max(
             4 if self.slots < 2**21 else 1,
             WINDOW // self.slots // self.run * self.run,
@@ -108,17 +107,8 @@ class SimulatorSource(Source):
     def _fill_each(
         self, generator: calling.Reseedable, r: int, t: int, target: Int32s, reward: Floats
     ) -> None:
-        model, at = self.model, np.zeros(1, np.int64)
         words = seed_words(self.kernels, self.seed[r], self.step[r], t, len(target))
-        rng = generator.rng, generator.state, words
-        try:
-            bad = self.loop(
-                model.step, *rng, *self.pairs, calling.limits(model), target, reward, at
-            )
-        except Exception as error:
-            raise calling.raised((self.states[at[0]], self.actions[at[0]]), error) from error
-        if bad is not None:
-            raise calling.refused(model, (self.states[at[0]], self.actions[at[0]]), bad)
+        calling.run_loop(self.model, self.loop, generator, words, self.pairs, target, reward)
 
     def _fill_batches(
         self, generator: calling.Reseedable, r: int, t: int, target: Int32s, reward: Floats

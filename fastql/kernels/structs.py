@@ -71,6 +71,7 @@ class Chunk(NamedTuple):
     done: int  # the iterations before it
     rate: Floats
     weight: Floats
+    holds_w: bool  # under CENTRED, W stays as it is
 
 
 class Draws(NamedTuple):

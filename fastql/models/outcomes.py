@@ -140,6 +140,11 @@ class Outcomes:
         return _precise_means(self.start, self.p, self.reward, self.mean_reward)
 
     @cached_property
+    def largest_reward(self) -> float:
+        """The size of the largest mean reward."""
+        return float(max(self.mean_reward.max(), -self.mean_reward.min()))
+
+    @cached_property
     def terminates(self) -> bool:
         return bool(self.target.min() == TERMINAL)
 

@@ -184,7 +184,7 @@ def sweep(
             w = best - load(tables.memory, states + block * LANES)
         elif rule != DOUBLE:
             w = best
-        if rule != FROZEN:
+        if rule != FROZEN and not (rule == CENTRED and chunk.holds_w):
             store(tables.w, w_out + block * LANES, w * tables.gamma)
 
 

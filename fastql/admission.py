@@ -1,0 +1,61 @@
+"""Whether an algorithm can learn a model's values, and which one to use if none is named."""
+
+import math
+
+import numpy as np
+
+from .algorithms.base import Algorithm, LoopSafety
+from .algorithms.model_based import ModelBased
+from .algorithms.qlearning import QLearning
+from .engine.probing import loops_of
+from .exact.bellman import SolveError
+from .exact.solver import solve
+from .kernels.arrays import Floats
+from .models.base import Model
+from .models.mdp import MDP
+
+
+def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
+    """A state in a loop of zero reward that would mislead an algorithm, if there is one."""
+    if safety is LoopSafety.ANY:
+        return None
+    loops = loops_of(model)
+    traps = loops.inside & (loops.may_gain | (loops.may_lose & (safety is LoopSafety.NO_REWARDS)))
+    return int(traps.argmax()) // model.n_actions if traps.any() else None
+
+
+def default_algorithm(model: Model, q0: Floats) -> Algorithm:
+    if model.effective_horizon < math.inf or q0.any():
+        return QLearning()
+    # No number of samples shows that a simulator is free of loops.
+    if isinstance(model, MDP) and _trapping_state(model, QLearning.loop_safety) is None:
+        return QLearning()
+    return ModelBased()
+
+
+def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
+    """Refuses a run that would not converge to Q*. Returns a start from which it does."""
+    if model.effective_horizon < math.inf:
+        if (
+            isinstance(model, MDP)
+            and model._outcomes.largest_reward > 1e308 / model.effective_horizon
+        ):
+            solve(model)  # which raises if the values do overflow
+        return q0
+    if algorithm.loop_safety is LoopSafety.ANY and not isinstance(model, MDP):
+        return q0  # its own samples will show whether the values are finite
+    loops = loops_of(model)
+    if loops.unbounded:
+        raise SolveError(loops.unbounded)
+    if (state := _trapping_state(model, algorithm.loop_safety)) is not None:
+        raise ValueError(
+            f"with gamma = 1, play can loop for ever at zero reward from state {state}. "
+            f"{type(algorithm).__name__} never corrects an over-estimate in such a loop, and its "
+            "greedy policy may stay there; use ModelBased() with no q0, gamma < 1, or a horizon"
+        )
+    if not (q0.any() and loops.inside.any()):
+        return q0
+    # The loops that are left are worth 0, and would keep any other value that they started with.
+    known = loops.inside | (loops.onward & ~loops.may_lose)
+    start = np.where(loops.onward.reshape(model.shape), np.minimum(q0, 0), q0)
+    return np.where(known.reshape(model.shape), 0.0, start)
