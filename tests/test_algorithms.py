@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import cache
 
+import gymnasium as gym
 import numpy as np
 import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from zoo import MODELS, SYNCHRONOUS, ragged
+from zoo import ALGORITHMS, MODELS, SYNCHRONOUS, ragged
 
 import fastql as fq
 from fastql import variants
@@ -197,3 +198,71 @@ def test_a_variant_cannot_send_a_kernel_astray(variant, message):
 def test_a_variant_may_give_integer_rates():
     q = fq.learn(MODELS["hard"], OneCall({}, (variants.GREEDY, np.ones(1, int))), 1).q
     assert_array_equal(q, MODELS["hard"].r)
+
+
+def standard_problems(gamma):
+    problems = fq.problems
+    yield from [(problems.hard(gamma), 256), (problems.wainwright(gamma), 256)]
+    yield from [(problems.forest(gamma=gamma), 256), (problems.gridworld(4, gamma=gamma), 32)]
+    yield problems.garnet(20, 3, 4, gamma, rng=0), 32
+    yield fq.MDP.from_gymnasium(gym.make("FrozenLake-v1"), gamma), 64
+    yield fq.MDP.from_gymnasium(gym.make("CliffWalking-v1"), gamma), 1
+    yield problems.forest(5, gamma, horizon=6), 64
+
+
+@pytest.mark.parametrize("gamma", [0.8, 0.99])
+def test_variance_reduction_is_never_far_behind(gamma):
+    """The worst ratio is about 1.5, and the means' standard errors are at most 7%."""
+    for model, replicates in standard_problems(gamma):
+        record = fq.Record(per_decade=20, error=fq.solve(model))
+        plain, reduced = (
+            fq.learn(model, a, 20_000, replicates=replicates, rng=0, record=record).history.error
+            for a in (fq.QLearning(), fq.VarianceReducedQ())
+        )
+        assert (reduced.mean(axis=0) <= 2 * plain.mean(axis=0) + 1e-10).all(), model
+
+
+def test_variance_reduction_comes_near_the_counted_model_in_the_end():
+    model = fq.problems.hard(0.99)
+    reduced, counted = (
+        fq.learn(model, algorithm, 10**5, replicates=128, rng=0).error(fq.solve(model)).mean()
+        for algorithm in (fq.VarianceReducedQ(), fq.ModelBased())
+    )
+    assert reduced < 1.6 * counted
+    cycle = fq.MDP(np.roll(np.eye(5), 1, axis=1), np.arange(5), 0.99)
+    assert fq.learn(cycle, fq.VarianceReducedQ(), 10**5).error(fq.solve(cycle)) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["everything", "horizon"])
+def test_default_variance_reduction_does_not_depend_on_pauses(name, layout, tmp_path):
+    model, options = MODELS[name], {"rng": 0, "replicates": 3}
+    learner = fq.Learner(model, fq.VarianceReducedQ(), **options)
+    for stop in (1000, 1024, 1100, 1230, 1275, 1281, 1300, 1800):  # in and between every phase
+        learner.run(stop - learner.iterations).save(tmp_path / "run")
+        learner = fq.Learner.load(tmp_path / "run", model)
+    assert_array_equal(learner.result().q, fq.learn(model, learner.algorithm, 1800, **options).q)
+
+
+def test_the_first_recentring_already_gives_an_estimate():
+    model = fq.problems.forest(gamma=0.99)
+    assert_array_equal(fq.learn(model, fq.VarianceReducedQ(recentring=50), 10).q, model.r)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=list(ALGORITHMS))
+def test_values_that_overflow_are_refused(algorithm):
+    table = fq.MDP([[[1.0]]], [1e307], 0.99)
+    simulator = fq.Simulator(lambda s, a, rng: (0, 1e307, False), 1, 1, 0.99)
+    for model, iterations in [(table, 1), (simulator, 500)]:
+        with pytest.raises(fq.SolveError, match="overflow float64"):
+            fq.learn(model, algorithm, iterations)
+
+
+@pytest.mark.parametrize("extra", [1, None])
+def test_a_variant_that_does_too_much_or_nothing(extra):
+    class Unruly(fq.QLearning):
+        def advance(self, backup, n):
+            if extra:
+                super().advance(backup, n + extra)
+
+    with pytest.raises(ValueError, match="at least one and at most n"):
+        fq.learn(MODELS["hard"], Unruly(), 10)

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_simulators import simulator, table
+from saved_runs import RUNS, TargetQ
+from test_simulators import simulator, step, table
 from zoo import ALGORITHMS, MODELS, python
 
 import fastql as fq
+from fastql.variants import Algorithm
 
 FIXTURES = Path(__file__).with_name("fixtures")
 HARD = MODELS["hard"]
@@ -61,7 +63,78 @@ def test_format_1_still_opens(kind, name):
     file = FIXTURES / f"format-1-{kind}-{name}.npz"
     model = table() if kind == "table" else simulator("plain")
     whole = fq.learn(model, ALGORITHMS[name], 30, rng=1, replicates=2, record=[5, 20])
+    if name == "variance-reduced":  # 0.1.0 recorded its start throughout the first recentring
+        whole.history.q[:, 0] = np.where(model.available, 0, -np.inf)
     same(fq.Learner.load(file, model).run(18).result(), whole)
+
+
+@pytest.mark.parametrize("name", ["custom", "vectorized", "undiscounted-counts"])
+def test_more_of_format_1(name):
+    model, algorithm = RUNS[name]
+    resumed = fq.Learner.load(FIXTURES / f"format-1-{name}.npz", model, algorithm).run(18)
+    assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)
+
+
+@pytest.mark.parametrize("given", [None, fq.VarianceReducedQ()])
+def test_the_default_epochs_of_format_1_go_on_as_they_were(given):
+    resumed = fq.Learner.load(FIXTURES / "format-1-default-variance-reduced.npz", table(), given)
+    whole = fq.learn(table(), fq.VarianceReducedQ(growth=2), 200, rng=1)
+    assert_array_equal(resumed.run(188).result().q, whole.q)
+
+
+def test_a_run_that_would_now_be_refused_opens_with_a_warning():
+    with pytest.warns(UserWarning, match="will not converge.*ModelBased"):
+        learner = fq.Learner.load(FIXTURES / "format-1-looping.npz", RUNS["looping"][0])
+    assert learner.run(1).result().q[0, 1] == 1
+
+
+def test_a_simulator_with_randomness_of_its_own(path):
+    step_of = RUNS["unseeded"][0].step
+    fq.Learner(fq.Simulator(step_of, 3, 2)).run(12).save(path)
+    for file in (path, FIXTURES / "format-1-unseeded.npz"):
+        assert fq.Learner.load(file, fq.Simulator(step_of, 3, 2)).run(1).iterations == 13
+
+
+def test_a_simulator_whose_draws_changed_with_numpy(path, monkeypatch):
+    def shifted(state, action, rng):
+        rng.random()
+        return step(state, action, rng)
+
+    def rounded_otherwise(state, action, rng):
+        following, reward, ended = step(state, action, rng)
+        return following, reward * (1 + 1e-7), ended
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(np, "__version__", "2.0.0")
+        fq.Learner(simulator("plain")).run(12).save(path)
+    assert fq.Learner.load(path, simulator("plain", rounded_otherwise)).iterations == 12
+    for file in (path, FIXTURES / "format-1-simulator-q.npz"):
+        with pytest.raises(fq.CheckpointError, match=r"NumPy.*check_simulator=False"):
+            fq.Learner.load(file, simulator("plain", shifted))
+        opened = fq.Learner.load(file, simulator("plain", shifted), check_simulator=False)
+        assert opened.iterations == 12
+
+
+def test_the_settings_of_a_custom_algorithm_are_checked(path):
+    class Plain(Algorithm):
+        begin, advance, estimate = TargetQ.begin, TargetQ.advance, TargetQ.estimate
+
+        def __init__(self, weights):
+            self.period, self.weights = 5, weights
+
+    class Tuned(fq.QLearning):
+        pass
+
+    for saved, same_one, others in [
+        (TargetQ(1000), TargetQ(np.int64(1000)), [TargetQ(7), fq.QLearning()]),
+        (Plain([1.0, np.nan]), Plain(np.array([1, np.nan])), [Plain([2, np.nan])]),
+        (Tuned(lambda t: 1 / t), Tuned(np.reciprocal), [Tuned(lambda t: 0.5 / t), Tuned(0.1)]),
+    ]:
+        fq.Learner(HARD, saved).run(3).save(path)
+        assert fq.Learner.load(path, HARD, same_one).iterations == 3
+        for other in others:
+            with pytest.raises(fq.CheckpointError, match="different algorithm"):
+                fq.Learner.load(path, HARD, other)
 
 
 def test_a_custom_schedule_must_be_given_again(tmp_path):
@@ -99,7 +172,7 @@ def test_other_models_are_refused(path):
         with pytest.raises(fq.CheckpointError, match=f"run.npz.*{message}"):
             fq.Learner.load(path, model)
     fq.Learner(simulator("plain")).save(path)
-    with pytest.raises(fq.CheckpointError, match="simulated outcomes differ"):
+    with pytest.raises(fq.CheckpointError, match="answers to fixed calls differ"):
         fq.Learner.load(path, simulator("plain", lambda s, a, rng: (s, 0.0, False)))
 
 
@@ -121,11 +194,11 @@ def test_it_is_a_plain_npz_with_a_version(path):
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     header = json.loads(arrays["header"].tobytes())
-    assert header["format"] == 1
+    assert header["format"] == 2
     assert_array_equal(arrays["state.q"][0], fq.Learner.load(path, HARD).result().q)
-    later = np.frombuffer(json.dumps(header | {"format": 2}).encode(), np.uint8)
+    later = np.frombuffer(json.dumps(header | {"format": 3}).encode(), np.uint8)
     for change, message in [
-        ({"header": later}, "format 2"),
+        ({"header": later}, "format 3"),
         ({"state.q": np.array([{}])}, "damaged"),
     ]:
         np.savez(path, **arrays | change)

@@ -75,7 +75,7 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
                      scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
         Client(cluster) as client,
     ):  # fmt: skip
-        remote = sweep(executor=client.get_executor(), **options)
+        remote = sweep(executor=client, **options)
     assert marker.exists()
     pd.testing.assert_frame_equal(remote, sweep(**options), check_exact=True)
 

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zoo
 from test_simulators import KINDS, simulator
-from zoo import ALGORITHMS
 
 import fastql as fq
 
+ALGORITHMS = zoo.ALGORITHMS | {"default variance-reduced": fq.VarianceReducedQ()}
 GOLDEN = json.loads((Path(__file__).with_name("fixtures") / "golden.json").read_text())
 
 
@@ -59,6 +60,8 @@ def iterations_for(name, algorithm):
     """A vectorized simulator's batches grow for 1,024 iterations, so its run must be longer."""
     if name.startswith("vectorized"):
         return 200 if isinstance(algorithm, fq.AsyncQ) else 2100
+    if algorithm == fq.VarianceReducedQ():  # which begins with 1,024 iterations of Q-learning
+        return 1700
     return 100 if name.startswith("plain") else 2100
 
 

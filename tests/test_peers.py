@@ -203,3 +203,48 @@ def test_quantecon(form, seed):
     assert_allclose(ours.v, theirs.v, atol=1e-8, rtol=0)
     assert_array_equal(ours.policy, theirs.sigma)
     assert_array_equal(ours.q == -np.inf, np.isinf(R))
+
+
+def test_nested_lists_of_rewards_are_read_as_the_array_they_spell():
+    P, R = mdptoolbox.example.small()
+    for reward in (R, R.tolist(), tuple(R.T)):
+        solver = ran(mdptoolbox, "PolicyIteration", P.tolist(), reward, 0.9)
+        assert_allclose(solver.V, [42.44186, 36.04651], rtol=1e-6)
+    with pytest.raises(mdptoolbox.error.InvalidError, match="by state or by action"):
+        mdptoolbox.mdp.PolicyIteration(P, list(R), 0.9)
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_attributes_assigned_before_run_take_effect(name, is_sparse):
+    P, R = mdptoolbox.example.forest(4, is_sparse=is_sparse)
+    new_P, new_R = mdptoolbox.example.forest(4, r1=9, p=0.4, is_sparse=is_sparse)
+    arguments = ARGUMENTS[name]
+    changes = [
+        ({"R": new_R if name == "QLearning" else tuple(new_R.T)}, (P, new_R, *arguments)),
+        ({"P": new_P}, (new_P, R, *arguments)),
+    ]
+    if arguments:
+        changes.append(({"discount": 0.5}, (P, R, 0.5, *arguments[1:])))
+    if name == "FiniteHorizon":
+        changes.append(({"N": 7}, (P, R, 0.9, 7)))
+    for attributes, as_arguments in changes:
+        solver = getattr(mdptoolbox.mdp, name)(P, R, *arguments)
+        for attribute, value in attributes.items():
+            setattr(solver, attribute, value)
+        np.random.seed(0)
+        solver.run()
+        np.random.seed(0)
+        assert_array_equal(solver.V, ran(mdptoolbox, name, *as_arguments).V)
+
+
+def test_attributes_changed_in_place_or_to_bad_values():
+    P, R = mdptoolbox.example.forest()
+    solver = mdptoolbox.mdp.ValueIteration(P, R, 0.96)
+    solver.R[1][:] = 100
+    solver.thresh = 1e-9
+    solver.run()
+    assert_allclose(solver.V, 2500, rtol=1e-10)
+    solver.discount = 2
+    with pytest.raises(AssertionError, match="discount is 2"):
+        solver.run()

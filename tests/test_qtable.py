@@ -148,3 +148,48 @@ def test_assigning_to_the_table():
 def test_a_missing_rate_is_refused():
     with pytest.raises(TypeError, match="lr is None"):
         fq.QTable(S, A, lr=None)
+
+
+def test_assigned_settings_take_effect():
+    table = fq.QTable(2, 1, gamma=0.5, lr=1, q0=[[0], [8]])
+    table.lr, table.gamma = 0.25, 1
+    table.update(0, 0, 4.0, 1)
+    assert table.q[0, 0] == 3
+    table.lr = fq.Linear()
+    table.update([0, 0], [0, 0], [2.0, 4.0], [1, 1], True)
+    assert table.q[0, 0] == 3
+    with pytest.raises(ValueError, match="lr is 2"):
+        table.lr = 2
+    assert table.lr == fq.Linear()
+
+
+@pytest.mark.parametrize(
+    ("thing", "name"),
+    [(fq.QTable(2, 2), "epsilon"), (fq.problems.forest(), "discount"),
+     (fq.problems.forest(), "gamma"), (fq.Learner(fq.problems.forest()), "threads"),
+     (fq.Learner(fq.problems.forest()), "algorithm"), (fq.QLearning(), "lr")],
+)  # fmt: skip
+def test_a_setting_that_would_be_ignored_cannot_be_assigned(thing, name):
+    with pytest.raises(AttributeError):
+        setattr(thing, name, 0.5)
+
+
+def test_an_observation_is_not_read_as_a_batch():
+    table = fq.QTable(5, 2)
+    for form in (np.array, list, tuple):
+        with pytest.raises(ValueError, match="one observation or a batch"):
+            table.update(form([2, 3]), 1, 1.0, form([2, 4]))
+    assert not table.q.any()
+
+
+def test_starting_from_a_solution():
+    exact = fq.solve(fq.problems.hard(0.9))
+    for q0 in (exact, exact.q):
+        table = fq.QTable(4, 2, q0=q0)
+        assert_array_equal(table.q, exact.q)
+        assert not table.act(np.zeros(50, int), epsilon=1.0).any()
+
+
+def test_a_reward_that_could_overflow():
+    with pytest.raises(ValueError, match="scale the rewards down"):
+        fq.QTable(1, 1).update(0, 0, 1e307, 0)

@@ -244,3 +244,27 @@ def test_ctrl_c_while_threads_are_at_work(algorithm, eager_threads):
         learner.run(10**6)
     whole = fq.learn(simulator("plain"), algorithm, learner.iterations + 5, replicates=3, rng=0)
     assert_array_equal(learner.run(5).result().q, whole.q)
+
+
+def test_spawned_generators_follow_the_seed():
+    model = fq.Simulator(lambda s, a, rng: (0, rng.spawn(1)[0].random(), False), 1, 1)
+    first, again, other = (fq.learn(model, iterations=5, rng=seed).q for seed in (0, 0, 1))
+    assert first == again != other
+
+
+@pytest.mark.parametrize("algorithm", [fq.QLearning(), fq.ModelBased(), fq.AsyncQ()], ids=repr)
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_python_simulator_gets_the_threads_asked_for(algorithm, vectorized):
+    seen = set()
+
+    def slow(state, action, rng):
+        seen.add(threading.get_ident())
+        time.sleep(0.02)
+        return state, rng.random(np.shape(state) or None), False
+
+    model = fq.Simulator(slow, 1, 1, vectorized=vectorized)
+    many = vectorized or isinstance(algorithm, fq.AsyncQ)
+    options = {"rng": 0, "replicates": 4 if many else None}
+    shared = fq.learn(model, algorithm, 4, threads=4, **options)
+    assert len(seen) == 4
+    assert_array_equal(shared.q, fq.learn(model, algorithm, 4, **options).q)
