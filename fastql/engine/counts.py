@@ -140,6 +140,7 @@ class SimulatorCounts(Counts):
     def chunk_size(self, wanted: int) -> int:
         return self.source.chunk_size(self.done, wanted, self.replicates)
 
+    @np.errstate(over="ignore", invalid="ignore")  # the estimate reports an overflow
     def add(self, n: int) -> None:
         windows = self.source.samples(self.replicates, self.done, n, self.team)
         for (first, last, _, _), target, reward in windows:

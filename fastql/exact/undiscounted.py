@@ -31,7 +31,9 @@ def _collapse(graph: Graph, free: Flags, region: Ints) -> tuple[Rows, Ints]:
     origin = origin[np.argsort(owner, kind="stable")]
     with_stay = np.append(rows.start, rows.start[-1] + 1)
     start, at = positions(with_stay, np.where(origin < 0, len(free), origin))
-    target = np.append(region, TERMINAL)[np.append(rows.target, TERMINAL)[at]].astype(np.int32)
+    target = np.append(region, TERMINAL)[np.append(rows.target, np.int32(TERMINAL))[at]].astype(
+        np.int32
+    )
     p, reward = np.append(rows.p, 1.0)[at], np.append(rows.reward, 0.0)[origin]
     return Rows(starts(np.bincount(owner)), start, target, p, reward, 1.0, -1), origin
 
