@@ -38,6 +38,7 @@ def test(rest: list[str]) -> None:
     python("-m", "ruff", "check")
     python("-m", "ruff", "format", "--check")
     python("-m", "mypy")
+    python("-c", "from importlinter.cli import lint_imports_command as lint; lint()", "--no-cache")
     # The tests ask for each back end by name, so they fail if the extension was not built.
     pytest = "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *rest
     python(*pytest)

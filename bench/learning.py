@@ -1,13 +1,14 @@
 """Synchronous learning: against baselines, between the main shapes, by algorithm, and threaded."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
 import baselines
 import numpy as np
-from harness import BACKENDS, Case, Job, Table, slower_back_end
+from harness import BACKENDS, Case, Job, Table, against_best_rival, slower_back_end
 
 import fastql as fq
 
@@ -56,6 +57,17 @@ BETWEEN = [
     Shape(30_011, 3, 4, 1, 1000),
     Shape(100_003, 4, 5, 8, 32),
 ]
+FOR_RULES = [
+    Shape(4, 2, 2, 1, 10_000),
+    Shape(250, 4, 5, 1, 10_000),
+    Shape(500, 2, 3, 1, 10_000),
+    Shape(50, 20, 5, 1, 10_000),
+    Shape(250, 4, 5, 4, 3000),
+    Shape(250, 4, 5, 64, 300),
+    Shape(1000, 8, 10, 1, 3000),
+    Shape(500, 8, 500, 1, 3000),
+    Shape(100_003, 4, 5, 1, 64),
+]
 ALGORITHMS = {
     "QLearning": fq.QLearning(),
     "averaged": fq.QLearning(average=True),
@@ -103,6 +115,18 @@ def sampling(shape: Shape, algorithm) -> Job:
     return lambda: fq.Learner(mdp, algorithm, **options).run(shape.iterations), shape.updates
 
 
+@dataclass(frozen=True)
+class PlainRule(fq.variants.Rule):
+    def update(self, q, draw, t):
+        return q + (draw.backup(q.max(axis=-1)) - q) / (1 + (1 - baselines.GAMMA) * t)
+
+
+def as_rule(shape: Shape, backend: str) -> Job:
+    options = {"replicates": shape.replicates, "rng": 0, "backend": backend, "threads": 1}
+    mdp = problem(shape)[1]
+    return lambda: fq.learn(mdp, PlainRule(), shape.iterations, **options), shape.updates
+
+
 def c_loops(threads: int) -> Job:
     call, updates = theirs(Shape(64, 4, 3, 4, 10_000), baselines.c_loop)
 
@@ -136,6 +160,20 @@ if find_spec("jax"):
     SLOW["JAX"] = baselines.jax_loop
 
 TABLES = {
+    "rules": Table(
+        "Q-learning as a Rule, nanoseconds an update",
+        [
+            Case(
+                str(shape),
+                {backend: partial(as_rule, shape, backend) for backend in BACKENDS}
+                | {"NumPy": partial(theirs, shape, baselines.numpy_loop)},
+                2 if shape.states * shape.actions >= 1000 else None,
+            )
+            for shape in FOR_RULES
+        ],
+        "times NumPy",
+        against_best_rival,
+    ),
     "learning": Table(
         "Q-learning, nanoseconds an update",
         [

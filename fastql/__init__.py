@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from . import problems
+from . import problems, variants
 from .algorithms.asynchronous import AsyncQ
 from .algorithms.double import DoubleQ
 from .algorithms.model_based import ModelBased
@@ -20,19 +20,19 @@ from .algorithms.schedules import (
 )
 from .algorithms.speedy import SpeedyQ
 from .algorithms.variance_reduced import VarianceReducedQ
-from .certificate import certify
-from .checkpoint import CheckpointError
+from .confidence.certificate import certify
 from .exact.bellman import SolveError
 from .exact.evaluation import evaluate
 from .exact.solver import solve
 from .kernels import BackendError
-from .learner import Learner
-from .learning import BudgetError, learn
-from .models.mdp import MDP
 from .models.simulator import Simulator, SimulatorError
-from .qtable import QTable
-from .recording import Record
+from .models.table import MDP
+from .online.qtable import QTable
 from .results import History, Result, Solution
+from .run.checkpoint_files import CheckpointError
+from .run.learner import Learner, learn
+from .run.recording import Record
+from .run.stopping import BudgetError
 
 __all__ = [
     "MDP",
@@ -67,6 +67,7 @@ __all__ = [
     "learn",
     "problems",
     "solve",
+    "variants",
 ]
 
 

@@ -1,48 +1,5 @@
 """`QTable.update` for your own `@njit` functions. Importing this module imports Numba."""
 
-from typing import Any
-
-import numba
-
-from .kernels.arrays import Floats
-from .kernels.source.logged import best_value, is_valid, move_towards
+from .online.compiled_update import update
 
 __all__ = ["update"]
-
-
-@numba.njit(_nrt=True)
-def _refuse(
-    state: int, action: int, reward: float, next_state: int, lr: float, gamma: float
-) -> None:
-    raise ValueError(
-        "update needs states in range, an available action, a reward within 1e300, lr in (0, 1] "
-        "and gamma in [0, 1], but got (state, action, reward, next_state, lr, gamma):",
-        state,
-        action,
-        reward,
-        next_state,
-        lr,
-        gamma,
-    )
-
-
-# Without reference counts, which would cost several times what the update does.
-@numba.njit(nogil=True, forceinline=True, _nrt=False)
-def update(
-    q: Floats,
-    state: int,
-    action: int,
-    reward: float,
-    next_state: int,
-    terminated: bool,
-    lr: float,
-    gamma: float,
-) -> None:
-    """Updates `q`, a C-contiguous (S, A) table such as `QTable.q`, exactly as `QTable` would."""
-    n_states, n_actions = q.shape
-    flat: Any = q.flat
-    valid = is_valid(flat, n_states, n_actions, state, action, reward, next_state)
-    if not (valid and 0 < lr <= 1 and 0 <= gamma <= 1):
-        _refuse(state, action, reward, next_state, lr, gamma)
-    future = 0.0 if terminated else best_value(flat, next_state * n_actions, n_actions)
-    move_towards(flat, state * n_actions + action, reward, future, lr, gamma)

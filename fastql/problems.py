@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks as checks
+from ._util import checks
 from .kernels.arrays import Floats, Ints
-from .models.mdp import MDP
+from .models.table import MDP
 
 __all__ = ["forest", "garnet", "gridworld", "hard", "wainwright"]
 

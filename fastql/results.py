@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks as checks
 from . import kernels
+from ._util import checks
 from .kernels.arrays import Floats, Ints
 
 

@@ -1,7 +1,10 @@
-"""The parts for writing a synchronous algorithm of your own. docs/algorithms.md has an example."""
+"""The parts for writing a synchronous algorithm of your own. docs/variants.md has examples."""
 
-from .algorithms.base import Algorithm
-from .engine.backup import Backup
+from .algorithms.algorithm import Algorithm
+from .algorithms.rule import Rule
+from .engines.synchronous.backup import Backup
 from .kernels.structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM
 
-__all__ = ["AVERAGED", "CENTRED", "DOUBLE", "FROZEN", "GREEDY", "MOMENTUM", "Algorithm", "Backup"]
+__all__ = [
+    "AVERAGED", "CENTRED", "DOUBLE", "FROZEN", "GREEDY", "MOMENTUM", "Algorithm", "Backup", "Rule",
+]  # fmt: skip

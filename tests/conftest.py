@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastql.engine import backup
+from fastql.sampling.table_sampler import TableSampler
 
 settings.register_profile(
     "seeded",
@@ -23,13 +23,13 @@ def backend(request):
 def layout(request, monkeypatch):
     """Forces a meaning on the lanes, wherever the model allows both."""
 
-    def forced(model, replicates, lanes):
-        return request.param == "states" or model._outcomes.widest > 16
+    def forced(sampler, replicates, lanes):
+        return request.param == "states" or sampler.table.outcomes.widest > 16
 
-    monkeypatch.setattr(backup, "lanes_are_states", forced)
+    monkeypatch.setattr(TableSampler, "lanes_are_states", forced)
 
 
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares out even the smallest job."""
-    monkeypatch.setattr("fastql._threads.WORK_PER_THREAD", 1)
+    monkeypatch.setattr("fastql._util.threads.WORK_PER_THREAD", 1)

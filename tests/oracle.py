@@ -56,7 +56,7 @@ def pick(p, word):
 
 
 def sample(mdp, row, word):
-    table = mdp._outcomes
+    table = mdp.outcomes
     lo, hi = table.start[row : row + 2]
     j = lo + pick(table.p[lo:hi], word)
     return table.target[j], table.reward[j] if len(table.reward) else table.mean_reward[row]

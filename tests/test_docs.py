@@ -37,14 +37,16 @@ def test_links(page):
 
 def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    names = [*fq.__all__, *fq.problems.__all__, *fq.experiments.__all__]
+    names = [*fq.__all__, *fq.problems.__all__, *fq.experiments.__all__, "Rule"]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 @pytest.mark.parametrize(
     ("name", "expected"),
     [("inventory", r"worth \d\d\.\d, and orders \[20 10\]"), ("gymnasium_loop", r"earns [78]\.\d"),
-     ("pandas_log", r"wear ([1-9])\.\n.*wear \1")],
+     ("pandas_log", r"wear ([1-9])\.\n.*wear \1"),
+     ("soft_q", r"within 0\.0\d+ of the soft optimum,\nwhich is 0\.[2-9]"),
+     ("federated_q", r"have 0\.(2\d|30) of"), ("zap_q", r"is 1\.[0-4] times .* 0\.[12] of")],
 )  # fmt: skip
 def test_examples(name, expected, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))

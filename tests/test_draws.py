@@ -9,6 +9,7 @@ from scipy import stats
 
 import fastql as fq
 from fastql import kernels
+from fastql.sampling.table_sampler import TableSampler
 
 SIGNIFICANCE = 1e-4
 
@@ -48,7 +49,7 @@ def rolls(model, iterations, **options):
 @given(st.lists(st.sampled_from([1e-12, 1e-6, 0.1, 1 / 3, 1, 50]), min_size=1, max_size=60))
 def test_tables_honour_each_probability(weights):
     p = np.array(weights) / sum(weights)
-    cut = dice(p)._outcomes.sampler.cut[: len(p)]
+    cut = TableSampler(dice(p)).draw_table.cut[: len(p)]
     if len(p) <= 16:
         honoured = np.diff([0, *(cut[:-1] >> 32) + 2**31, 2**32]) / 2**32
     else:
@@ -85,3 +86,20 @@ def test_neighbouring_seeds_and_stages_are_independent():
     assert independent(drawn[::2], drawn[1::2])
     staged = rolls(fq.MDP.from_stages([model, model]), 200, replicates=16, rng=0)
     assert independent(staged[:, :, 0], staged[:, :, 1])
+
+
+@pytest.mark.parametrize("width", [1, 2, 16, 17, 40])
+def test_the_reference_form_of_a_draw(width, backend):
+    """The fast forms are held to the same oracle by the tests of each algorithm."""
+    rng = np.random.default_rng(width)
+    p = rng.dirichlet(np.ones(width))
+    table = TableSampler(dice(p)).draw_table
+    at_cuts = np.append(table.cut[:width], table.cut[:width] - 1)
+    words, out = (
+        np.append(rng.integers(-(2**63), 2**63, 500), at_cuts),
+        np.empty(500 + 2 * width, int),
+    )
+    kernels.load(backend).draw_outcomes(table, np.zeros_like(out), words, out)
+    assert out.tolist() == [oracle.pick(p, word) for word in words.view(np.uint64).tolist()]
+    _, drawn = TableSampler(dice(p)).sample(np.zeros(4000, int), seed=0)
+    assert abs(drawn.mean() - p @ np.arange(width)) <= 4 * width / 2 / np.sqrt(4000)

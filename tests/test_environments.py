@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 from zoo import MODELS, python
 
 import fastql as fq
-from fastql import _limits, kernels
+from fastql import kernels
+from fastql._util import limits
 
 
 @pytest.fixture
@@ -20,11 +21,11 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
 
-    monkeypatch.setattr(_limits, "ROOT", tmp_path)
+    monkeypatch.setattr(limits, "ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    _limits._core_limit.cache_clear()
+    limits._core_limit.cache_clear()
     yield write
-    _limits._core_limit.cache_clear()
+    limits._core_limit.cache_clear()
 
 
 VERSION_2 = {
@@ -49,17 +50,17 @@ VERSION_1 = {
 @pytest.mark.parametrize("files", [VERSION_1, VERSION_2], ids=["cgroup v1", "cgroup v2"])
 def test_a_container(machine, files):
     machine(files)
-    assert (_limits.cores(), _limits.free_memory()) == (3, 1e8)
+    assert (limits.cores(), limits.free_memory()) == (3, 1e8)
     with pytest.raises(MemoryError, match=r"0\.10 GB is free"):
         fq.Learner(MODELS["hard"], replicates=10**6)
 
 
 def test_slurm(machine, monkeypatch):
-    assert _limits.cores() == 64
-    _limits._core_limit.cache_clear()
+    assert limits.cores() == 64
+    limits._core_limit.cache_clear()
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "5")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
-    assert (_limits.cores(), _limits.free_memory()) == (5, 0)
+    assert (limits.cores(), limits.free_memory()) == (5, 0)
 
 
 def test_the_next_narrower_module_serves(monkeypatch):

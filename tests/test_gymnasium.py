@@ -71,3 +71,9 @@ def test_advice_is_safe_to_follow():
     assert "Simulator" not in str(blackjack.value)
     with pytest.raises(ValueError, match="leave out the actions that lead to it"):
         fq.MDP.from_transitions(0, 0, 1, 1, -5)
+
+
+def test_the_ways_round_a_refusal_keep_a_start():
+    wrapped = wrappers.StickyAction(gym.make("FrozenLake-v1"), 0.5)
+    from_table = fq.MDP.from_gymnasium(Windy().P, start=0)
+    assert from_table.start_value(fq.solve(from_table)) == value(wrapped.unwrapped)

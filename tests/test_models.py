@@ -149,7 +149,7 @@ def test_one_dense_row_among_a_million_sparse_ones():
 
 def test_a_time_invariant_model_is_stored_once():
     model = fq.MDP(P, R, horizon=50)
-    assert (model.gamma, model.shape, len(model._outcomes.p)) == (1, (50, S, A), (P > 0).sum())
+    assert (model.gamma, model.shape, len(model.outcomes.p)) == (1, (50, S, A), (P > 0).sum())
     same(fq.MDP.from_stages([fq.MDP(P, R) for _ in range(50)]), model)
     same(
         fq.MDP.from_stages([fq.MDP(P, R, 0.5, horizon=2), fq.MDP(P, R)]),

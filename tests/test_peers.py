@@ -228,6 +228,7 @@ def test_attributes_assigned_before_run_take_effect(name, is_sparse):
         changes.append(({"discount": 0.5}, (P, R, 0.5, *arguments[1:])))
     if name == "FiniteHorizon":
         changes.append(({"N": 7}, (P, R, 0.9, 7)))
+        changes.append(({"h": [1, 2, 3, 4]}, (P, R, 0.9, 4, [1, 2, 3, 4])))
     for attributes, as_arguments in changes:
         solver = getattr(mdptoolbox.mdp, name)(P, R, *arguments)
         for attribute, value in attributes.items():

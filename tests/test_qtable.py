@@ -156,8 +156,8 @@ def test_assigned_settings_take_effect():
     table.update(0, 0, 4.0, 1)
     assert table.q[0, 0] == 3
     table.lr = fq.Linear()
-    table.update([0, 0], [0, 0], [2.0, 4.0], [1, 1], True)
-    assert table.q[0, 0] == 3
+    table.update([0, 0], [0, 0], [5.0, 1.0], [1, 1], True)
+    assert table.q[0, 0] == 3  # the mean of 3, 5 and 1, as the first update counts
     with pytest.raises(ValueError, match="lr is 2"):
         table.lr = 2
     assert table.lr == fq.Linear()

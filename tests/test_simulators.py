@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zoo import ALGORITHMS
 
 import fastql as fq
-from fastql.engine import calling
+from fastql.sampling import generators
 
 S, A = 11, 2
 AVAILABLE = np.arange(S * A).reshape(S, A) % 5 != 2
@@ -77,9 +77,9 @@ def test_against_the_oracle(kind, horizon, backend):
 
 
 def test_reseeding_leaves_nothing_of_the_batch_before():
-    generator, found = calling.Reseedable(), []
+    generator, found = generators.Reseedable(), []
     for _ in range(2):
-        calling.reseed(generator.state, np.array([5, 6, 7]), 0)
+        generators.reseed(generator.state, np.array([5, 6, 7]), 0)
         found.append(generator.rng.integers(2**30, size=3, dtype=np.uint32).tolist())
     assert found[0] == found[1]
 

@@ -30,7 +30,7 @@ def gambler():
 
 
 def as_simulator(table, kind="vectorized"):
-    outcomes, n_actions = table._outcomes, table.n_actions
+    outcomes, n_actions = table.outcomes, table.n_actions
     row = np.repeat(np.arange(len(outcomes.start) - 1), np.diff(outcomes.start))
     cuts = row + np.concatenate([p.cumsum() for p in np.split(outcomes.p, outcomes.start[1:-1])])
     target, reward = outcomes.target.astype(np.int64), outcomes.each_reward()
@@ -176,7 +176,8 @@ def test_counts_of_a_simulator_do_not_depend_on_pauses(tmp_path):
     model = as_simulator(fair_bet())
     fq.Learner(model, rng=0).run(77).save(tmp_path / "run")
     resumed, whole = fq.Learner.load(tmp_path / "run", model).run(223), fq.Learner(model, rng=0)
-    assert_array_equal(resumed._engine.arrays["norm"], whole.run(300)._engine.arrays["norm"])
+    norms = (learner._driver.engine.export()["norm"] for learner in (resumed, whole.run(300)))
+    assert_array_equal(*norms)
 
 
 def test_the_stand_in():
@@ -184,3 +185,13 @@ def test_the_stand_in():
     solver = mdptoolbox.mdp.QLearning(P, np.array([[0, 1], [0, 0]]), 1, 200)
     solver.run()
     assert solver.policy[0] == 1 and solver.V == (1, 0)
+
+
+@pytest.mark.parametrize("cost", [1e-2, 1e-9])
+@pytest.mark.parametrize("prizes", [[1, 0], [-1, -1]], ids=["noisy gain", "certain loss"])
+def test_a_loop_that_costs_little(cost, prizes):
+    """Q-learning converges here, but its policy waits for ever through millions of iterations."""
+    columns = [0, 1, 1], 0, [1, 0.5, 0.5], [-cost / 2, *prizes], [0, 1, 1]
+    model = fq.MDP.from_transitions(0, *columns, gamma=1)
+    result = fq.learn(model, iterations=10**4, replicates=8, rng=0)
+    assert_allclose(fq.evaluate(model, result), np.mean(prizes))

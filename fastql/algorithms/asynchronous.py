@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as checks
-from ..engine.base import Setup
-from ..engine.walk import Walk
+from .._util import checks
+from ..engines.engine import Setup
+from ..engines.trajectory.trajectories import Trajectories
 from ..kernels.arrays import Floats
-from ..kernels.structs import Pace
-from ..models.base import read_start
+from ..kernels.structs import Rates
+from ..models.model import read_start
 from ..models.policies import read_policy
-from .base import Algorithm, LoopSafety
+from .algorithm import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, Schedule, check_rate, default_rate, evaluate
 
-EPSILON = 0.5  # the policy learned is the greedy one, so exploring costs nothing
+EPSILON = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,27 +60,31 @@ class AsyncQ(Algorithm):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, np.array(getattr(self, name)))
 
-    def begin(self, setup: Setup) -> Walk:
+    def begin(self, setup: Setup) -> Trajectories:
         model = setup.model
         start = model.start if self.start is None else read_start(self.start, model.n_states)
         if start is None:
             start = np.full(model.n_states, 1 / model.n_states)
         behavior = None if self.behavior is None else read_policy(model, self.behavior, "behavior")
         limit = (model.horizon or 1000) if isinstance(self.time_limit, str) else self.time_limit
-        return Walk(setup, start, behavior, limit or 0)
+        return Trajectories(setup, start, behavior, limit or 0)
 
-    def advance(self, walk: Walk, n: int) -> None:
-        horizon = walk.model.effective_horizon
-        lr = self.lr or default_rate(horizon, RescaledLinear())
+    def advance(self, trajectories: Trajectories, n: int) -> None:
+        horizon = trajectories.model.effective_horizon
+        lr = self.lr or default_rate(trajectories.model.criterion, RescaledLinear())
         if self.rate_by == "visit":
-            rate = walk.visit_rates.up_to(walk.done + n, lambda t: evaluate(lr, t, horizon))
+            rate = trajectories.visit_rates.up_to(
+                trajectories.done + n, lambda t: evaluate(lr, t, horizon)
+            )
         else:
-            rate = evaluate(lr, walk.upcoming(n), horizon)
+            rate = evaluate(lr, trajectories.upcoming(n), horizon)
         if callable(self.epsilon) or isinstance(self.epsilon, Schedule):
-            epsilon = evaluate(self.epsilon, walk.upcoming(n), horizon, "epsilon", zero=True)
+            epsilon = evaluate(
+                self.epsilon, trajectories.upcoming(n), horizon, "epsilon", zero=True
+            )
         else:
             epsilon = np.array([EPSILON if self.epsilon is None else float(self.epsilon)])
-        walk.run(Pace(rate, self.rate_by == "visit", epsilon, int(len(epsilon) > 1)), n)
+        trajectories.run(Rates(rate, self.rate_by == "visit", epsilon, int(len(epsilon) > 1)), n)
 
-    def estimate(self, walk: Walk) -> Floats:
-        return walk.unpack()
+    def estimate(self, trajectories: Trajectories) -> Floats:
+        return trajectories.tables()

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..engine.backup import Backup
-from ..engine.base import Setup
+from ..engines.engine import Setup
+from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import DOUBLE
-from .base import Algorithm, LoopSafety
+from .algorithm import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, check_rate, default_rate, evaluate
 
 HALF_SPEED = RescaledLinear(0.5)  # each table has had about t / 2 updates
@@ -32,13 +32,16 @@ class DoubleQ(Algorithm):
 
     def begin(self, setup: Setup) -> Backup:
         backup = Backup(setup, other=True)
-        backup.other[...] = backup.q
+        backup.other = setup.q0
         return backup
 
     def advance(self, backup: Backup, n: int) -> None:
         horizon = backup.model.effective_horizon
-        lr = self.lr or default_rate(horizon, HALF_SPEED)
+        lr = self.lr or default_rate(backup.model.criterion, HALF_SPEED)
         backup.run(DOUBLE, evaluate(lr, backup.upcoming(n), horizon))
 
     def estimate(self, backup: Backup) -> Floats:
-        return backup.unpack((backup.q + backup.other) / 2)
+        total = backup.copy_of("q")
+        total += backup.copy_of("other")
+        total /= 2
+        return total

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..engine.backup import Backup
-from ..engine.base import Setup
+from ..engines.engine import Setup
+from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import AVERAGED, GREEDY
-from .base import Algorithm, LoopSafety
+from .algorithm import Algorithm, LoopSafety
 from .schedules import Rate, RescaledLinear, RescaledPolynomial, check_rate, default_rate, evaluate
 
 
@@ -37,13 +37,13 @@ class QLearning(Algorithm):
     def advance(self, backup: Backup, n: int) -> None:
         horizon = backup.model.effective_horizon
         lr = self.lr or default_rate(
-            horizon, RescaledPolynomial() if self.average else RescaledLinear()
+            backup.model.criterion, RescaledPolynomial() if self.average else RescaledLinear()
         )
         backup.run(AVERAGED if self.average else GREEDY, evaluate(lr, backup.upcoming(n), horizon))
 
     def estimate(self, backup: Backup) -> Floats:
         if not (self.average and backup.done):
-            return backup.unpack(backup.q)
-        total = backup.unpack(backup.other)
+            return backup.copy_of("q")
+        total = backup.copy_of("other")
         total /= backup.done
         return total

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
 from .. import kernels
-from ..engine.base import whole_vectors
-from ..kernels.arrays import Floats
+from .._util import checks
+from ..kernels.arrays import Floats, whole_vectors
+from ..models.criterion import Criterion, Kind
 
 
 class Schedule(ABC):
@@ -39,7 +39,8 @@ Rate: TypeAlias = Schedule | float | Callable[[Floats], ArrayLike]
 def _rescaled(t: Floats, slope: float, offset: float = 1.0, omega: float = 1.0) -> Floats:
     """(offset + slope * t) ** -omega, with the same bits on every machine.
 
-    It works in one array: on a tiny model, fresh pages for a second cost as much as the updates.
+    It works within one array, because on a tiny model allocating another costs as much as the
+    updates do.
     """
     size = np.size(t)
     padded = np.empty(whole_vectors(size))
@@ -155,9 +156,9 @@ class Theorem1Constant(_Theorem1):
         return np.full(np.shape(t), 1 / (1 + self._slope(horizon) * self.iterations))
 
 
-def default_rate(horizon: float, scaled: Schedule) -> Schedule:
+def default_rate(criterion: Criterion, scaled: Schedule) -> Schedule:
     """With gamma = 1 nothing says how long episodes last, so the rate must suit any length."""
-    return Polynomial(0.6) if horizon == math.inf else scaled
+    return Polynomial(0.6) if criterion.kind is Kind.TOTAL else scaled
 
 
 def check_rate(lr: Any) -> None:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..engine.backup import Backup
-from ..engine.base import Setup
+from ..engines.engine import Setup
+from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import MOMENTUM
-from .base import Algorithm
+from .algorithm import Algorithm
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,4 @@ class SpeedyQ(Algorithm):
         backup.run(MOMENTUM, rate, weight=t)
 
     def estimate(self, backup: Backup) -> Floats:
-        return backup.unpack(backup.q)
+        return backup.copy_of("q")

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _checks as checks
-from ..engine.backup import Backup
-from ..engine.base import Setup
+from .._util import checks
+from ..engines.engine import Setup
+from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import CENTRED, FROZEN, GREEDY
-from .base import Algorithm
+from ..models.criterion import Kind
+from .algorithm import Algorithm
 from .schedules import RescaledLinear
 
 
@@ -82,7 +83,7 @@ class VarianceReducedQ(Algorithm):
             object.__setattr__(self, name, check(name, value, 1))
 
     def begin(self, setup: Setup) -> Backup:
-        if setup.model.effective_horizon == math.inf:
+        if setup.model.criterion.kind is Kind.TOTAL:
             raise ValueError(
                 "VarianceReducedQ needs gamma < 1 or a horizon: its inner rate scales with "
                 "1 / (1 - gamma) and would never decay; use ModelBased()"
@@ -116,10 +117,10 @@ class VarianceReducedQ(Algorithm):
             backup.run(GREEDY, RescaledLinear().rates(k, horizon))
         elif task is Task.RECENTRE:
             if begins and start:
-                backup.memory[...] = backup.values(backup.q)
-                backup.set_w(backup.memory)
+                backup.memory = v = backup.v
+                backup.set_w(v)
                 if not averaged:
-                    backup.other[...] = 0
+                    backup.other = 0
             backup.run(FROZEN, np.divide(1, k, out=k), on_other=True)
         elif task is Task.INNER:
             if begins:
@@ -130,7 +131,7 @@ class VarianceReducedQ(Algorithm):
             backup.run(CENTRED, rate)
         else:
             if begins:
-                backup.set_w(backup.values(backup.q) - backup.memory)
+                backup.set_w(backup.v - backup.copy_of("memory"))
             k[:] = 1 / length
             backup.run(CENTRED, k, on_other=True)
 
@@ -138,4 +139,4 @@ class VarianceReducedQ(Algorithm):
         """Before the first inner phase, B is the only table that has seen a sample."""
         first = self._phase(0, backup.model.effective_horizon)
         untouched = first.task is Task.RECENTRE and 0 < backup.done <= first.length
-        return backup.unpack(backup.other if untouched else backup.q)
+        return backup.copy_of("other" if untouched else "q")

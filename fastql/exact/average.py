@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from .. import kernels
-from .._threads import Team
+from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
-from ..models.mdp import MDP
+from ..models.criterion import Kind
+from ..models.table import MDP
 from .bellman import Bellman, SolveError, rows_of_stage
 from .discounted import solve_discounted
 from .solver import in_proportion
@@ -25,12 +26,16 @@ def solve_average(mdp: MDP, tolerance: float) -> Average:
     entry of T h - h (Odoni 1969). Discounted values give an h for which those are close, and unlike
     undiscounted sweeps they converge on periodic chains too.
     """
-    rows, widest, iterations = rows_of_stage(mdp), mdp._outcomes.widest, 0
+    rows, widest, iterations = rows_of_stage(mdp), mdp.outcomes.widest, 0
     with Team(None) as team:
-        plain = Bellman(rows._replace(gamma=1.0), widest, False, kernels.load("auto"), team)
+        plain = Bellman(
+            rows._replace(gamma=1.0), Kind.TOTAL, widest, False, kernels.load("auto"), team
+        )
         tolerance = in_proportion(tolerance, plain)
         for leak in (1e-6, 1e-8, 1e-10, 1e-12):
-            near = Bellman(rows._replace(gamma=1 - leak), widest, False, plain.kernels, team)
+            near = Bellman(
+                rows._replace(gamma=1 - leak), Kind.DISCOUNTED, widest, False, plain.kernels, team
+            )
             near.values[:] = plain.values
             solve_discounted(near, tolerance / 100 / leak, "auto", warm=True)
             plain.values[:] = near.new[1:] - near.new[-1]

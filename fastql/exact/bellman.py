@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._threads import Team
+from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLOATS, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
-from ..models.mdp import MDP
+from ..models.criterion import Kind
 from ..models.outcomes import ROW_ROUNDING, positions, rows_of
+from ..models.table import MDP
 from ..results import greedy
 
 EPS = float(np.finfo(np.float64).eps)
@@ -33,11 +34,11 @@ def overflow() -> SolveError:
 
 
 def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
-    table, pairs = mdp._outcomes, mdp.n_states * mdp.n_actions
+    table, pairs = mdp.outcomes, mdp.n_states * mdp.n_actions
     lo = stage * pairs
     reward = table.mean_reward[lo : lo + pairs]
-    if not mdp._available[stage].all():
-        reward = np.where(mdp._available[stage].ravel(), reward, -np.inf)
+    if not mdp.available_by_stage[stage].all():
+        reward = np.where(mdp.available_by_stage[stage].ravel(), reward, -np.inf)
     plain = table.widest == mdp.n_states and not len(table.reward) and not table.terminates
     first = np.arange(0, pairs + 1, mdp.n_actions)
     start = table.start[lo : lo + pairs + 1]
@@ -53,8 +54,9 @@ class Bellman:
     """
 
     def __init__(
-        self, rows: Rows, widest: int, terminates: bool, kernels: Kernels, team: Team
+        self, rows: Rows, kind: Kind, widest: int, terminates: bool, kernels: Kernels, team: Team
     ) -> None:
+        self.kind = kind
         self.rows, self.widest, self.terminates = rows, widest, terminates
         self.kernels, self.team = kernels, team
         self.n = len(rows.first) - 1
@@ -62,17 +64,19 @@ class Bellman:
         self.v, self.new = np.zeros(self.n + 1), np.zeros(self.n + 1)
         self.q = np.empty(len(rows.reward))
         self.policy: Ints = np.empty(self.n, np.int64)
-        self.low = self.high = self.size = 0.0  # the range of new - v, and the size of both
+        self.low = self.high = self.size = 0.0  # new - v lies in [low, high]; |v|, |new| <= size
         self.iterations = 0
-        self.krylov = True  # until it has failed on this model
+        self.krylov = True  # whether to try BiCGSTAB, which stops once it has failed
         self.reward_remainder = NO_FLOATS  # by row, what rounding took from the reward
         self.reward_rounding = 0.0  # the most of that, beyond a reward's last bit
-        self._out = np.zeros(3)
+        self._summary = np.zeros(3)
 
     @classmethod
     def of(cls, mdp: MDP, kernels: Kernels, team: Team) -> Self:
-        table = mdp._outcomes
-        bellman = cls(rows_of_stage(mdp), table.widest, table.terminates, kernels, team)
+        table = mdp.outcomes
+        bellman = cls(
+            rows_of_stage(mdp), mdp.criterion.kind, table.widest, table.terminates, kernels, team
+        )
         if len(remainder := table.reward_remainder):
             bellman.reward_remainder = remainder
             beyond = abs(remainder) - EPS * abs(table.mean_reward)
@@ -81,7 +85,7 @@ class Bellman:
 
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
-        other = type(self)(rows, self.widest, self.terminates, self.kernels, self.team)
+        other = type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
         other.krylov = self.krylov
         return other
 
@@ -104,7 +108,7 @@ class Bellman:
         self.kernels.row_totals(start, p * outside[following], earned)
         reward = rows.reward[kept] + rows.gamma * earned
         part = Rows(first, start, number[following], p, reward, rows.gamma, -1)
-        return type(self)(part, self.widest, True, self.kernels, self.team)
+        return type(self)(part, self.kind, self.widest, True, self.kernels, self.team)
 
     @property
     def values(self) -> Floats:
@@ -123,17 +127,17 @@ class Bellman:
 
     @cached_property
     def _packed(self) -> tuple[Rows, Ints, Ints]:
-        """Room for one policy's rows side by side, which sweep far faster than scattered ones."""
+        """Space for one policy's rows side by side, which sweep far faster than scattered ones."""
         start = np.zeros(2 * self.n + 1, np.int64)
-        self.kernels.make_room(self.rows, start)
+        self.kernels.lay_out_policy(self.rows, start)
         target, p = np.empty(start[-1], np.int32), np.empty(start[-1])
         rows = self.rows._replace(start=start, target=target, p=p, reward=np.empty(2 * self.n))
         return rows, np.arange(0, 2 * self.n, 2), np.full(self.n, -1)
 
     def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
         if self.team.worth(work) == 1:
-            kernel(*arguments, self._out, 0, self.n)
-            low, high, size = self._out.tolist()
+            kernel(*arguments, self._summary, 0, self.n)
+            low, high, size = self._summary.tolist()
         else:
 
             def share(lo: int, hi: int) -> Floats:
@@ -181,7 +185,7 @@ class Bellman:
 
     def residual(self) -> Floats:
         """The policy's backup of v, less v."""
-        self.kernels.follow(self.rows, self.policy, 1, self.v, self.new, self._out, 0, self.n)
+        self.kernels.follow(self.rows, self.policy, 1, self.v, self.new, self._summary, 0, self.n)
         return self.new[1:] - self.values
 
     def gauss_seidel(self, backward: bool) -> float:

@@ -33,7 +33,7 @@ class Search:
         b = self.bellman
         plain = self.gamma * max(b.high, -b.low) + b.noise
         if b.terminates or plain * self.horizon <= self.tolerance:
-            return 0.0  # which leaves exact values exact
+            return 0.0  # no shift is needed, and one would spoil values that are exact
         return self.gamma * self.horizon * (b.low + b.high) / 2
 
     def bound(self) -> float:
@@ -46,7 +46,7 @@ class Search:
         return self.bound() <= self.tolerance or b.high - b.low <= b.noise
 
     def stuck(self, residual: float) -> bool:
-        """True once sweeps should end short of the goal."""
+        """True once the residual has stopped falling, so that more sweeps would not help."""
         if residual < 0.7 * self.least:
             self.least, self.least_at = residual, self.spent
         patience = (50 + 20 * self.horizon) * self.actions
@@ -97,24 +97,24 @@ class Search:
         directions = True, False
         while True:
             b.gauss_seidel(directions[0])
-            step = b.gauss_seidel(directions[1])
+            moved = b.gauss_seidel(directions[1])
             self.spent += 2 * self.actions
-            end = self.stuck(step) or self.over(100 + (20 + math.sqrt(b.n)) * self.actions)
+            end = self.stuck(moved) or self.over(100 + (20 + math.sqrt(b.n)) * self.actions)
             floor = 64 * EPS * float(abs(b.v).max())
-            if step <= max(goal, floor) or end:
+            if moved <= max(goal, floor) or end:
                 b.improve()
-                if self.finished() or end or step <= floor:
+                if self.finished() or end or moved <= floor:
                     return
-                goal = step / 2
+                goal = moved / 2
             elif self.evaluates:
                 directions = b.directions()
-                if step > before / 30:  # else sweeps that also improve are doing well enough
+                if moved > before / 30:  # otherwise the improving sweeps converge fast enough alone
                     trips = min(8, math.ceil(self.actions * 0.75))
                     b.follow_in_place(directions * trips)
                     self.spent += 2 * trips
-                if step > before / 2 and self.spent >= retry:
+                if moved > before / 2 and self.spent >= retry:
                     retry = self.spent * (1 if self._extrapolate(directions) else 3)
-            before = step
+            before = moved
 
     def _extrapolate(self, directions: tuple[bool, bool]) -> bool:
         """Sums a policy's geometric series at once, if one slow mode dominates it (Aitken)."""
@@ -147,7 +147,7 @@ class Search:
         if self.method != "policy_iteration":
             if sinks:
                 if not warm:
-                    # From below, a maximum picks the neighbours that have just been updated.
+                    # Starting below V* makes each maximum prefer the values just updated.
                     b.values[:] = min(0.0, b.best_rewards().min()) * self.horizon
                 self.gauss_seidel()
             else:

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as checks
 from .. import kernels
-from .._threads import Team
+from .._util import checks
+from .._util.threads import Team
 from ..kernels.arrays import Floats
 from ..kernels.structs import TERMINAL
-from ..models.mdp import MDP
+from ..models.model import require_model
+from ..models.table import MDP
 from .bellman import Bellman, Unbounded
 from .graph import Graph
 from .optimum import Optimum, in_ordinary_units, optimum
-from .solver import DEFAULT_TOLERANCE, require_table, require_within, solve
+from .solver import DEFAULT_TOLERANCE, require_within, solve
 
 
 def _total(chain: Bellman, reward: Floats | None = None) -> Optimum:
@@ -49,7 +50,9 @@ def _signs_of_gain(chain: Bellman) -> Floats:
     first = np.flatnonzero(endless)[np.unique(label[endless], return_index=True)[1]]
     returns = np.isin(chain.rows.target, first)
     rows = chain.rows._replace(target=np.where(returns, np.int32(TERMINAL), chain.rows.target))
-    trips = Bellman(rows._replace(full=-1), chain.widest, True, chain.kernels, chain.team)
+    trips = Bellman(
+        rows._replace(full=-1), chain.kind, chain.widest, True, chain.kernels, chain.team
+    )
     earned, length = _total(trips, reward * endless), _total(trips, endless.astype(np.float64))
     if (balanced := mixed[first] & (abs(earned.q[first]) <= earned.bound)).any():
         raise _never_settles(first[balanced.argmax()])
@@ -123,7 +126,8 @@ def evaluate(
     Raises:
         SolveError: With gamma = 1, gains and losses go on for ever and cancel on average.
     """
-    require_table(mdp)
+    require_model(mdp)
+    mdp = mdp.as_table()
     if hasattr(policy, "policy") and hasattr(policy, "q"):
         given = np.asarray(policy.policy)
         replicated = given.ndim == len(mdp.shape)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.arrays import Floats, Ints
+from ..models.criterion import Kind
 from ..results import greedy
 from .bellman import Bellman, overflow
 from .discounted import refine, solve_discounted
-from .undiscounted import solve_undiscounted
+from .total import solve_total
 
 ORDINARY = 2.0**200  # within this factor of 1, no step of a solver overflows or underflows
 
@@ -41,8 +42,8 @@ def in_ordinary_units(
 
 def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = False) -> Optimum:
     """The bound is at most `aim` if float64 allows. `warm` starts from `bellman.values`."""
-    if bellman.rows.gamma == 1:
-        return Optimum(*solve_undiscounted(bellman))
+    if bellman.kind is Kind.TOTAL:
+        return Optimum(*solve_total(bellman))
     q, bound = solve_discounted(bellman, aim, method, warm)
     if bound > aim:
         q, bound = refine(bellman, greedy(q.reshape(bellman.n, -1))[0], aim, method)

@@ -10,7 +10,7 @@ from ..kernels.arrays import Floats
 from .bellman import Bellman, SolveError
 
 
-def _sparse_step(b: Bellman, residual: Floats) -> Any:
+def _sparse_correction(b: Bellman, residual: Floats) -> Any:
     """Krylov iteration is quick where the chain mixes well, which is just where factorising fills
     in. Where it fails, the chain is close to a line or a plane, and factorising is cheap."""
     from scipy import sparse
@@ -24,15 +24,15 @@ def _sparse_step(b: Bellman, residual: Floats) -> Any:
         scale = abs(residual).max()  # SciPy's tests for breakdown are absolute
         with np.errstate(all="ignore"):
             most = 60 + math.isqrt(b.n) // 2
-            step, _ = linalg.bicgstab(system, residual / scale, rtol=1e-10, maxiter=most)
-            if abs(system @ step - residual / scale).max() < 1e-5:
-                return step * scale
+            correction, _ = linalg.bicgstab(system, residual / scale, rtol=1e-10, maxiter=most)
+            if abs(system @ correction - residual / scale).max() < 1e-5:
+                return correction * scale
         b.krylov = False
     # The system is diagonally dominant, so it needs no pivoting.
     return linalg.splu(system.T.tocsc(), diag_pivot_thresh=0.0).solve(residual, "T")
 
 
-def _banded_step(b: Bellman, residual: Floats) -> Any:
+def _banded_correction(b: Bellman, residual: Floats) -> Any:
     from scipy.linalg import solve_banded
 
     band = np.zeros((2 * b.bandwidth + 1, b.n))
@@ -45,7 +45,9 @@ def evaluate_policy(b: Bellman) -> None:
     residual = b.residual()
     if residual.any():
         try:
-            b.values[:] += (_banded_step if b.bandwidth >= 0 else _sparse_step)(b, residual)
+            b.values[:] += (_banded_correction if b.bandwidth >= 0 else _sparse_correction)(
+                b, residual
+            )
         except (RuntimeError, np.linalg.LinAlgError) as error:
             raise SolveError("episodes last too long for float64 to evaluate a policy") from error
 

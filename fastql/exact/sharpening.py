@@ -10,6 +10,7 @@ import numpy as np
 
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
+from ..models.criterion import Kind
 from .bellman import UNDERFLOW, Bellman, SolveError
 from .graph import Graph
 from .optimum import Optimum, in_ordinary_units, optimum
@@ -51,6 +52,7 @@ def _nearest_first(bellman: Bellman, small: Flags, v: Floats) -> Ints:
 def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
     """The optimum to nine digits of each undecided value, and where `coarse` chose wrongly."""
     gamma, n_actions = top.rows.gamma, len(coarse.q) // top.n
+    total = top.kind is Kind.TOTAL
     q, action = coarse.q.reshape(top.n, -1).copy(), coarse.policy % n_actions
     bellman, found, states, bound = top, coarse, np.arange(top.n), coarse.bound
     inherited = 0.0  # the error that comes from the values of the states left out
@@ -59,7 +61,7 @@ def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
         small = abs(v) * TIE < found.bound
         if not (undecided & small).any():
             break
-        if small.all() if gamma == 1 else _settled(bellman, v)[small].all():
+        if small.all() if total else _settled(bellman, v)[small].all():
             break
         if warm := bool(small.all()):
             bellman = bellman.with_reward(bellman.rows.reward)
@@ -82,12 +84,12 @@ def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
         if not rewards or found.bound > before / 16:
             break
     fine = Optimum(q.ravel(), top.rows.first[:-1] + action, bound)
-    if gamma < 1:
+    if not total:
         _head_for_rewards(top, fine)
     best = fine.q[fine.policy]
     better = best - fine.q[coarse.policy] > 2 * TIE * abs(best)
     # With gamma = 1, an action that loops can have the best value and still not earn it.
-    return fine, (better | (abs(best) < FAINT) | (gamma == 1)) & (fine.policy != coarse.policy)
+    return fine, (better | (abs(best) < FAINT) | total) & (fine.policy != coarse.policy)
 
 
 def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
@@ -123,7 +125,7 @@ def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Opti
 
     # With a cost for each step, it is the distance from a constant value that shrinks.
     rewards = np.sort(bellman.rows.reward[found.policy[undecided]])
-    if bellman.rows.gamma < 1 and (usual := float(rewards[len(rewards) // 2])):
+    if bellman.kind is Kind.DISCOUNTED and (usual := float(rewards[len(rewards) // 2])):
         for_ever = usual / (1 - bellman.rows.gamma)
         if (abs(found.q[found.policy[undecided]] - for_ever) < abs(for_ever) / 100).any():
             shifted, start = _less_a_constant(bellman, found, usual)

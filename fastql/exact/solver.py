@@ -1,45 +1,29 @@
 """`solve`."""
 
-import math
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
 from .. import kernels
-from .._threads import Team
+from .._util import checks
+from .._util.threads import Team
 from ..kernels.arrays import Floats
-from ..models.base import require_model
-from ..models.mdp import MDP
+from ..models.criterion import Kind
+from ..models.model import require_model
+from ..models.table import MDP
 from ..results import Solution, greedy
-from .bellman import Bellman, SolveError, rows_of_stage
+from .bellman import Bellman, SolveError
+from .horizon import backward_induction
 from .optimum import in_ordinary_units, optimum
 from .sharpening import sharp_optimum
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 DEFAULT_TOLERANCE = 1e-8
-
-
-def require_table(mdp: MDP) -> None:
-    require_model(mdp)
-    if not isinstance(mdp, MDP):
-        raise TypeError("a Simulator has no table to solve; use learn(model, tolerance=...)")
-
-
-def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
-    """From the values in `bellman`, which follow the last stage."""
-    checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
-    q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
-    for stage in reversed(range(len(q))):
-        if len(mdp._available) > 1:
-            bellman.rows = rows_of_stage(mdp, stage)
-        bellman.q = q[stage].reshape(-1)
-        bellman.improve()
-        bellman.accept()
-        bound = mdp.gamma * bound + bellman.noise
-        worst = max(worst, bound)
-    return Solution(q, *greedy(q), worst, len(q))
+ONLY_METHOD = {
+    Kind.HORIZON: ("a finite horizon", "value_iteration"),
+    Kind.TOTAL: ("gamma = 1", "policy_iteration"),
+}
 
 
 def in_proportion(tolerance: float, bellman: Bellman) -> float:
@@ -86,15 +70,15 @@ def solve_table(
     threads: int | None = None,
 ) -> Solution:
     """`sharp` asks for an optimal policy, rather than one that is greedy to the tolerance."""
-    require_table(mdp)
+    require_model(mdp)
+    kind = mdp.as_table().criterion.kind
     if method not in METHODS:
         raise ValueError(f"method is {method!r}; choose one of {', '.join(map(repr, METHODS))}")
-    if mdp.horizon or mdp.gamma == 1:
-        only = "value_iteration" if mdp.horizon else "policy_iteration"
+    if kind in ONLY_METHOD:
+        name, only = ONLY_METHOD[kind]
         if method not in ("auto", only) or v0 is not None:
-            kind = "a finite horizon" if mdp.horizon else "gamma = 1"
             raise ValueError(
-                f"{kind} is solved by {only.replace('_', ' ')} from its own start; "
+                f"{name} is solved by {only.replace('_', ' ')} from its own start; "
                 f"leave out {'method' if v0 is None else 'v0'}"
             )
     with Team(threads) as team:
@@ -106,7 +90,7 @@ def solve_table(
             # No value lies outside this range, and a start far beyond it would cost precision.
             best = bellman.best_rewards() * mdp.effective_horizon
             bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
-        if mdp.horizon:
+        if kind is Kind.HORIZON:
             solution = backward_induction(mdp, bellman)
         else:
             aim = in_proportion(tolerance or DEFAULT_TOLERANCE, bellman)

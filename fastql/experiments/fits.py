@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import _checks as checks
+from .._util import checks
 
 # The power of H in the samples needed for a fixed accuracy, and so in the mean squared error at a
 # fixed number of samples: Table 1 of Li et al. (2021), and the minimax order. The linear rate's

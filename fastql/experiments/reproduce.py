@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import fastql as fq
 
-from .._interactive import Progress
+from .._util.interactive import Progress
 from .fits import bootstrap_means, fit_exponent, last_records, slope
 from .plots import plot_errors, plot_scaling
 from .sweeps import sweep

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
-from .._interactive import Progress
-from ..algorithms.base import Algorithm
-from ..engine.base import Root, root_seed
+from .._util import checks
+from .._util.interactive import Progress
+from ..algorithms.algorithm import Algorithm
 from ..exact.solver import solve
-from ..learner import Learner
-from ..models.base import Model, require_model
-from ..models.mdp import MDP
-from ..recording import Record, read_record
+from ..models.model import Model, require_model
 from ..results import Result, Solution, greedy, reference
+from ..run.learner import Learner
+from ..run.recording import Record, read_record
+from ..sampling.sampler import sampler_for
+from ..sampling.streams import Root, root_seed
 
 Metric = Callable[[Result, Solution], ArrayLike]
 COLUMNS = ("model", "horizon", "algorithm", "replicate", "iterations", "samples", "error")
@@ -68,20 +68,20 @@ def _stops(record: Any, iterations: int) -> list[int]:
     if wanted.error is not None:
         raise ValueError("record says only when to measure in a sweep; give solutions as exact=")
     wanted.require_within(iterations)
-    stops, t = [], wanted._after(-1)
+    stops, t = [], wanted.next_after(-1)
     while t < iterations:
         stops.append(int(t))
-        t = wanted._after(int(t))
+        t = wanted.next_after(int(t))
     return [*stops, iterations]
 
 
 def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
     if given is None:
-        if not isinstance(model, MDP):
+        if not (table := sampler_for(model).table):
             raise ValueError(
                 f"model {name!r} is a simulator; give its Q* as exact={{{name!r}: ...}}"
             )
-        return solve(model, backend=backend)
+        return solve(table, backend=backend)
     q = reference(f"exact[{name!r}]", given, model.shape)
     return given if isinstance(given, Solution) else Solution(q, *greedy(q), np.nan, 0)
 

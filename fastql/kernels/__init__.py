@@ -1,6 +1,6 @@
 """The hot loops, and the choice of the compiler that serves them.
 
-`source/` holds each loop once. Numba compiles it on first use; Cython compiled it at install time.
+`loops/` holds each loop once. Numba compiles it on first use; Cython compiled it at install time.
 """
 
 from functools import cache
@@ -18,7 +18,7 @@ class BackendError(ImportError):
 
 
 class Kernels:
-    """One back end: every `@kernel` of `source/` is an attribute."""
+    """One back end: every `@kernel` of `loops/` is an attribute."""
 
     def __init__(self, name: str, module: Any) -> None:
         self.name = name

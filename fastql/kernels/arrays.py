@@ -8,6 +8,8 @@ Ints = NDArray[np.int64]
 Int32s = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
+MAX_LANES = 8
+
 NO_FLOATS: Floats = np.empty(0)
 NO_INTS: Ints = np.empty(0, np.int64)
 NO_INT32S: Int32s = np.empty(0, np.int32)
@@ -22,3 +24,8 @@ def aligned_zeros(*shape: int) -> Floats:
     block = np.zeros(size + 7)
     skip = -block.__array_interface__["data"][0] % 64 // 8
     return block[skip : skip + size].reshape(shape)
+
+
+def whole_vectors(n: int) -> int:
+    """n, rounded up to what a kernel that writes whole vectors needs on any back end."""
+    return -(-n // MAX_LANES) * MAX_LANES

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import register_jitable
 
 from . import structs
-from .spans import Span
+from .numba_arrays import Span
 
 F = TypeVar("F", bound=Callable[..., Any])
 

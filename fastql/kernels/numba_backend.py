@@ -7,15 +7,15 @@ from typing import Any
 
 import numba
 
-from . import source
+from . import loops
 from .compiler import KERNELS, compile_kernel
 from .primitives import LANES
 
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
-for _module in pkgutil.iter_modules(source.__path__):
-    import_module(f"{source.__name__}.{_module.name}")
+for _module in pkgutil.iter_modules(loops.__path__):
+    import_module(f"{loops.__name__}.{_module.name}")
 
 lanes = LANES
 dispatcher = cache(compile_kernel)  # which also keeps the machine code alive

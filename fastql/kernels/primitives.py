@@ -18,7 +18,7 @@ from numba.core.typing import signature as signature_of
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .spans import INT64, Span, address
+from .numba_arrays import INT64, Span, address
 
 LANES = 8  # LLVM splits a vector well where registers are narrower
 INFINITY = math.inf

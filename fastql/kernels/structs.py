@@ -7,38 +7,41 @@ from typing import NamedTuple
 from .arrays import Flags, Floats, Int32s, Ints
 
 TERMINAL = -1  # the next state of a transition that ends the episode
-NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
 LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
+
+# Seeded results depend on these two, as on everything in sampling/streams.py.
+NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
+WORDS_PER_STEP = 3  # of a trajectory: for the action, the outcome, and the start of an episode
 
 # The rules: what each iteration of `Q += eta * (b + gamma * W[s'] - Q)` leaves in W.
 GREEDY = 0  # W = V
-AVERAGED = 1  # W = V, and `other` sums the iterates
-MOMENTUM = 2  # W = V + weight * (V - memory), then memory = V
-CENTRED = 3  # W = V - memory, and b is `other` in place of the reward
+AVERAGED = 1  # W = V, and the auxiliary table sums the iterates
+MOMENTUM = 2  # W = V + weight * (V - baseline), and then the baseline becomes V
+CENTRED = 3  # W = V - baseline, and b is the auxiliary table in place of the reward
 FROZEN = 4  # W stays as it is
-DOUBLE = 5  # a coin picks `q` or `other` to update; W is the second's value of the first's choice
+DOUBLE = 5  # a coin picks which table to update; W is the second's value of that one's choice
 
 
-class Sampler(NamedTuple):
+class DrawTable(NamedTuple):
     """The outcomes of the i-th available pair are start[i]:start[i + 1]."""
 
     start: Ints
     target: Int32s  # the next state
-    cut: Ints  # see source/sampling.py
+    cut: Ints  # see loops/outcome_draws.py
     reward: Floats  # by outcome; empty if each pair has one reward
 
 
 class Panels(NamedTuple):
-    """A sampler's narrow rows side by side, where lanes are states; see source/drawing.py."""
+    """A draw table's narrow rows side by side, where lanes are states; see loops/draw_ahead.py."""
 
-    start: Ints  # the vectors of grid row i are start[i]:start[i + 1]
+    start: Ints  # the vectors of row i are start[i]:start[i + 1]
     entry: Ints  # a cut in the high half, and the next state that lies above it in the low half
     reward: Floats  # laid out like `entry`, or empty
-    wide: Flags  # by grid row: whether any lane has a wide row
+    wide: Flags  # by row: whether any lane has more than NARROW outcomes
 
 
-class Grid(NamedTuple):
-    """Where pairs lie in a Q-table of vectors; engine/layout.py explains it."""
+class Placement(NamedTuple):
+    """Where pairs lie in a Q-table of vectors; sampling/layout.py explains it."""
 
     first: Ints  # the rows of block b are first[b]:first[b + 1]
     pair: Ints  # the number among available pairs, by row, or by row and lane; -1 is padding
@@ -46,21 +49,21 @@ class Grid(NamedTuple):
     blocks: int  # in a stage
     stages: int  # 1 without a horizon
     finite: bool
-    laps: int  # how many stages share these rows: the horizon if time-invariant, else 1
+    repeats: int  # how many stages share these rows: the horizon if time-invariant, else 1
     rows: int
     pairs: int  # in those rows
     stride: int  # how many words of a stream one iteration takes
 
 
-class Tables(NamedTuple):
+class BackupArrays(NamedTuple):
     """What the backup reads and writes, group after group."""
 
     q: Floats
-    other: Floats  # laid out like q
+    auxiliary: Floats  # laid out like q; variants know it as `other`
     w: Floats  # gamma * W; each copy follows a vector of zeros, the value of TERMINAL
-    memory: Floats  # by stage and state
-    seed: Ints  # with `step`, each replicate's random stream
-    step: Ints
+    baseline: Floats  # by stage and state; variants know it as `memory`
+    seed: Ints  # with `increment`, each replicate's random stream
+    increment: Ints
     gamma: float
 
 
@@ -108,41 +111,47 @@ class Rows(NamedTuple):
     full: int  # a row this wide lists each state once, so its targets need not be read
 
 
-class Menu(NamedTuple):
-    """What a trajectory may do. A node is a state of a stage; pairs are the available ones."""
+class Episodes(NamedTuple):
+    """How a trajectory's episodes start, go on and end. A node is a state of a stage."""
 
-    first: Ints  # the pairs of node i are first[i]:first[i + 1]
-    start: Sampler  # one row, of first states
-    behaviour: Sampler  # a row of pairs for each node; empty for epsilon-greedy
+    first: Ints  # the available pairs of node i are first[i]:first[i + 1]
+    start: DrawTable  # one row, of first states
+    behavior: DrawTable  # a row of pairs for each node; empty for epsilon-greedy
     gamma: float
     horizon: int  # 0 if there is none
     time_limit: int  # 0 if there is none
     stage_size: int  # nodes in a stage; 0 without a horizon
-    lap_size: int  # pairs in a stage, if stages share one table; else 0
+    shared_pairs: int  # pairs in a stage, if stages share one table; else 0
+    no_mask: Flags  # empty, since a kernel cannot make an array
 
 
-class Moves(NamedTuple):
+class Transitions(NamedTuple):
     """A table, as a trajectory samples it."""
 
-    labelled: Sampler  # gives the next state less TERMINAL or, if there are targets, the outcome
+    labelled: DrawTable  # gives the next state less TERMINAL or, if there are targets, the outcome
     target: Int32s  # by outcome; empty if each pair has one reward
     reward: Floats  # by outcome if there are targets, and else by pair
 
 
-class Walker(NamedTuple):
-    """One replicate's trajectory."""
+class Agent(NamedTuple):
+    """One replicate's trajectory. The last five are arrays of one entry, so kernels can write."""
 
     q: Floats  # by pair
     visits: Ints
     v: Floats  # by node
-    second: Floats  # no action but the greedy one is worth more than this
+    runner_up: Floats  # no action but the greedy one is worth more than this
     greedy: Ints  # the best pair, or minus the number that tie
-    place: Ints  # the node, or TERMINAL between episodes; steps in this episode; episodes ended
-    earned: Floats  # in this episode; in all that have ended
+    node: Ints  # where it is, or TERMINAL between episodes
+    age: Ints  # the steps of this episode
+    finished: Ints  # the episodes that have ended
+    episode_return: Floats
+    total_return: Floats  # of the episodes that have ended
 
 
-class Pace(NamedTuple):
-    rate: Floats  # by step of the chunk, or by `bucket` of a pair's visits
+class Rates(NamedTuple):
+    """The rates of learning and of exploring, for one chunk of a trajectory."""
+
+    lr: Floats  # by step of the chunk, or by `bucket` of a pair's visits
     by_visit: bool
     epsilon: Floats  # by step, or just one
     scheduled: int  # 1 if epsilon is by step, else 0

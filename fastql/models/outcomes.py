@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from .. import kernels
-from .._checks import place
+from .._util.checks import place
 from ..kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
-from ..kernels.structs import NARROW, TERMINAL, Sampler
-from .base import SUM_TOLERANCE
+from ..kernels.structs import TERMINAL
+from .model import SUM_TOLERANCE
 
 ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within this
 
@@ -147,12 +147,3 @@ class Outcomes:
     @cached_property
     def terminates(self) -> bool:
         return bool(self.target.min() == TERMINAL)
-
-    @cached_property
-    def sampler(self) -> Sampler:
-        """The sampling tables, built on first use: exact solvers never need them."""
-        cut = np.empty(len(self.p), np.int64)
-        start = self.start[np.append(np.diff(self.start) > 0, True)]
-        room = self.widest if self.widest > NARROW else 0
-        kernels.nearest().build_cuts(start, self.p, cut, np.empty(room), np.empty(room, np.int64))
-        return Sampler(start, self.target, cut, self.reward)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
+from .._util import checks
 from ..kernels.arrays import Floats
-from .base import Model, read_distributions
+from .model import Model, read_distributions
 from .outcomes import Outcomes, positions
 
 
@@ -27,7 +27,7 @@ def read_policy(model: Model, policy: ArrayLike, name: str = "policy") -> Floats
             f"{' or '.join(map(str, by_pair))}"
         )
     weights = weights.reshape(-1, model.n_states, model.n_actions)
-    if (wrong := (weights > 0) & ~model._available).any():
+    if (wrong := (weights > 0) & ~model.available_by_stage).any():
         _, state, action = np.argwhere(wrong)[0]
         raise ValueError(f"{name} takes action {action} in state {state}, where it is unavailable")
     return weights

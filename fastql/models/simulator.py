@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
-from .base import Model, read_available
+from .._util import checks
+from .criterion import Criterion
+from .model import Model, read_available
 from .policies import read_policy
 
 
@@ -47,7 +48,9 @@ class Simulator(Model):
         if not callable(step):
             raise TypeError(f"step must be a function of (state, action, rng), not {step!r}")
         sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
-        super().__init__(read_available(available, *sizes)[None], gamma, horizon, start)
+        super().__init__(
+            read_available(available, *sizes)[None], Criterion.read(gamma, horizon), start
+        )
         self._step, self._vectorized = step, bool(vectorized)
         self._reward_range = None
         if reward_range is not None:
@@ -55,11 +58,6 @@ class Simulator(Model):
                 raise ValueError(f"reward_range is {reward_range!r}; give (lowest, highest)")
             low = checks.real("reward_range[0]", reward_range[0], -math.inf, ends="()")
             self._reward_range = low, checks.real("reward_range[1]", reward_range[1], low)
-
-    @property
-    def _default_threads(self) -> int | None:
-        # Python code holds the GIL and may not be thread-safe, so it gets threads only on request.
-        return None if self._compiled else 1
 
     @property
     def step(self) -> Callable[..., Any]:
@@ -74,7 +72,8 @@ class Simulator(Model):
         return self._reward_range
 
     @property
-    def _compiled(self) -> bool:
+    def compiled(self) -> bool:
+        """Whether `step` is called inside a compiled loop."""
         return hasattr(self._step, "py_func") and not self._vectorized
 
     def with_policy(self, policy: ArrayLike) -> "Simulator":
@@ -96,11 +95,11 @@ class Simulator(Model):
             return step(state, (cumulative[state] <= rng.random((len(state), 1))).sum(axis=1), rng)
 
         following: Any = many if self._vectorized else one
-        if self._compiled:
+        if self.compiled:
             import numba
 
             following = numba.njit(one)
         return Simulator(
-            following, self.n_states, 1, self._gamma, horizon=self.horizon, start=self.start,
-            vectorized=self._vectorized, reward_range=self._reward_range,
+            following, self.n_states, 1, self.criterion.stated_gamma, horizon=self.horizon,
+            start=self.start, vectorized=self._vectorized, reward_range=self._reward_range,
         )  # fmt: skip

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ... import _checks as checks
+from ..._util import checks
 
 
 class ArgumentError(AssertionError, ValueError):

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import _checks as checks
-from ...models.base import SUM_TOLERANCE
-from ...models.matrices import is_sparse
-from ...models.mdp import MDP
+from ..._util import checks
+from ...kernels.arrays import Flags
+from ...models.criterion import Criterion
+from ...models.model import SUM_TOLERANCE
+from ...models.outcomes import Outcomes
+from ...models.readers.matrices import is_sparse, read_matrices
+from ...models.table import MDP
 from . import error
 
 
@@ -121,13 +124,11 @@ def assigned_rewards(given: Any, n_states: int, n_actions: int) -> Any:
     return given
 
 
-def read_model(
-    transitions: Any, reward: Any, discount: float | None, horizon: int | None = None
-) -> MDP:
+def read_outcomes(transitions: Any, reward: Any) -> tuple[Outcomes, Flags]:
     by_action: Any = []
     try:
         by_action, P = _transitions(transitions)
-        return MDP(P, _rewards(reward, by_action), discount, horizon=horizon)
+        return read_matrices(P, _rewards(reward, by_action), None)
     except (ValueError, TypeError, IndexError) as cause:
         for action, matrix in enumerate(by_action):
             try:
@@ -135,3 +136,7 @@ def read_model(
             except error.Error as found:
                 raise type(found)(f"action {action}: {found.message}") from None
         raise error.InvalidError(str(cause)) from cause
+
+
+def read_model(transitions: Any, reward: Any, discount: float | None, horizon: int | None) -> MDP:
+    return MDP.from_outcomes(*read_outcomes(transitions, reward), Criterion.read(discount, horizon))

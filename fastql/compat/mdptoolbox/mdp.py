@@ -12,11 +12,13 @@ import numpy as np
 import fastql as fq
 
 from ... import kernels
-from ..._threads import Team
+from ..._util.threads import Team
 from ...exact.average import solve_average
 from ...exact.bellman import Bellman
-from ...exact.solver import backward_induction, solve_table
-from ...models.matrices import is_sparse
+from ...exact.horizon import backward_induction
+from ...exact.solver import solve_table
+from ...models.criterion import Kind
+from ...models.readers.matrices import is_sparse
 from ._arguments import count, finite, indices, real, require
 from ._inputs import assigned_rewards, read_model
 
@@ -84,7 +86,10 @@ class MDP:
             self._model = read_model(self.P, self._reward(), *settings)
         self._made_with = settings
         sizes = self._model.n_states, self._model.n_actions
-        require(sizes == (self.S, self.A), f"(S, A) is {self.S, self.A}, but P has {sizes}")
+        require(
+            sizes == (self.S, self.A),
+            f"(S, A) is {self.S, self.A}, but P has {sizes}; make a new solver",
+        )
 
     def setVerbose(self) -> None:
         self.verbose = True
@@ -120,7 +125,7 @@ class MDP:
         self.V, self.policy, self.iter = tuple(v.tolist()), tuple(policy.tolist()), iterations
 
     def _solve_exactly(self, tolerance: float | None, v0: Any = None, method: str = "auto") -> str:
-        if self._model.gamma == 1:
+        if self._model.criterion.kind is Kind.TOTAL:
             v0, method = None, "auto"  # total reward has one method, and it picks its own start
         solution = solve_table(self._model, tolerance, True, method, v0)
         self._keep(solution.v, solution.policy, solution.iterations)
@@ -201,11 +206,9 @@ class PolicyIteration(MDP):
 
     def _solve(self) -> str:
         model, v0, tolerance = self._model, None, None
-        if model.gamma < 1:
+        if model.criterion.kind is Kind.DISCOUNTED:
             # Callers expect what a linear solve gives, so go as far as one pass of float64 can.
-            near_rounding = (
-                1e-13 * abs(model._outcomes.mean_reward).max() * model.effective_horizon**2
-            )
+            near_rounding = 1e-13 * model.outcomes.largest_reward * model.effective_horizon**2
             tolerance = near_rounding if 0 < near_rounding < 1e-8 else None
             v0 = None if self.policy is None else fq.evaluate(model, self.policy)
         iterative = _read_eval_type(self.eval_type) == "iterative"
@@ -261,7 +264,15 @@ class FiniteHorizon(MDP):
         super().__init__(transitions, reward, discount, None, None, skip_check)
         self.V = np.zeros((self.S, self.N + 1))
         if h is not None:
-            self.V[:, -1] = self._vector("h", h)
+            self.h = h
+
+    @property
+    def h(self) -> Any:
+        return self.V[:, -1]
+
+    @h.setter
+    def h(self, h: Any) -> None:
+        self.V[:, -1] = self._vector("h", h)
 
     def _horizon(self) -> int:
         self.N = count("N", self.N, 1)

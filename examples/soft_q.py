@@ -1,0 +1,27 @@
+"""Soft Q-learning (Haarnoja et al. 2017), checked against soft value iteration on the table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+import fastql as fq
+
+
+@dataclass(frozen=True)
+class SoftQ(fq.variants.Rule):
+    tau: float = 1.0
+
+    def update(self, q, draw, t):
+        v = self.tau * logsumexp(q / self.tau, axis=-1)
+        return q + (draw.backup(v) - q) / (1 + t / 10)
+
+
+model = fq.problems.forest(gamma=0.8)
+learned = fq.learn(model, SoftQ(), iterations=5000, replicates=16, rng=0).q.mean(axis=0)
+
+known = np.zeros(model.shape)
+for _ in range(200):
+    known = model.r + model.gamma * (model.P @ logsumexp(known, axis=-1)).reshape(model.shape)
+print(f"Soft Q-learning is within {abs(learned - known).max():.3f} of the soft optimum,")
+print(f"which is {abs(known - fq.solve(model).q).max():.3f} from the ordinary one.")

@@ -1,0 +1,48 @@
+"""Serial kernels on Python threads. No pool outlives a call, so forking is always safe."""
+
+from collections.abc import Callable
+from concurrent import futures
+from typing import Self, TypeVar
+
+from .checks import count
+from .limits import cores
+
+T = TypeVar("T")
+
+# Handing work to a thread costs about as much as 100,000 updates.
+WORK_PER_THREAD = 400_000
+
+
+class Team:
+    """Up to `threads` threads, the caller's included, started when first needed."""
+
+    def __init__(self, threads: int | None) -> None:
+        self.size = cores() if threads is None else count("threads", threads, 1)
+        self._pool: futures.ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown()
+            self._pool = None
+
+    def worth(self, work: float) -> int:
+        """How many threads a job can keep busy. `work` is in updates, about 0.5 ns each."""
+        return 1 if work < 2 * WORK_PER_THREAD else min(self.size, int(work // WORK_PER_THREAD))
+
+    def split(self, total: int, work: float, job: Callable[[int, int], T]) -> list[T]:
+        """Calls `job(first, last)` on consecutive ranges that cover `total` items."""
+        parts = min(self.worth(work), total)
+        if parts <= 1:
+            return [job(0, total)]
+        if self._pool is None:
+            self._pool = futures.ThreadPoolExecutor(self.size - 1, "fastql")
+        edges = [total * part // parts for part in range(parts + 1)]
+        pending = [self._pool.submit(job, edges[i], edges[i + 1]) for i in range(1, parts)]
+        try:
+            own = job(0, edges[1])
+        finally:
+            futures.wait(pending)
+        return [own, *(future.result() for future in pending)]

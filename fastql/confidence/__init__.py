@@ -1,0 +1,1 @@
+"""Bounds on an error, from samples."""

@@ -1,0 +1,1 @@
+"""The state of a run. Algorithms steer an engine, and the driver calls the algorithm."""

@@ -1,0 +1,1 @@
+"""Engines in which each iteration samples every pair."""

@@ -1,0 +1,25 @@
+"""Optimal values for a finite horizon."""
+
+import math
+
+import numpy as np
+
+from .._util import checks
+from ..models.table import MDP
+from ..results import Solution, greedy
+from .bellman import Bellman, rows_of_stage
+
+
+def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
+    """From the values in `bellman`, which follow the last stage."""
+    checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
+    q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
+    for stage in reversed(range(len(q))):
+        if len(mdp.available_by_stage) > 1:
+            bellman.rows = rows_of_stage(mdp, stage)
+        bellman.q = q[stage].reshape(-1)
+        bellman.improve()
+        bellman.accept()
+        bound = mdp.gamma * bound + bellman.noise
+        worst = max(worst, bound)
+    return Solution(q, *greedy(q), worst, len(q))

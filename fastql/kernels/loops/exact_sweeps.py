@@ -1,0 +1,293 @@
+"""Exact Bellman sweeps. Sums keep one order, so results do not depend on the back end."""
+
+from __future__ import annotations
+
+from ..arrays import Flags, Floats, Ints
+from ..compiler import inline, kernel
+from ..primitives import INFINITY, length, prefetch
+from ..structs import Rows
+
+IN_CACHE = 1000000  # outcomes
+AHEAD = 12  # states
+STREAM = 384  # outcomes; amid random reads of v, the hardware prefetcher falls behind
+
+# The entries of a sweep's summary: the range of its changes, and the largest new value in size.
+LOWEST = 0
+HIGHEST = 1
+LARGEST = 2
+
+
+@inline
+def expected(rows: Rows, row: int, v: Floats) -> float:
+    """E[v]. Separate running sums hide the latency of an addition."""
+    lo = rows.start[row]
+    hi = rows.start[row + 1]
+    a = b = c = d = -0.0  # compilers drop an addition to -0.0, but must keep one to 0.0
+    j = lo
+    if hi - lo == rows.full:
+        while j + 4 <= hi:
+            prefetch(rows.p, j + STREAM)
+            a += rows.p[j] * v[j - lo + 1]
+            b += rows.p[j + 1] * v[j - lo + 2]
+            c += rows.p[j + 2] * v[j - lo + 3]
+            d += rows.p[j + 3] * v[j - lo + 4]
+            j += 4
+    while j + 4 <= hi:
+        prefetch(rows.p, j + STREAM)
+        prefetch(rows.target, j + STREAM)
+        a += rows.p[j] * v[rows.target[j] + 1]
+        b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
+        c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
+        d += rows.p[j + 3] * v[rows.target[j + 3] + 1]
+        j += 4
+    if j < hi:
+        a += rows.p[j] * v[rows.target[j] + 1]
+        if j + 1 < hi:
+            b += rows.p[j + 1] * v[rows.target[j + 1] + 1]
+            if j + 2 < hi:
+                c += rows.p[j + 2] * v[rows.target[j + 2] + 1]
+    return (a + b) + (c + d)
+
+
+@inline
+def solve_own_row(rows: Rows, boost: Floats, row: int, v: Floats, old: float) -> float:
+    """The value that solves a row's own equation.
+
+    The terms that do not depend on v come first, since in a sweep v has only just been written.
+    """
+    if boost[row] > 16.0:  # that order would lose too much to cancellation
+        return old + (rows.reward[row] + rows.gamma * expected(rows, row, v) - old) * boost[row]
+    known = old + (rows.reward[row] - old) * boost[row]
+    return known + (rows.gamma * boost[row]) * expected(rows, row, v)
+
+
+@inline
+def fetch_ahead(rows: Rows, policy: Ints, state: int) -> None:
+    """One policy's rows lie far apart, at gaps that no hardware prefetcher can follow."""
+    if length(rows.p) > IN_CACHE and 0 <= state < length(policy):
+        j = rows.start[policy[state]]
+        end = min(rows.start[policy[state] + 1], j + 64) + 7
+        while j < end:
+            prefetch(rows.p, j)
+            prefetch(rows.target, j)
+            j += 8
+
+
+@kernel
+def improve(
+    rows: Rows,
+    v: Floats,
+    new: Floats,
+    q: Floats,
+    policy: Ints,
+    summary: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """new = max q, with its row in `policy`."""
+    low = INFINITY
+    high = -INFINITY
+    size = 0.0
+    for state in range(first, last):
+        best = -INFINITY
+        choice = rows.first[state]
+        for row in range(rows.first[state], rows.first[state + 1]):
+            value = rows.reward[row] + rows.gamma * expected(rows, row, v)
+            q[row] = value
+            choice = row if value > best else choice
+            best = value if value > best else best
+        new[state + 1] = best
+        policy[state] = choice
+        low = min(low, best - v[state + 1])
+        high = max(high, best - v[state + 1])
+        size = max(size, max(best, -best))
+    summary[LOWEST] = low
+    summary[HIGHEST] = high
+    summary[LARGEST] = size
+
+
+@inline
+def follow_once(
+    rows: Rows, policy: Ints, v: Floats, new: Floats, summary: Floats, first: int, last: int
+) -> None:
+    low = INFINITY
+    high = -INFINITY
+    for state in range(first, last):
+        value = rows.reward[policy[state]] + rows.gamma * expected(rows, policy[state], v)
+        new[state + 1] = value
+        low = min(low, value - v[state + 1])
+        high = max(high, value - v[state + 1])
+    summary[LOWEST] = low
+    summary[HIGHEST] = high
+
+
+@kernel
+def follow(
+    rows: Rows,
+    policy: Ints,
+    sweeps: int,
+    v: Floats,
+    new: Floats,
+    summary: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Sweeps of one policy, from v to new and back in turn. The summary is of the last one."""
+    for sweep in range(sweeps):
+        if sweep & 1:
+            follow_once(rows, policy, new, v, summary, first, last)
+        else:
+            follow_once(rows, policy, v, new, summary, first, last)
+
+
+@kernel
+def lay_out_policy(rows: Rows, start: Ints) -> None:
+    """Two rows a state: one for its chosen action, and a gap up to the size of its widest."""
+    for state in range(length(rows.first) - 1):
+        widest: int = 0
+        for row in range(rows.first[state], rows.first[state + 1]):
+            widest = max(widest, rows.start[row + 1] - rows.start[row])
+        start[2 * state + 2] = start[2 * state] + widest
+
+
+@kernel
+def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, last: int) -> None:
+    """Copies the policy's rows into the space made for them, unless they are `held` already."""
+    for state in range(first, last):
+        row = policy[state]
+        if row != held[state]:
+            fetch_ahead(rows, policy, state + AHEAD)
+            held[state] = row
+            shift = packed.start[2 * state] - rows.start[row]
+            for j in range(rows.start[row], rows.start[row + 1]):
+                packed.target[j + shift] = rows.target[j]
+                packed.p[j + shift] = rows.p[j]
+            packed.start[2 * state + 1] = rows.start[row + 1] + shift
+            packed.reward[2 * state] = rows.reward[row]
+
+
+@kernel
+def bandwidth(rows: Rows, limit: int) -> int:
+    """The longest move between state numbers, or -1 as soon as one exceeds the limit."""
+    longest: int = 0
+    for state in range(length(rows.first) - 1):
+        for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
+            if rows.target[j] >= 0:
+                longest = max(longest, max(rows.target[j] - state, state - rows.target[j]))
+        if longest > limit:
+            return -1
+    return longest
+
+
+@kernel
+def fill_band(rows: Rows, policy: Ints, width: int, band: Floats) -> None:
+    """Adds I - gamma P to `band`, in LAPACK's layout with a row for each diagonal."""
+    n = length(policy)
+    for state in range(n):
+        band[width * n + state] += 1.0
+        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
+            if rows.target[j] >= 0:
+                band[(width + state - rows.target[j]) * n + rows.target[j]] -= (
+                    rows.gamma * rows.p[j]
+                )
+
+
+@kernel
+def self_loops(rows: Rows, boost: Floats) -> None:
+    """By row, 1 / (1 - gamma * the chance of staying), by which a residual moves the value."""
+    for state in range(length(rows.first) - 1):
+        for row in range(rows.first[state], rows.first[state + 1]):
+            stay = 0.0
+            for j in range(rows.start[row], rows.start[row + 1]):
+                stay += rows.p[j] if rows.target[j] == state else 0.0
+            leave = 1.0 - rows.gamma * stay
+            boost[row] = 1.0 / leave if leave > 1e-12 else 1.0
+
+
+@kernel
+def has_absorbing_state(rows: Rows) -> bool:
+    """Whether some state cannot be left. Rows must be sorted."""
+    for state in range(length(rows.first) - 1):
+        absorbs = 1
+        for row in range(rows.first[state], rows.first[state + 1]):
+            lo = rows.start[row]
+            hi = rows.start[row + 1]
+            if absorbs and hi > lo and (rows.target[lo] != state or rows.target[hi - 1] != state):
+                absorbs = 0
+        if absorbs:
+            return True
+    return False
+
+
+@kernel
+def gauss_seidel(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> float:
+    """An improving sweep in place, which carries changes far. Returns the largest change."""
+    n = length(policy)
+    largest = 0.0
+    for i in range(n):
+        state = n - 1 - i if backward else i
+        old = v[state + 1]
+        best = -INFINITY
+        choice = policy[state]
+        for row in range(rows.first[state], rows.first[state + 1]):
+            value = solve_own_row(rows, boost, row, v, old)
+            choice = row if value > best else choice
+            best = value if value > best else best
+        v[state + 1] = best
+        policy[state] = choice
+        largest = max(largest, max(best - old, old - best))
+    return largest
+
+
+@kernel
+def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> None:
+    """A Gauss-Seidel sweep of one policy."""
+    n = length(policy)
+    for i in range(n):
+        state = n - 1 - i if backward else i
+        fetch_ahead(rows, policy, state - AHEAD if backward else state + AHEAD)
+        v[state + 1] = solve_own_row(rows, boost, policy[state], v, v[state + 1])
+
+
+@kernel
+def drift(rows: Rows, policy: Ints, v: Floats) -> float:
+    """From 1 if the policy only moves to higher states to -1 if only to lower, on a sample.
+
+    Moves are weighted by the change in value, since the policy is arbitrary where values are flat.
+    """
+    up = down = 0.0
+    state: int = 0
+    while state < length(policy):
+        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
+            change = rows.p[j] * (v[rows.target[j] + 1] - v[state + 1])
+            up += max(change, -change) if rows.target[j] > state else 0.0
+            down += max(change, -change) if 0 <= rows.target[j] < state else 0.0
+        state += length(policy) // 509 + 1
+    return (up - down) / (up + down + 1e-300)
+
+
+@inline
+def same_row(rows: Rows, one: int, other: int) -> bool:
+    width = rows.start[one + 1] - rows.start[one]
+    if rows.reward[one] != rows.reward[other] or rows.start[other + 1] - rows.start[other] != width:
+        return False
+    for k in range(width):
+        i = rows.start[one] + k
+        j = rows.start[other] + k
+        if rows.target[i] != rows.target[j] or rows.p[i] != rows.p[j]:
+            return False
+    return True
+
+
+@kernel
+def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags) -> int:
+    """Marks and counts the states where a different action comes within `slack` of the policy's."""
+    count = 0
+    for state in range(length(policy)):
+        out[state] = 0
+        least = q[policy[state]] - slack
+        for row in range(rows.first[state], rows.first[state + 1]):
+            if q[row] >= least and row != policy[state] and not same_row(rows, row, policy[state]):
+                out[state] = 1
+        count += 1 if out[state] else 0
+    return count

@@ -1,0 +1,240 @@
+"""The one map from a random word to an outcome: a reference form, and then the fast forms of it.
+
+A narrow row stores its cumulative probabilities, rounded to 32 bits, in the high half of a signed
+word. The outcome is the number of these cuts that the word reaches: comparisons only, no gather.
+
+A wide row stores Agent's alias table. The word, read as a fraction and multiplied by the width,
+gives a column and a remainder. The column's cut holds the threshold for that remainder in its low
+half and the alias in its high half.
+
+`draw_outcome` is the reference. Each other form gives the same outcome for the same word:
+
+- `draw_label` for one word along a trajectory;
+- `draw_future` for one pair in several replicates;
+- `draw_narrow` for several pairs, and `draw_wide` for one pair, over many iterations;
+- `count_pair` for the totals of one pair over many iterations.
+"""
+
+from __future__ import annotations
+
+from ..arrays import Floats, Ints
+from ..compiler import inline, kernel
+from ..primitives import (
+    LANES,
+    Vector,
+    Words,
+    from_bits,
+    if_below,
+    int_if_below,
+    lane_numbers,
+    length,
+    load,
+    load_words,
+    prefetch,
+    splat_word,
+    store,
+    store_int32,
+    store_words,
+    sum_words,
+    word_if_below,
+)
+from ..structs import NARROW, Draws, DrawTable, Panels
+from .splitmix import mix
+
+LOW_HALF = 0xFFFFFFFF
+TWO_TO_32 = 4294967296.0
+
+
+@inline
+def alias_outcome(cut: Ints, lo: int, place: int) -> int:
+    column = place >> 32
+    entry = cut[lo + column]
+    return int_if_below(place & LOW_HALF, entry & LOW_HALF, column, entry >> 32)
+
+
+@inline
+def draw_outcome(table: DrawTable, row: int, word: int) -> int:
+    """The index of the outcome that this word draws in this row."""
+    j = table.start[row]
+    width = table.start[row + 1] - j
+    if width > NARROW:
+        # The column is the high half of `place`, and the remainder its low half.
+        place = ((word >> 32) & LOW_HALF) * width + (((word & LOW_HALF) * width) >> 32)
+        return j + alias_outcome(table.cut, j, place)
+    while j + 1 < table.start[row + 1] and word >= table.cut[j]:
+        j += 1
+    return j
+
+
+@kernel
+def draw_outcomes(table: DrawTable, rows: Ints, words: Ints, out: Ints) -> None:
+    for i in range(length(out)):
+        out[i] = draw_outcome(table, rows[i], words[i])
+
+
+@inline
+def draw_label(labelled: DrawTable, row: int, word: int) -> int:
+    """The label of one word's outcome, on a table whose narrow rows are packed like panels.
+
+    An entry holds the cut below an outcome and that outcome's label, so one cache line serves both.
+    """
+    j = labelled.start[row]
+    end = labelled.start[row + 1]
+    if end - j > NARROW:
+        return labelled.target[draw_outcome(labelled, row, word)]
+    word |= LOW_HALF
+    entry = labelled.cut[j]
+    # This is unrolled by hand, because the compilers' own set-up for a loop costs more than a
+    # short row does.
+    while j + 1 < end:
+        entry = int_if_below(word, labelled.cut[j + 1], entry, labelled.cut[j + 1])
+        if j + 2 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 2], entry, labelled.cut[j + 2])
+        if j + 3 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 3], entry, labelled.cut[j + 3])
+        if j + 4 == end:
+            break
+        entry = int_if_below(word, labelled.cut[j + 4], entry, labelled.cut[j + 4])
+        j += 4
+    return entry & LOW_HALF
+
+
+@inline
+def outcome_value(table: DrawTable, w: Floats, at: int, j: int, with_reward: bool) -> Vector:
+    future: Vector = load(w, at + table.target[j] * LANES)
+    return future + table.reward[j] if with_reward else future
+
+
+@inline
+def draw_future(
+    table: DrawTable, w: Floats, at: int, pair: int, z: Words, with_reward: bool
+) -> Vector:
+    """gamma * W[s'] for a fresh draw in each replicate, and on request the outcome's reward."""
+    lo = table.start[pair]
+    hi = table.start[pair + 1]
+    value: Vector = outcome_value(table, w, at, lo, with_reward)
+    if hi - lo == 1:
+        return value
+    word: Words = mix(z)
+    later: Vector = outcome_value(table, w, at, lo + 1, with_reward)
+    value = if_below(word, splat_word(table.cut[lo]), value, later)
+    for j in range(lo + 2, hi):
+        later = outcome_value(table, w, at, j, with_reward)
+        value = if_below(word, splat_word(table.cut[j - 1]), value, later)
+    return value
+
+
+@inline
+def draw_narrow(
+    panels: Panels,
+    row: int,
+    z: Words,
+    leap: Words,
+    n: int,
+    draws: Draws,
+    at: int,
+    with_reward: bool,
+) -> None:
+    """Two iterations at a time, so that they share the loads and the loop."""
+    lo = panels.start[row] * LANES
+    hi = panels.start[row + 1] * LANES
+    lowest: Words = load_words(panels.entry, lo)
+    base: Vector = load(panels.reward, lo) if with_reward else from_bits(lowest)
+    if hi - lo == LANES:
+        for i in range(n):
+            store_int32(draws.target, at + i * draws.pitch, lowest)
+            if with_reward:
+                store(draws.reward, at + i * draws.pitch, base)
+        return
+    for i in range((n + 1) >> 1):
+        # With the low half set, a comparison depends on the cut alone.
+        word: Words = mix(z) | LOW_HALF
+        second: Words = mix(z + leap) | LOW_HALF
+        z = z + leap + leap
+        target: Words = lowest
+        second_target: Words = lowest
+        reward: Vector = base
+        second_reward: Vector = base
+        for j in range(lo + LANES, hi, LANES):
+            entry: Words = load_words(panels.entry, j)
+            target = word_if_below(word, entry, target, entry)
+            second_target = word_if_below(second, entry, second_target, entry)
+            if with_reward:
+                reward = if_below(word, entry, reward, load(panels.reward, j))
+                second_reward = if_below(second, entry, second_reward, load(panels.reward, j))
+        store_int32(draws.target, at, target)
+        if with_reward:
+            store(draws.reward, at, reward)
+        at += draws.pitch
+        if 2 * i + 1 < n:
+            store_int32(draws.target, at, second_target)
+            if with_reward:
+                store(draws.reward, at, second_reward)
+        at += draws.pitch
+
+
+@inline
+def alias_place(width: Words, word: Words) -> Words:
+    """The `place` of `draw_outcome`, for a vector of words."""
+    return (word >> 32) * width + (((word & LOW_HALF) * width) >> 32)
+
+
+@inline
+def draw_wide(
+    table: DrawTable, pair: int, z: Words, leap: Words, n: int, draws: Draws, at: int, scratch: Ints
+) -> None:
+    """One pair, with lanes as iterations, so that only its own row need be in the cache."""
+    lo = table.start[pair]
+    width = table.start[pair + 1] - lo
+    for i in range(0, n, LANES):
+        store_words(scratch, i, alias_place(splat_word(width), mix(z)))
+        z = z + leap
+        if i < width:  # the next row, whose random reads no hardware prefetcher could foresee
+            prefetch(table.cut, lo + width + i)
+            prefetch(table.target, lo + width + i)
+    for i in range(n):
+        j = lo + alias_outcome(table.cut, lo, scratch[i])
+        draws.target[at + i * draws.pitch] = table.target[j]
+        if length(table.reward) > 0:
+            draws.reward[at + i * draws.pitch] = table.reward[j]
+
+
+@inline
+def count_pair(
+    cut: Ints,
+    lo: int,
+    width: int,
+    z: Words,
+    leap: Words,
+    n: int,
+    counts: Ints,
+    at: int,
+    scratch: Ints,
+) -> None:
+    if width > NARROW:
+        for i in range(0, n, LANES):
+            store_words(scratch, i, alias_place(splat_word(width), mix(z)))
+            z = z + leap
+        for i in range(n):
+            counts[at + lo + alias_outcome(cut, lo, scratch[i])] += 1
+        return
+    last = (n - 1) // LANES * LANES
+    for i in range(0, n, LANES):
+        store_words(scratch, i, mix(z))
+        z = z + leap
+    # Lanes past the end get the largest word, which is below no cut.
+    largest: Words = splat_word(-1) >> 1
+    tail: Words = load_words(scratch, last)
+    store_words(scratch, last, word_if_below(lane_numbers(), splat_word(n - last), tail, largest))
+    before = 0
+    for j in range(lo, lo + width - 1):
+        limit: Words = splat_word(cut[j])
+        below: Words = splat_word(0)
+        for i in range(0, n, LANES):
+            below = word_if_below(load_words(scratch, i), limit, below + 1, below)
+        total = sum_words(below)
+        counts[at + j] += total - before
+        before = total
+    counts[at + lo + width - 1] += n - before

@@ -1,0 +1,78 @@
+"""SplitMix64 (Steele, Lea and Flood 2014), used as a counter-based generator.
+
+Word n of a stream is `mix(seed + (n + 1) * increment)`, so any draw can be made at any time, in any
+order and in any lane.
+"""
+
+from __future__ import annotations
+
+from ..arrays import Ints
+from ..compiler import inline, kernel
+from ..primitives import LANES, Words, lane_numbers, length, splat_word, store_words
+
+GOLDEN = 0x9E3779B97F4A7C15
+MIX_1 = 0xBF58476D1CE4E5B9
+MIX_2 = 0x94D049BB133111EB
+MURMUR_1 = 0xFF51AFD7ED558CCD
+MURMUR_2 = 0xC4CEB9FE1A85EC53
+ALTERNATE = -0x5555555555555556
+
+
+@inline
+def mix(z: Words) -> Words:
+    z = (z ^ (z >> 30)) * MIX_1
+    z = (z ^ (z >> 27)) * MIX_2
+    return z ^ (z >> 31)
+
+
+@inline
+def position(seed: Words, increment: Words, n: int) -> Words:
+    """What `mix` turns into word n."""
+    return seed + increment * (n + 1)
+
+
+@inline
+def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
+    """The positions of words n, n + stride, n + 2 * stride, ... of one stream."""
+    return (
+        position(splat_word(seed), splat_word(increment), n) + lane_numbers() * stride * increment
+    )
+
+
+@inline
+def fill_words(seed: int, increment: int, n: int, count: int, out: Ints) -> None:
+    """`count` words from word n on, rounded up to whole vectors."""
+    z: Words = spaced(seed, increment, n, 1)
+    for i in range(0, count, LANES):
+        store_words(out, i, mix(z))
+        z = z + splat_word(increment) * LANES
+
+
+@kernel
+def words(seed: int, increment: int, n: int, out: Ints) -> None:
+    fill_words(seed, increment, n, length(out), out)
+
+
+@kernel
+def split(root: int, first: int, seed: Ints, increment: Ints) -> None:
+    """The streams that SplitMix's `split` gives, from the `first`-th on.
+
+    Each has its own odd increment, so that two streams are never shifted copies of one another.
+    """
+    for i in range(0, length(seed), LANES):
+        z: Words = (lane_numbers() + (first + i)) * 2 * GOLDEN + GOLDEN + root
+        store_words(seed, i, mix(z))
+        z = z + GOLDEN
+        z = (z ^ (z >> 33)) * MURMUR_1
+        z = (z ^ (z >> 33)) * MURMUR_2
+        store_words(increment, i, z ^ (z >> 33))
+    for i in range(length(increment)):
+        odd = increment[i] | 1
+        changes = 0
+        for bit in range(63):
+            changes += ((odd >> bit) ^ (odd >> (bit + 1))) & 1
+        if odd < 0:
+            changes += 1
+        increment[i] = (
+            odd ^ ALTERNATE if changes < 24 else odd
+        )  # long runs of equal bits mix poorly

@@ -1,0 +1,202 @@
+"""What tables and simulators have in common."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._util import checks
+from .._util.slotted import Slotted
+from ..kernels.arrays import Flags, Floats
+from .criterion import Criterion
+
+if TYPE_CHECKING:
+    from .table import MDP
+
+T = TypeVar("T")
+
+MAX_STATES = 2**31 - 2
+SUM_TOLERANCE = 2e-4  # admits three times 0.3333
+
+
+def read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -> Flags:
+    if n_states > MAX_STATES:
+        raise ValueError(f"there are {n_states} states; the limit is {MAX_STATES}")
+    checks.fits_in_memory(
+        f"{n_states} states x {n_actions} actions",
+        32 * n_states * n_actions,
+        "number the states and the actions from 0 without gaps",
+    )
+    if available is None:
+        return np.ones((n_states, n_actions), np.bool_)
+    mask = checks.flags("available", available)
+    if mask.shape != (n_states, n_actions):
+        raise ValueError(f"available has shape {mask.shape}; expected {(n_states, n_actions)}")
+    return mask.copy(order="C")
+
+
+def require_actions(available: Flags) -> None:
+    if not available.all() and not (has_one := available.any(axis=-1)).all():
+        raise ValueError(
+            f"state {has_one.argmin() % available.shape[-2]} has no available action; "
+            "if episodes end there, mark the transitions into it as terminated; if you only lack "
+            "data for it, leave out the actions that lead to it, since any value made up for it "
+            "would steer the policy"
+        )
+
+
+def read_distributions(name: str, value: ArrayLike) -> Floats:
+    """Probabilities along the last axis, scaled to sum to 1."""
+    p = checks.finite(name, value)
+    if (p < 0).any():
+        at = (p < 0).argmax()
+        raise ValueError(f"{checks.place(name, at, p.shape)} is {p.flat[at]}; it must be >= 0")
+    total = p.sum(axis=-1)
+    if (wrong := abs(total - 1) > SUM_TOLERANCE).any():
+        at = wrong.argmax()
+        raise ValueError(
+            f"{checks.place(name, at, total.shape)} sums to {total.flat[at]:.6g}; it must sum to 1"
+        )
+    return p / total[..., None]
+
+
+def read_start(start: ArrayLike, n_states: int) -> Floats:
+    """One state, or a probability for each, as a distribution."""
+    if np.ndim(start) == 0:
+        return (np.arange(n_states) == checks.indices("start", start, n_states)).astype(np.float64)
+    if np.shape(start) != (n_states,):
+        raise ValueError(
+            f"start has shape {np.shape(start)}; give one state, or {n_states} probabilities"
+        )
+    return read_distributions("start", start)
+
+
+def read_q(
+    name: str, q: Any, available: Flags, shape: tuple[int, ...], replicates: int = 0
+) -> Floats:
+    """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
+    table = checks.floats(name, getattr(q, "q", q))
+    shapes = [(), shape[-2:], shape] + [(replicates, *shape)] * bool(replicates)
+    if table.shape not in shapes:
+        expected = " or ".join(map(str, dict.fromkeys(shapes[1:])))
+        raise ValueError(f"{name} has shape {table.shape}; expected a number, or {expected}")
+    return checks.finite(name, np.where(available, table, 0.0) if table.ndim else table)
+
+
+class Model(Slotted):
+    """The sizes, the criterion and the available actions of an `MDP` or a `Simulator`."""
+
+    __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_start")
+
+    def __init__(self, available: Flags, criterion: Criterion, start: ArrayLike | None) -> None:
+        require_actions(available)
+        self._available, self._criterion = read_only(available), criterion
+        self._start = None if start is None else read_start(start, self.n_states)
+        self._n_pairs = int(np.count_nonzero(available)) * (criterion.stages // len(available))
+        self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_cache": {}}
+
+    def __repr__(self) -> str:
+        horizon = f", horizon={self.horizon}" if self.horizon else ""
+        return (
+            f"{type(self).__name__}(n_states={self.n_states}, n_actions={self.n_actions}, "
+            f"gamma={self.gamma:g}{horizon})"
+        )
+
+    @property
+    def n_states(self) -> int:
+        return int(self._available.shape[1])
+
+    @property
+    def n_actions(self) -> int:
+        return int(self._available.shape[2])
+
+    @property
+    def n_pairs(self) -> int:
+        """The samples in one iteration: available state-action pairs, over all stages."""
+        return self._n_pairs
+
+    @property
+    def criterion(self) -> Criterion:
+        return self._criterion
+
+    @property
+    def gamma(self) -> float:
+        return self._criterion.gamma
+
+    @property
+    def horizon(self) -> int | None:
+        return self._criterion.horizon
+
+    @property
+    def effective_horizon(self) -> float:
+        """The horizon if there is one, and else 1 / (1 - gamma)."""
+        return self._criterion.effective_horizon
+
+    @property
+    def available_by_stage(self) -> Flags:
+        """`available` as (1, S, A), or as (H, S, A) if the stages differ."""
+        return self._available
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a Q-table: (S, A), or (H, S, A)."""
+        table = self._available.shape[1:]
+        return (self.horizon, *table) if self.horizon else table
+
+    @property
+    def available(self) -> Flags:
+        """Which actions each state has: (S, A), or (H, S, A) if the stages differ."""
+        return read_only(self._available[0] if len(self._available) == 1 else self._available)
+
+    @property
+    def start(self) -> Floats | None:
+        """The distribution of an episode's first state, if the model came with one."""
+        return None if self._start is None else read_only(self._start)
+
+    def start_value(self, v: Any) -> Any:
+        """The mean of values over `start`: a float, or an array with one for each replicate.
+
+        Unlike `v @ start`, it ignores infinite values in states where no episode starts. With a
+        horizon it reads the first stage. `v` may be a solution or a result.
+        """
+        if self._start is None:
+            raise ValueError("this model has no start; give it one with start=")
+        values, shape = checks.floats("v", getattr(v, "v", v)), self.shape[:-1]
+        if values.shape[-len(shape) :] != shape:
+            raise ValueError(f"v has shape {values.shape}; expected {shape}, or replicates of that")
+        first = (values[..., 0, :] if self.horizon else values)[..., self._start > 0]
+        if ((first == np.inf).any(axis=-1) & (first == -np.inf).any(axis=-1)).any():
+            raise ValueError("episodes start in states worth inf and -inf, which have no mean")
+        mean = first @ self._start[self._start > 0]
+        return mean if mean.ndim else float(mean)
+
+    def as_table(self) -> "MDP":
+        raise TypeError(
+            "a Simulator has no table to solve; use learn(model, ...) for its optimum, and "
+            "learn(model.with_policy(policy), ...) for a policy's values"
+        )
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that depends on the model alone, made when first asked for."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        found: T = self._cache[key]
+        return found
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        remedy = "MDP.from_gymnasium(env)" if hasattr(model, "unwrapped") else "MDP(P, r, gamma)"
+        raise TypeError(
+            f"model must be an MDP or a Simulator, not {type(model).__name__}; use {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Reading the forms in which users bring a table."""

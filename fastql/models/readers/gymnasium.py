@@ -1,0 +1,121 @@
+"""Reading the transition table of a Gymnasium environment."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._util import checks
+from ...kernels.arrays import Flags, Floats, Ints
+from ..model import MAX_STATES
+from ..outcomes import Outcomes
+from .transitions import read_transitions
+
+LIBRARIES = ("gymnasium", "gym", "stable_baselines3")
+# The wrappers of those libraries that pass on observations, actions and rewards as they are.
+TRANSPARENT = (
+    "Wrapper", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "Monitor",
+    "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering",
+)  # fmt: skip
+LEARN_FROM_STEPS = "learn from its steps with fastql.QTable"
+
+
+def _has_own(layer: Any, name: str) -> bool:
+    """Some wrappers forward every attribute, so `hasattr` cannot tell whose it is."""
+    return inspect.getattr_static(layer, name, None) is not None
+
+
+def _layers(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the environment itself."""
+    layers, innermost = [env], getattr(env, "unwrapped", env)
+    while layers[-1] is not innermost:
+        layers.append(getattr(layers[-1], "env", innermost))
+    return layers
+
+
+def _from_library(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in LIBRARIES
+
+
+def _follows_table(layer: Any, has_table: bool) -> bool:
+    """Whether this layer's `step` and `reset` are known to do what the table says."""
+    kinds = type(layer).__mro__
+    # A class that brings its own table vouches for it, but one that inherits a table cannot.
+    if has_table and not any(".toy_text." in kind.__module__ for kind in kinds):
+        return True
+    authors = [next((k for k in kinds if name in vars(k)), None) for name in ("step", "reset")]
+    return all(
+        _from_library(kind) and (has_table or kind.__name__ in TRANSPARENT)
+        for kind in filter(None, authors)
+    )
+
+
+def _table_and_start(env: Any) -> tuple[Any, Any]:
+    layers = _layers(env)
+    owner = next((layer for layer in layers if _has_own(layer, "P")), None)
+    if owner is None:
+        raise ValueError(
+            f"{type(layers[-1]).__name__} has no transition table (env.unwrapped.P); "
+            + LEARN_FROM_STEPS
+        )
+    for layer in layers[: layers.index(owner) + 1]:
+        if not _follows_table(layer, layer is owner):
+            raise ValueError(
+                f"{type(layer).__name__} has its own step or reset, so the transition table may "
+                f"describe another problem; {LEARN_FROM_STEPS}, or, if the table is still right, "
+                f"pass {'env.unwrapped.P, with start=' if layer is owner else 'env.unwrapped'}"
+            )
+    if getattr(owner, "fickle_passenger", False):
+        raise ValueError(
+            "fickle_passenger=True is not reflected in Taxi's transition table, which would "
+            f"describe another problem; turn it off, or {LEARN_FROM_STEPS}"
+        )
+    name = "initial_state_distrib"
+    return owner.P, next((getattr(layer, name) for layer in layers if _has_own(layer, name)), None)
+
+
+def _entries(table: Any) -> Any:
+    return table.items() if isinstance(table, Mapping) else enumerate(table)
+
+
+def _numbered(name: str, labels: Floats, known: Floats) -> tuple[Ints, int]:
+    """Each label as NumPy would read it as an index, and the length that the known ones need."""
+    size = int(max(known.max(initial=-1), -1) + 1 - known.min(initial=0))
+    wrapped = np.where((labels < 0) & (labels >= known.min(initial=0)), labels + size, labels)
+    return checks.indices(name, wrapped, min(size, MAX_STATES)), size
+
+
+def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
+    """The outcomes, the available actions and the start distribution, if there is one.
+
+    Observations and actions keep their numbers, so `policy[observation]` is right for a `Discrete`
+    space with any `start`.
+    """
+    if isinstance(env, str):
+        raise TypeError(f"env is a string; pass gymnasium.make({env!r})")
+    table, start = (env, None) if isinstance(env, Mapping | list | tuple) else _table_and_start(env)
+    listed = [
+        (state, action, following, p, reward, terminated)
+        for state, actions in _entries(table)
+        for action, outcomes in _entries(actions)
+        for p, following, reward, terminated in outcomes
+    ]
+    s, a, following, p, r, ends = checks.floats("env.P", listed).reshape(-1, 6).T
+    labels = np.sort(checks.finite("env.P's states", [state for state, _ in _entries(table)]))
+    states, n_states = _numbered("state", labels, labels)
+    columns: Any = [
+        _numbered("state", s, labels)[0], _numbered("action", a, a)[0],
+        _numbered("next_state", following, labels)[0], p, r, ends,
+    ]  # fmt: skip
+    if len(listed) and n_states > len(labels) == np.ptp(labels) + 1:
+        # The numbers below the space's start become states that nothing leads to.
+        checks.fits_in_memory(f"{n_states:,} states", 200 * n_states, "number them from 0")
+        unused = np.setdiff1d(np.arange(n_states), states)
+        fillers = np.broadcast_arrays(unused, columns[1].min(), unused, 1.0, 0.0, 1.0)
+        columns = [np.append(*pair) for pair in zip(columns, fillers, strict=True)]
+    if start is not None and np.shape(start) == labels.shape:
+        start = np.bincount(states, start, n_states)
+    state, action, target, chance, reward, ended = columns
+    read = read_transitions(state, action, target, chance, reward, ended, n_states or None, None)
+    return *read, start

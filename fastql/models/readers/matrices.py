@@ -1,0 +1,168 @@
+"""Reading `P` and `r`, dense or sparse, into `Outcomes`."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import kernels
+from ..._util import checks
+from ..._util.threads import Team
+from ...kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
+from ..model import read_available, require_actions
+from ..outcomes import Outcomes, normalise, positions, rows_of, starts
+
+Rows = tuple[Ints, Int32s, Floats, Floats]  # start, target, p, and the sum of each row
+
+
+def is_sparse(matrix: Any) -> bool:
+    """Asked without importing SciPy, which users of dense arrays need not wait for."""
+    return hasattr(matrix, "tocsr")
+
+
+def _sizes(shape: tuple[int, ...]) -> tuple[int, int]:
+    if 0 in shape:
+        raise ValueError(f"P has shape {shape}; a model needs at least one state and one action")
+    if len(shape) == 3 and shape[0] == shape[2]:
+        return shape[0], shape[1]
+    if len(shape) == 2 and shape[0] % shape[1] == 0:
+        return shape[1], shape[0] // shape[1]
+    if len(shape) == 3 and shape[1] == shape[2]:
+        raise ValueError(
+            f"P has shape {shape}, which looks like P[a, s, s'], but P[s, a, s'] is expected; "
+            "pass np.transpose(P, (1, 0, 2))"
+        )
+    raise ValueError(f"P has shape {shape}; expected (S, A, S), or (S*A, S) with row s*A + a")
+
+
+def _dense_rows(P: Floats, team: Team) -> tuple[Rows, int]:
+    k, n_states, pairs = kernels.nearest(), len(P), P.size // len(P)
+    origin = np.arange(0, P.size, n_states)  # where each pair's row begins
+    if not P.flags.c_contiguous and P.swapaxes(0, 1).flags.c_contiguous:  # P[a, s, s'], transposed
+        P, origin = P.swapaxes(0, 1), origin.reshape(-1, n_states).T.ravel()
+    P = np.ascontiguousarray(P)
+    width = np.empty(pairs, np.int64)
+    team.split(
+        pairs, P.size / 2, lambda lo, hi: k.count_entries(P, origin, n_states, width, lo, hi)
+    )
+    start = starts(width)
+    out = np.empty(start[-1], np.int32), np.empty(start[-1]), np.empty(pairs)
+    untidy = team.split(
+        pairs, P.size, lambda lo, hi: k.compress_rows(start, P, origin, *out, lo, hi)
+    )
+    return (start, *out), sum(untidy)
+
+
+def _sparse_rows(P: Any, team: Team) -> tuple[Rows, int]:
+    k, (pairs, n_states) = kernels.nearest(), P.shape
+    start = P.indptr.astype(np.int64)
+    size = int(start[-1])
+    stored = min(len(P.data), len(P.indices))
+    if len(start) != pairs + 1 or start[0] or size > stored or (start[1:] < start[:-1]).any():
+        raise ValueError("P.indptr does not describe its rows; P.check_format() says why")
+    # Clipping keeps an index that is out of range so when it is narrowed.
+    target = P.indices if P.indices.dtype == np.int32 else np.clip(P.indices, -1, n_states)
+    given = np.ascontiguousarray(target, np.int32), np.ascontiguousarray(checks.floats("P", P.data))
+    out = np.empty(size, np.int32), np.empty(size), np.empty(pairs)
+    untidy = team.split(
+        pairs, 2 * size, lambda lo, hi: k.copy_rows(start, *given, n_states, *out, lo, hi)
+    )
+    return (start, *out), sum(untidy)
+
+
+def _only(rows: Rows, available: Flags) -> Rows:
+    """Empties the rows of unavailable actions, whatever they hold."""
+    start, target, p, total = rows
+    if available.all() or not np.diff(start)[~available.ravel()].any():
+        return rows
+    _, kept = positions(start, np.flatnonzero(available))
+    return starts(np.diff(start) * available.ravel()), target[kept], p[kept], total
+
+
+def _entry(name: str, start: Ints, target: Int32s, j: Any, n_actions: int) -> str:
+    state, action = divmod(int(np.searchsorted(start, j, "right")) - 1, n_actions)
+    return f"{name}[{state}, {action}, {target[j]}]"
+
+
+def _tidy(rows: Rows, n_states: int, n_actions: int) -> Rows:
+    start, target, p, total = rows
+    if (outside := (target < 0) | (target >= n_states)).any():
+        entry = _entry("P", start, target, outside.argmax(), n_actions)
+        raise ValueError(f"{entry} is out of range; next states run from 0 to {n_states - 1}")
+    if not (good := p >= 0).all():
+        entry = _entry("P", start, target, good.argmin(), n_actions)
+        raise ValueError(f"{entry} is {p[good.argmin()]}; a probability must lie in [0, 1]")
+    from scipy import sparse
+
+    index = np.int32 if len(p) < 2**31 else np.int64
+    matrix = sparse.csr_array((p, target, start.astype(index)), (len(total), n_states))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    start = matrix.indptr.astype(np.int64)
+    kernels.nearest().row_totals(start, matrix.data, total)
+    return start, matrix.indices.astype(np.int32, copy=False), matrix.data, total
+
+
+def _read_rewards(r: Any, n_states: int, n_actions: int) -> tuple[Any, bool]:
+    """The rewards as (S, A), or, with True, as a matrix like P."""
+    pairs = n_states * n_actions
+    r = r if is_sparse(r) else checks.floats("r", r)
+    if r.shape in [(n_states,), (n_states, 1), (n_states, n_actions), (pairs,), (pairs, 1)]:
+        r = checks.floats("r", r.toarray()) if is_sparse(r) else r
+        return np.broadcast_to(r.reshape(n_states, -1), (n_states, n_actions)), False
+    if r.shape in [(n_states, n_actions, n_states), (pairs, n_states)]:
+        r = r.reshape((pairs, n_states))
+        return (r.tocsr(copy=True) if is_sparse(r) else r), True
+    remedy = ""
+    if r.shape in [(n_actions, n_states), (n_actions, n_states, n_states)]:
+        remedy = "; states come first, so pass np.swapaxes(r, 0, 1)"
+    raise ValueError(
+        f"r has shape {r.shape}, but P has {n_states} states and {n_actions} actions: expected "
+        f"({n_states},), ({n_states}, {n_actions}) or ({n_states}, {n_actions}, {n_states}){remedy}"
+    )
+
+
+def _outcome_rewards(r: Any, rows: Rows, available: Flags) -> tuple[Rows, Floats]:
+    """Each outcome's reward. Drops the actions that -inf marks, from `available` too."""
+    start, target, _, _ = rows
+    row = rows_of(start)
+    reward = checks.floats("r", r[row, target]).ravel() if len(row) else NO_FLOATS
+    if len(empty := np.flatnonzero(np.diff(start) == 0)):
+        available.flat[empty[np.asarray((r[empty] == -np.inf).sum(axis=1)).ravel() > 0]] = False
+    available.flat[row[reward == -np.inf]] = False
+    rows, reward = _only(rows, available), reward[available.ravel()[row]]
+    if not (good := np.isfinite(reward)).all():
+        entry = _entry("r", rows[0], rows[1], good.argmin(), available.shape[1])
+        raise ValueError(f"{entry} is {reward[good.argmin()]}; it must be finite")
+    return rows, reward
+
+
+def read_matrices(P: Any, r: Any, mask: Any) -> tuple[Outcomes, Flags]:
+    if isinstance(P, list | tuple) and any(map(is_sparse, P)):
+        raise ValueError(
+            "P is a list of sparse matrices, but one matrix of shape (S*A, S) is expected; "
+            "from one matrix an action, pass scipy.sparse.hstack(P).reshape(-1, S)"
+        )
+    P = P if is_sparse(P) else checks.floats("P", P)
+    n_states, n_actions = _sizes(P.shape)
+    available = read_available(mask, n_states, n_actions)
+    r, by_outcome = _read_rewards(r, n_states, n_actions)
+    if not by_outcome:
+        available &= r != -np.inf
+        r = checks.finite("r", np.where(available, r, 0.0))
+
+    with Team(None) as team:
+        if is_sparse(P):
+            rows, untidy = _sparse_rows(P.reshape((available.size, n_states)).tocsr(), team)
+        else:
+            rows, untidy = _dense_rows(P.reshape(n_states, n_actions, n_states), team)
+    rows = _only(rows, available)
+    if untidy:
+        rows = _tidy(rows, n_states, n_actions)
+    if by_outcome:
+        rows, r = _outcome_rewards(r, rows, available)
+    require_actions(available)
+    start, target, p, total = rows
+    normalise(start, p, total, available)
+    if by_outcome:
+        return Outcomes.with_rewards(start, target, p, r), available
+    return Outcomes(start, target, p, r.ravel(), NO_FLOATS), available

@@ -1,0 +1,187 @@
+"""A Markov decision process whose table is known."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels.arrays import Flags, Floats
+from .criterion import Criterion
+from .model import Model, read_only
+from .outcomes import Outcomes, rows_of
+from .policies import follow, read_policy
+from .readers.gymnasium import read_gymnasium
+from .readers.matrices import read_matrices
+from .readers.quantecon import read_quantecon
+from .readers.transitions import read_transitions
+
+
+class MDP(Model):
+    """A finite MDP: immutable, validated once, and sparse inside.
+
+    Args:
+        P: `P[s, a, s']`, or a dense or sparse matrix of shape (S*A, S) with row `s*A + a`.
+        r: `r[s]`, `r[s, a]`, or `r[s, a, s']` (dense, or sparse like `P`). A reward of -inf
+            marks an action as unavailable.
+        gamma: The discount, in [0, 1]. It defaults to 0.99, and to 1 with a horizon.
+        horizon: The number of stages, if finite.
+        available: `available[s, a]` says whether state s has action a.
+        start: The state in which episodes begin, or a probability for each.
+    """
+
+    __slots__ = ("_outcomes",)
+    _outcomes: Outcomes
+
+    def __init__(
+        self,
+        P: Any,
+        r: Any,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        available: ArrayLike | None = None,
+        start: ArrayLike | None = None,
+    ) -> None:
+        self._outcomes, mask = read_matrices(P, r, available)
+        super().__init__(mask[None], Criterion.read(gamma, horizon), start)
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        outcomes: Outcomes,
+        available: Flags,
+        criterion: Criterion,
+        start: ArrayLike | None = None,
+    ) -> Self:
+        """From the stored form, which is trusted. This is for fastql's own use."""
+        mdp = cls.__new__(cls)
+        Model.__init__(mdp, available.reshape(-1, *available.shape[-2:]), criterion, start)
+        mdp._outcomes = outcomes
+        return mdp
+
+    @classmethod
+    def from_transitions(
+        cls,
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike | None = None,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: ArrayLike | None = None,
+    ) -> Self:
+        """From columns with one entry an outcome, in any order.
+
+        A pair that is not listed is unavailable. A terminated outcome has no future value.
+        """
+        columns = state, action, next_state, probability, reward, terminated
+        outcomes, available = read_transitions(*columns, n_states, n_actions)
+        return cls.from_outcomes(outcomes, available, Criterion.read(gamma, horizon), start)
+
+    @classmethod
+    def from_gymnasium(
+        cls,
+        env: Any,
+        gamma: float | None = None,
+        *,
+        horizon: int | None = None,
+        start: ArrayLike | None = None,
+    ) -> Self:
+        """From an environment with a table, or from `env.unwrapped.P`.
+
+        Time limits and recorders play no part. A wrapper that may change the problem is refused,
+        unless it has a `P` of its own. `start` replaces the environment's.
+        """
+        outcomes, available, own_start = read_gymnasium(env)
+        start = own_start if start is None else start
+        return cls.from_outcomes(outcomes, available, Criterion.read(gamma, horizon), start)
+
+    @classmethod
+    def from_quantecon(cls, discrete_dp: Any) -> Self:
+        """From a `quantecon.markov.DiscreteDP` in either form, infeasible actions included."""
+        return cls(*read_quantecon(discrete_dp), gamma=discrete_dp.beta)
+
+    @classmethod
+    def from_stages(cls, stages: Iterable["MDP"], gamma: float | None = None) -> Self:
+        """A finite-horizon model with one MDP a stage; one with a horizon fills that many stages.
+
+        `gamma` defaults to the discount that the stages were given, or to 1 if they had none.
+        """
+        stages = list(stages)
+        if not stages:
+            raise ValueError("stages is empty; a model needs at least one")
+        for h, stage in enumerate(stages):
+            if not isinstance(stage, MDP):
+                raise TypeError(f"stages[{h}] must be an MDP, not {type(stage).__name__}")
+            if stage.shape[-2:] != stages[0].shape[-2:]:
+                raise ValueError(
+                    f"stages[{h}] has (states, actions) {stage.shape[-2:]}, but stages[0] has "
+                    f"{stages[0].shape[-2:]}; give all the same, and mask actions with available="
+                )
+        if gamma is None:
+            given = {
+                stage.criterion.stated_gamma
+                for stage in stages
+                if stage.criterion.stated_gamma is not None
+            }
+            if len(given) > 1:
+                raise ValueError(
+                    f"the stages have discounts {sorted(given)}; choose one with gamma="
+                )
+            gamma = given.pop() if given else None
+        criterion = Criterion.read(gamma, sum(stage.criterion.stages for stage in stages))
+        first = stages[0]
+        if len(first.available_by_stage) == 1 and all(stage is first for stage in stages):
+            return cls.from_outcomes(
+                first.outcomes, first.available_by_stage, criterion, first.start
+            )
+        parts = [
+            stage
+            for stage in stages
+            for _ in range(stage.criterion.stages // len(stage.available_by_stage))
+        ]
+        outcomes = Outcomes.concatenate([part.outcomes for part in parts])
+        available = np.concatenate([part.available_by_stage for part in parts])
+        return cls.from_outcomes(outcomes, available, criterion, first.start)
+
+    def with_policy(self, policy: ArrayLike) -> Self:
+        """The process that a policy induces, with one action a state: learning on it is TD(0).
+
+        `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front.
+        """
+        weights = read_policy(self, policy)
+        weights = np.broadcast_to(
+            weights, np.broadcast_shapes(weights.shape, self.available_by_stage.shape)
+        )
+        available = np.ones((*weights.shape[:2], 1), np.bool_)
+        outcomes = follow(self.outcomes, weights)
+        return self.from_outcomes(outcomes, available, self.criterion, self.start)
+
+    def as_table(self) -> Self:
+        return self
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return self._outcomes
+
+    @property
+    def P(self) -> Any:
+        """A new sparse matrix (S*A, S), stacked by stage if they differ, without terminations."""
+        from scipy import sparse
+
+        table = self.outcomes
+        goes_on = table.target >= 0
+        entries = table.p[goes_on], (rows_of(table.start)[goes_on], table.target[goes_on])
+        return sparse.csr_array(entries, shape=(self.available_by_stage.size, self.n_states))
+
+    @property
+    def r(self) -> Floats:
+        """The expected rewards, shaped like `available`, with -inf for unavailable actions."""
+        mean = self.outcomes.mean_reward.reshape(self.available.shape)
+        return read_only(np.where(self.available, mean, -np.inf))

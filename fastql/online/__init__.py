@@ -1,0 +1,1 @@
+"""Learning from transitions that a program supplies."""

@@ -1,0 +1,1 @@
+"""Running an algorithm: the driver, stopping rules, records and checkpoints."""

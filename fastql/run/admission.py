@@ -1,0 +1,63 @@
+"""Whether an algorithm can learn a model's values, and which one to use if none is named."""
+
+import numpy as np
+
+from ..algorithms.algorithm import Algorithm, LoopSafety
+from ..algorithms.model_based import ModelBased
+from ..algorithms.qlearning import QLearning
+from ..exact.bellman import SolveError
+from ..exact.probing import loops_of
+from ..exact.solver import solve
+from ..exact.zero_loops import has_cheap_loop
+from ..kernels.arrays import Floats
+from ..models.criterion import Kind
+from ..models.model import Model
+from ..sampling.sampler import sampler_for
+
+
+def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
+    """A state in a loop of zero reward that would mislead an algorithm, if there is one."""
+    if safety is LoopSafety.ANY:
+        return None
+    loops = loops_of(model)
+    traps = loops.inside & (loops.may_gain | (loops.may_lose & (safety is LoopSafety.NO_REWARDS)))
+    return int(traps.argmax()) // model.n_actions if traps.any() else None
+
+
+def default_algorithm(model: Model, q0: Floats) -> Algorithm:
+    if model.criterion.kind is not Kind.TOTAL or q0.any():
+        return QLearning()
+    # No number of samples shows that a simulator is free of loops.
+    table = sampler_for(model).table
+    if not table or _trapping_state(table, QLearning.loop_safety) is not None:
+        return ModelBased()
+    return (
+        ModelBased() if table.cached("cheap loop", lambda: has_cheap_loop(table)) else QLearning()
+    )
+
+
+def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
+    """Refuses a run that would not converge to Q*. Returns a start from which it does."""
+    table = sampler_for(model).table
+    if model.criterion.kind is not Kind.TOTAL:
+        if table and table.outcomes.largest_reward > 1e308 / model.effective_horizon:
+            solve(table)  # which raises if the values do overflow
+        return q0
+    if algorithm.loop_safety is LoopSafety.ANY and not table:
+        return q0  # its own samples will show whether the values are finite
+    loops = loops_of(model)
+    if loops.unbounded:
+        raise SolveError(loops.unbounded)
+    if (state := _trapping_state(model, algorithm.loop_safety)) is not None:
+        raise ValueError(
+            f"with gamma = 1, play can loop for ever at zero reward from state {state}. "
+            f"{type(algorithm).__name__} never corrects an over-estimate in such a loop, and its "
+            f"greedy policy may stay there; use ModelBased(){' without q0' * bool(q0.any())}, "
+            "gamma < 1, or a horizon"
+        )
+    if not (q0.any() and loops.inside.any()):
+        return q0
+    # The loops that are left are worth 0, and would keep any other value that they started with.
+    known = loops.inside | (loops.onward & ~loops.may_lose)
+    start = np.where(loops.onward.reshape(model.shape), np.minimum(q0, 0), q0)
+    return np.where(known.reshape(model.shape), 0.0, start)

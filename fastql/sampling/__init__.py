@@ -1,0 +1,1 @@
+"""Drawing outcomes from a model, whether it is a table or a simulator."""

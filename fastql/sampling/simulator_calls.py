@@ -1,0 +1,205 @@
+"""Calling a user's simulator, and saying what is wrong with an answer."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.arrays import Floats, Int32s, Ints
+from ..kernels.structs import TERMINAL
+from ..models.simulator import Simulator, SimulatorError
+from .generators import Reseedable, reseed
+
+LARGEST = float(np.finfo(np.float64).max)
+
+
+class Limits(NamedTuple):
+    n_states: int
+    lowest_reward: float
+    highest_reward: float
+
+
+class BadAnswer(Exception):
+    """Its arguments are what `step` returned."""
+
+
+def limits_of(model: Simulator) -> Limits:
+    if model.reward_range is None:
+        return Limits(model.n_states, -LARGEST, LARGEST)
+    low, high = model.reward_range
+    slack = 1e-6 * max(abs(low), abs(high))  # for rewards that were rounded, in float32 too
+    return Limits(model.n_states, low - slack, high + slack)
+
+
+def acceptable(following: Any, reward: Any, ended: Any, limits: Limits) -> Any:
+    """For scalars and arrays alike, and without branches."""
+    n_states, low, high = limits
+    in_range = (following >= 0) & (following < n_states) & (reward >= low) & (reward <= high)
+    return in_range & (following // 1 == following) & ((ended == 0) | (ended == 1))
+
+
+def call_once(step: Any, state: int, action: int, rng: Any, limits: Limits) -> Any:
+    """Every call for a single pair goes through here, from Python and from compiled loops."""
+    following, reward, ended = step(state, action, rng)
+    if not acceptable(following, reward, ended, limits):
+        raise BadAnswer(following, reward, ended)
+    return following, reward, ended
+
+
+def call_each(
+    step: Any, rng: Any, rng_state: Ints, seeds: Ints, states: Ints, actions: Ints, slots: Ints,
+    limits: Limits, target: Int32s, reward: Floats, under_way: Ints,
+) -> None:  # fmt: skip
+    """Fills a line of draws for each batch of `seeds`, noting in `under_way` the current call."""
+    for line in range(target.shape[0]):
+        reseed(rng_state, seeds, line)
+        for i in range(len(states)):
+            under_way[0] = i
+            following, earned, ended = call_once(step, states[i], actions[i], rng, limits)
+            target[line, slots[i]] = TERMINAL if ended else int(following)
+            reward[line, slots[i]] = earned
+
+
+@cache
+def _register_helpers() -> None:
+    from numba.extending import register_jitable
+
+    for helper in (reseed, acceptable, call_once):
+        register_jitable(forceinline=True)(helper)
+
+
+@cache
+def compiled(loop: Callable[..., Any]) -> Any:
+    """Numba compiles the loop anew for each simulator, with its `step` inside."""
+    import numba
+
+    _register_helpers()
+    return numba.njit(nogil=True, error_model="numpy")(loop)
+
+
+class PairCaller:
+    """Calls a `step` that is not vectorized for a list of pairs, in a compiled loop if it can."""
+
+    def __init__(self, model: Simulator, states: Ints, actions: Ints, slots: Ints) -> None:
+        self._model, self._loop = model, call_each
+        if model.compiled:
+            require_compiles(model)
+            self._loop = compiled(call_each)
+            self._pairs: Any = states, actions, slots.astype(np.uint64)
+        else:
+            self._pairs = states.tolist(), actions.tolist(), slots.tolist()
+
+    def fill(self, generator: Reseedable, seeds: Ints, target: Int32s, reward: Floats) -> None:
+        model, under_way = self._model, np.zeros(1, np.int64)
+        states, actions, slots = self._pairs
+        try:
+            self._loop(
+                model.step, generator.rng, generator.state, seeds, states, actions, slots,
+                limits_of(model), target, reward, under_way,
+            )  # fmt: skip
+        except Exception as error:
+            raise failure(model, (states[under_way[0]], actions[under_way[0]]), error) from error
+
+
+def require_compiles(model: Simulator) -> None:
+    """Compiles `step` up front, so that its own mistakes are not buried in those of the loop."""
+    from numba import typeof, types
+
+    step: Any = model.step
+    arguments = types.int64, types.int64, typeof(Reseedable().rng)
+    try:
+        returned = typeof(step).get_call_type(step.typingctx, arguments, {}).return_type
+    except Exception as error:
+        raise SimulatorError(f"Numba cannot compile step(state, action, rng): {error}") from error
+    scalar = types.Integer, types.Float, types.Boolean
+    if not (
+        isinstance(returned, types.BaseTuple)
+        and [isinstance(t, scalar) for t in returned] == [True] * 3
+    ):
+        raise SimulatorError(f"step returns {returned}; expected (next_state, reward, terminated)")
+
+
+def _fault_in(model: Simulator, following: Any, reward: Any, ended: Any) -> str:
+    if not acceptable(following, 0, 0, Limits(model.n_states, 0, 0)):
+        return f"next_state {following}; states are whole numbers from 0 to {model.n_states - 1}"
+    if not math.isfinite(reward):
+        return f"reward {reward}; it must be finite"
+    if ended not in (0, 1):
+        return f"terminated {ended!r}; it must be True or False"
+    return f"reward {reward}, outside reward_range {model.reward_range}"
+
+
+def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> SimulatorError:
+    """The error to raise when a call for this pair has gone wrong."""
+    if isinstance(error, BadAnswer):
+        problem = f"returned {_fault_in(model, *error.args)}"
+    else:
+        problem = f"failed with {error!r}"
+    if isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
+        problem += "; it must return (next_state, reward, terminated), one number each a state"
+    return SimulatorError(f"step(state={pair[0]}, action={pair[1]}) {problem}")
+
+
+def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
+    """The pair at which a batch raised, found by halving it."""
+    while len(states) > 1:
+        middle = len(states) // 2
+        for half in (slice(middle), slice(middle, None)):
+            try:
+                attempt(states[half], actions[half])
+            except Exception:
+                states, actions = states[half], actions[half]
+                break
+        else:
+            return np.array2string(states, threshold=6), np.array2string(actions, threshold=6)
+    return states[0], actions[0]
+
+
+def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[Any]:
+    """A vectorized simulator's three columns, checked."""
+
+    def attempt(states: Ints, actions: Ints) -> list[Any]:
+        following, reward, ended = model.step(states.copy(), actions.copy(), rng)
+        columns = map(np.asarray, (following, reward, ended))
+        return [c if c.shape == states.shape else np.full(states.shape, c.item()) for c in columns]
+
+    try:
+        following, reward, ended = attempt(states, actions)
+        n_states, low, high = limits = limits_of(model)
+        plain = following.dtype.kind in "iu" and ended.dtype == np.bool_
+        in_range = following.min() >= 0 and following.max() < n_states
+        quick = plain and in_range and reward.min() >= low and reward.max() <= high
+        with np.errstate(invalid="ignore"):
+            good = np.True_ if quick else acceptable(following, reward, ended, limits)
+    except Exception as error:
+        raise failure(model, _culprit(states, actions, attempt), error) from error
+    if not good.all():
+        i = good.argmin()
+        answer = BadAnswer(following[i], reward[i], ended[i].item())
+        raise failure(model, (states[i], actions[i]), answer)
+    columns = (following, np.int64), (reward, np.float64), (ended, np.bool_)
+    return [np.ascontiguousarray(column, kind) for column, kind in columns]
+
+
+def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
+    """Refuses a vectorized `step` that draws once for a whole batch, as when `size=` is forgotten.
+
+    Copies of one pair then agree within every batch, and yet differ from batch to batch.
+    """
+    tried, copies = np.arange(16) * 1_000_003 % len(states), 64
+    batch = np.repeat(states[tried], copies), np.repeat(actions[tried], copies)
+    rng = np.random.default_rng(0)
+    answers = np.array([call_batch(model, *batch, rng) for _ in range(32)])
+    answers = answers.reshape(32, 3, len(tried), copies)
+    shared = (answers == answers[..., :1]).all(axis=(0, 3)) & (answers != answers[0]).any(
+        axis=(0, 3)
+    )
+    if shared.any():
+        column, i = np.argwhere(shared)[0]
+        raise SimulatorError(
+            f"step(state={states[tried[i]]}, action={actions[tried[i]]}) shares one random "
+            f"{('next_state', 'reward', 'terminated')[column]} across a batch; a vectorized step "
+            "must draw for each entry, as in rng.random(len(state))"
+        )

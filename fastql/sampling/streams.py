@@ -1,0 +1,86 @@
+"""The random words of a run, and every constant that a seeded result depends on.
+
+Changing anything here changes users' results, and the meaning of their checkpoints. So does
+changing `NARROW` or `WORDS_PER_STEP`, which are in kernels/structs.py because kernels read them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernels import Kernels
+from ..kernels.arrays import Floats, Ints, whole_vectors
+from ..kernels.structs import WORDS_PER_STEP
+
+SEED_WORDS = 3  # reseed a simulator's generator for each batch of calls
+BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
+CERTIFICATE_STREAMS = 0x5CE27171CA7E5EED  # keeps `certify` off the samples of a run with its seed
+FAR_HALF = -(2**63)  # flipping this bit of a seed moves its stream on by half its period
+
+
+class Root(int):
+    """A root seed that was drawn before, and is to be used as it is."""
+
+
+def root_seed(rng: Any) -> int:
+    """One word from the user's generator, from which every draw of a run follows."""
+    if isinstance(rng, Root):
+        return int(rng)
+    return int(np.random.default_rng(rng).integers(-(2**63), 2**63))
+
+
+def stride(n_pairs: int) -> int:
+    """The words that an iteration takes: one for each available pair of each stage, then a coin.
+
+    It is odd so that one pair's successive positions differ in every bit, the lowest included.
+    """
+    return (n_pairs + 1) | 1
+
+
+def longest_batch(n_pairs: int) -> int:
+    """The most iterations that one call of a vectorized simulator answers for."""
+    return 1 << max(0, (BATCH // n_pairs).bit_length() - 1)
+
+
+def batch_of(t: int, longest: int) -> range:
+    """The iterations that are drawn in one batch with iteration t.
+
+    Batches double up to their full length, so that a short run draws little in excess.
+    """
+    length = min(longest, 1 << max(0, t.bit_length() - 1))
+    return range(t - t % length, t - t % length + length)
+
+
+class Streams:
+    """A stream of words for each of some replicates, which are numbered from 0 here.
+
+    Word n of replicate r is `mix(seed[r] + (n + 1) * increment[r])`.
+    """
+
+    def __init__(self, kernels: Kernels, root: int, replicates: range) -> None:
+        self.kernels, self.root, self.replicates = kernels, root, replicates
+        self.seed, self.increment = np.empty((2, whole_vectors(len(replicates))), np.int64)
+        kernels.split(root, replicates.start, self.seed, self.increment)
+
+    def __len__(self) -> int:
+        return len(self.replicates)
+
+    def words(self, r: int, first: int, n: int) -> Ints:
+        """At least n words, from the `first`-th on."""
+        words = np.empty(whole_vectors(n), np.int64)
+        self.kernels.words(int(self.seed[r]), int(self.increment[r]), first, words)
+        return words
+
+    def batch_seeds(self, r: int, first: int, batches: int) -> Ints:
+        """The seeds of a simulator's generator; a batch is numbered by its first iteration."""
+        return self.words(r, first * SEED_WORDS, batches * SEED_WORDS)
+
+    def trajectory_words(self, r: int, done: int, choices: Ints, seeds: Ints) -> None:
+        """Fills in the words of the next steps: the agent's own, and the simulator's seeds."""
+        seed, increment = int(self.seed[r]), int(self.increment[r])
+        self.kernels.words(seed, increment, WORDS_PER_STEP * done, choices)
+        self.kernels.words(seed ^ FAR_HALF, increment, SEED_WORDS * done, seeds)
+
+    def uniform(self, r: int, n: int) -> Floats:
+        """Numbers in [0, 1) from the words before the stream's first, which no draw uses."""
+        return (self.words(r, -whole_vectors(n), n)[:n].view(np.uint64) >> 11) * 2.0**-53

@@ -1,0 +1,246 @@
+"""Algorithms of one's own: `Rule`, and the arrays that `Backup` shows."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from saved_runs import TargetQ
+from scipy.special import logsumexp
+from test_simulators import KINDS, simulator
+from zoo import MODELS
+
+import fastql as fq
+from fastql import experiments
+from fastql.variants import FROZEN, GREEDY, Algorithm, Backup, Rule
+
+
+@dataclass(frozen=True)
+class Plain(Rule):
+    def update(self, q, draw, t):
+        return q + (draw.backup(q.max(axis=-1)) - q) / (1 + t / draw.model.effective_horizon)
+
+
+@dataclass(frozen=True)
+class Averaged(Rule):
+    lr: float = 0.5
+
+    def start(self, q):
+        return {"total": np.zeros_like(q)}
+
+    def update(self, q, draw, t, state):
+        q += self.lr * (draw.backup(q.max(axis=-1)) - q)
+        state.total += q
+        return q
+
+    def output(self, q, t, state):
+        return state.total / t
+
+
+@dataclass(frozen=True)
+class Speedy(Rule):
+    """It backs up two sets of values, and keeps one from the iteration before."""
+
+    def start(self, q):
+        return {"before": q.max(axis=-1)}
+
+    def update(self, q, draw, t, state):
+        before, state.before = state.before, q.max(axis=-1)
+        old, new = draw.backup(before), draw.backup(state.before)
+        return q + (old - q) / t + (1 - 1 / t) * (new - old)
+
+
+def rule_of(function):
+    return type("Own", (Rule,), {"update": staticmethod(function)})()
+
+
+EVERY_MODEL = MODELS | {
+    f"{kind}, horizon {horizon}": simulator(kind, horizon=horizon)
+    for kind in KINDS
+    for horizon in (None, 3)
+}
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
+@pytest.mark.parametrize("replicates", [None, 4, 19])
+def test_rules_agree_with_the_built_in_algorithms(name, replicates, backend):
+    model = EVERY_MODEL[name]
+    options = {"replicates": replicates, "rng": 0, "backend": backend, "q0": 0.5, "record": [3, 20]}
+    pairs = [(Plain(), fq.QLearning()), (Averaged(), fq.QLearning(0.5, average=True))]
+    for rule, built_in in pairs + [(Speedy(), fq.SpeedyQ())] * (not model.horizon):
+        own, expected = (fq.learn(model, a, 37, **options) for a in (rule, built_in))
+        assert_allclose(own.q, expected.q, atol=1e-12)
+        assert_allclose(own.history.q, expected.history.q, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["everything", "wide", "horizon", "stages"])
+def test_the_arrays_of_a_draw(name):
+    model, seen = MODELS[name], []
+
+    def note(q, draw, t):
+        if len(seen) < t * (model.horizon or 1) - draw.stage:  # a stage may be tried twice
+            seen.append((draw.next_state[2], draw.reward[2], draw.terminated[2]))
+        return draw.backup(np.zeros(q.shape[:2]))
+
+    fq.learn(model, rule_of(note), 5, replicates=3, rng=1)
+    mask, found = oracle.mask_of(model), iter(seen)
+    for following, reward, _ in oracle.draws(model, 5, 1, 2):
+        for stage in reversed(range(len(mask))):
+            goes_on = mask[stage] & (stage + 1 != model.horizon)
+            expected = np.where(goes_on, following[stage], -1)
+            assert_array_equal(next(found), (expected, reward[stage], expected == -1))
+
+
+def test_a_soft_maximum_is_carried_through_the_stages():
+    model = fq.MDP.from_stages([MODELS["certain"]] * 4)
+    soft = rule_of(lambda q, draw, t: draw.backup(logsumexp(q, axis=-1)))
+    learned, v = fq.learn(model, soft, 1).q, np.zeros(9)
+    for stage in reversed(range(4)):
+        q = model.r + 0.9 * (model.P @ v).reshape(9, 2)
+        assert_allclose(learned[stage], q)
+        v = logsumexp(q, axis=-1)
+
+
+@given(
+    name=st.sampled_from(["everything", "stages", "vectorized, horizon 3"]),
+    stops=st.lists(st.integers(0, 30), max_size=3),
+)
+def test_pauses_checkpoints_threads_and_other_replicates(name, stops, tmp_path, eager_threads):
+    model, file = EVERY_MODEL[name], tmp_path / "run"
+    learner = fq.Learner(model, Speedy(), replicates=range(2, 4), rng=0, threads=2)
+    for stop in [*sorted(stops), 30]:
+        learner.run(stop - learner.iterations).save(file)
+        learner = pickle.loads(pickle.dumps(fq.Learner.load(file, model, Speedy())))
+    assert_array_equal(
+        learner.result().q, fq.learn(model, Speedy(), 30, replicates=5, rng=0).q[2:4]
+    )
+
+
+def test_other_settings_do_not_load(tmp_path):
+    fq.Learner(MODELS["hard"], Averaged(0.5)).save(tmp_path / "run")
+    with pytest.raises(fq.CheckpointError, match=r"'lr': 0\.5"):
+        fq.Learner.load(tmp_path / "run", MODELS["hard"], Averaged(0.1))
+
+
+def test_in_a_sweep():
+    both = {"rule": Plain(), "built in": fq.QLearning()}
+    frame = experiments.sweep(MODELS["hard"], both, 50, replicates=5, block=2, rng=0)
+    assert_allclose(*(frame.error[frame.algorithm == name] for name in both))
+
+
+def test_a_rule_that_raises_loses_nothing():
+    failures = [KeyboardInterrupt(), ZeroDivisionError()]
+
+    class Flaky(Averaged):
+        def update(self, q, draw, t, state):
+            q = super().update(q, draw, t, state)
+            if t == 20 and failures:
+                raise failures.pop()
+            return q
+
+    learner = fq.Learner(MODELS["horizon"], Flaky(), rng=0)
+    for error in (ZeroDivisionError, KeyboardInterrupt):
+        with pytest.raises(error):
+            learner.run(30 - learner.iterations)
+    whole = fq.learn(MODELS["horizon"], Averaged(), 30, rng=0)
+    assert_array_equal(learner.run(30 - learner.iterations).result().q, whole.q)
+
+
+@pytest.mark.parametrize(
+    ("name", "update", "message"),
+    [("hard", lambda q, draw, t: None, "update returned NoneType"),
+     ("hard", lambda q, draw, t: q[0], r"returned shape \(4, 2\)"),
+     ("hard", lambda q, draw, t: draw.backup(q), r"expected \(replicates, S\)"),
+     ("hard", lambda q, draw, t: draw.backup(q.mean(axis=-1)), "the -inf of an unavailable"),
+     ("horizon", lambda q, draw, t: q + draw.next_state, "through draw.backup")],
+)  # fmt: skip
+def test_mistakes_are_named(name, update, message):
+    with pytest.raises((ValueError, fq.SolveError), match=message):
+        fq.learn(MODELS[name], rule_of(update), 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("totl", 1, "no array named 'totl'"), ("total", [1, 2, 3], "cannot become")],
+)
+def test_mistakes_with_state(name, value, message):
+    class Careless(Averaged):
+        def update(self, q, draw, t, state):
+            setattr(state, name, value)
+
+    with pytest.raises((ValueError, AttributeError), match=message):
+        fq.learn(MODELS["hard"], Careless(), 1)
+
+
+@dataclass(frozen=True)
+class Steered(Algorithm):
+    """Calls a function on the backup before each iteration."""
+
+    before: object
+    rule: int = GREEDY
+
+    def begin(self, setup):
+        return Backup(setup, other=True, memory=True)
+
+    def advance(self, backup, n):
+        self.before(backup)
+        backup.run(self.rule, [0.5])
+
+    def estimate(self, backup):
+        return backup.q
+
+
+@pytest.mark.parametrize("name", ["everything", "hard", "horizon", "stages"])
+@pytest.mark.parametrize("replicates", [1, 4, 8, 11])
+def test_the_backup_shows_the_users_shapes(name, replicates, layout, backend):
+    model = MODELS[name]
+
+    def by_hand(backup):
+        assert backup.q.shape == backup.other.shape == (replicates, *model.shape)
+        assert backup.memory.shape == backup.v.shape == backup.q.shape[:-1]
+        backup.set_w(backup.unpack(backup.q).max(-1))
+
+    options = {"replicates": replicates, "rng": 0, "backend": backend, "record": [2]}
+    own = fq.learn(model, Steered(by_hand, FROZEN), 9, **options)
+    quick = fq.learn(model, Steered(lambda b: b.set_w(b.v), FROZEN), 9, **options)
+    assert_array_equal(own.q, quick.q)
+    assert_array_equal(own.history.q, quick.history.q)
+    if not model.horizon:
+        assert_array_equal(own.q, fq.learn(model, fq.QLearning(0.5), 9, **options).q)
+
+
+def test_every_way_of_writing_q_takes_effect(layout):
+    def in_place(backup):
+        backup.q[...] = backup.q * 0.5
+
+    def augmented(backup):
+        backup.q *= 0.5
+
+    def assigned(backup):
+        backup.q = backup.copy_of("q") * 0.5
+
+    model = MODELS["certain"]
+    for way in (in_place, augmented, assigned):
+        q = fq.learn(model, Steered(way, FROZEN), 2, replicates=9).q
+        assert_allclose(q[-1], (0.125 + 0.5) * model.r)
+
+
+def test_an_array_from_before_a_run_cannot_be_written_in_vain():
+    held = []
+    with pytest.raises(ValueError, match="read-only"):
+        fq.learn(MODELS["hard"], Steered(lambda b: (held.append(b.q), held[0].fill(0))), 2)
+
+
+def test_w_of_the_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match=r"W has shape \(8, 4, 2\)"):
+        fq.learn(MODELS["hard"], Steered(lambda b: b.set_w(b.q)), 1, replicates=8)
+
+
+def test_the_documented_variant_is_q_learning_on_fixed_targets():
+    model = MODELS["certain"]
+    q = model.r + 0.9 * (model.P @ model.r.max(axis=1)).reshape(model.shape)
+    assert_allclose(fq.learn(model, TargetQ(5), 10, replicates=8).q[-1], q)
