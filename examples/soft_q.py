@@ -10,7 +10,7 @@ import fastql as fq
 
 @dataclass(frozen=True)
 class SoftQ(fq.variants.Rule):
-    tau: float = 1.0
+    tau: float = 3.0
 
     def update(self, q, draw, t):
         v = self.tau * logsumexp(q / self.tau, axis=-1)
@@ -22,6 +22,7 @@ learned = fq.learn(model, SoftQ(), iterations=5000, replicates=16, rng=0).q.mean
 
 known = np.zeros(model.shape)
 for _ in range(200):
-    known = model.r + model.gamma * (model.P @ logsumexp(known, axis=-1)).reshape(model.shape)
+    v = 3 * logsumexp(known / 3, axis=-1)
+    known = model.r + model.gamma * (model.P @ v).reshape(model.shape)
 print(f"Soft Q-learning is within {abs(learned - known).max():.3f} of the soft optimum,")
 print(f"which is {abs(known - fq.solve(model).q).max():.3f} from the ordinary one.")

@@ -31,6 +31,4 @@ zap, counted, plain = (
     fq.learn(model, algorithm, iterations=5000, replicates=32, rng=0).error(exact).mean()
     for algorithm in (ZapQ(), fq.ModelBased(), fq.QLearning())
 )
-print(
-    f"Zap's error is {zap / counted:.1f} times ModelBased's, and {zap / plain:.1f} of QLearning's."
-)
+print(f"Zap's error is {zap / counted:.1f} times ModelBased's, and {zap / plain:.1f} of Q's.")

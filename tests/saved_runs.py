@@ -11,7 +11,7 @@ from fastql.variants import FROZEN, Algorithm, Backup
 
 @dataclass(frozen=True)
 class TargetQ(Algorithm):
-    """As in docs/algorithms.md."""
+    """As the manual of 0.1.0 gave it."""
 
     period: int = 1000
 

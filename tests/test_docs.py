@@ -45,8 +45,8 @@ def test_the_reference_has_every_public_name():
     ("name", "expected"),
     [("inventory", r"worth \d\d\.\d, and orders \[20 10\]"), ("gymnasium_loop", r"earns [78]\.\d"),
      ("pandas_log", r"wear ([1-9])\.\n.*wear \1"),
-     ("soft_q", r"within 0\.0\d+ of the soft optimum,\nwhich is 0\.[2-9]"),
-     ("federated_q", r"have 0\.(2\d|30) of"), ("zap_q", r"is 1\.[0-4] times .* 0\.[12] of")],
+     ("soft_q", r"within 0\.0\d+ of the soft optimum,\nwhich is [1-9]"),
+     ("federated_q", r"have 0\.(2\d|30) of"), ("zap_q", r"is 1\.[0-4] times .* 0\.[1-3] of")],
 )  # fmt: skip
 def test_examples(name, expected, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))

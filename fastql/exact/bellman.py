@@ -160,6 +160,12 @@ class Bellman:
         if not math.isfinite(self.size):
             raise overflow()
 
+    @cached_property
+    def reward_size(self) -> float:
+        """The largest best reward in size, which sets the scale of the values."""
+        return float(abs(self.best_rewards).max())
+
+    @cached_property
     def best_rewards(self) -> Floats:
         """One backup of zero, which needs no transitions."""
         return greedy(self.rows.reward.reshape(self.n, -1))[0]

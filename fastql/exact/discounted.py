@@ -148,11 +148,11 @@ class Search:
             if sinks:
                 if not warm:
                     # Starting below V* makes each maximum prefer the values just updated.
-                    b.values[:] = min(0.0, b.best_rewards().min()) * self.horizon
+                    b.values[:] = min(0.0, b.best_rewards.min()) * self.horizon
                 self.gauss_seidel()
             else:
                 if not warm:
-                    b.values[:] = b.best_rewards()
+                    b.values[:] = b.best_rewards
                     b.improve()
                 self.jacobi()
         if self.method in ("auto", "policy_iteration") and not self.finished():

@@ -26,7 +26,7 @@ def in_ordinary_units(
     solver: Callable[[Bellman, float], Optimum], bellman: Bellman, aim: float
 ) -> Optimum:
     """`solver(bellman, aim)`, on rescaled rewards if they are extremely large or small."""
-    size = float(abs(bellman.best_rewards()).max())
+    size = bellman.reward_size
     if not size or 1 / ORDINARY < size < ORDINARY:
         return solver(bellman, aim)
     unit = math.ldexp(0.5, math.frexp(size)[1])

@@ -44,7 +44,7 @@ def _nearest_first(bellman: Bellman, small: Flags, v: Floats) -> Ints:
     if len(states) < 50:  # a few more sweeps then cost less than the search
         return states
     part = bellman.restricted(states, v)
-    rewarded = np.flatnonzero(part.best_rewards())
+    rewarded = np.flatnonzero(part.best_rewards)
     steps = Graph(part.rows).steps_to(rewarded + 1, np.ones(len(part.q), np.bool_))
     return states[np.argsort(steps[1:], kind="stable")]
 
@@ -71,7 +71,7 @@ def _finer(top: Bellman, coarse: Optimum, method: str) -> tuple[Optimum, Flags]:
             order = _nearest_first(bellman, small, v)
             bellman, states = bellman.restricted(order, v), states[order]
             inherited = gamma * (inherited + found.bound)
-        rewards = float(abs(bellman.best_rewards()).max())
+        rewards = bellman.reward_size
         aim = RELATIVE_AIM * max(rewards, float(abs(v[small]).max())) + UNDERFLOW
         before = found.bound
         try:

@@ -28,8 +28,7 @@ ONLY_METHOD = {
 
 def in_proportion(tolerance: float, bellman: Bellman) -> float:
     """A tolerance that suits ordinary rewards, made smaller where all of them are small."""
-    size = float(abs(bellman.best_rewards()).max())
-    return min(tolerance, max(tolerance, DEFAULT_TOLERANCE) * 64 * size or tolerance)
+    return min(tolerance, max(tolerance, DEFAULT_TOLERANCE) * 64 * bellman.reward_size or tolerance)
 
 
 def solve(
@@ -88,7 +87,7 @@ def solve_table(
             if start.shape not in ((), (mdp.n_states,)):
                 raise ValueError(f"v0 has shape {start.shape}; expected ({mdp.n_states},)")
             # No value lies outside this range, and a start far beyond it would cost precision.
-            best = bellman.best_rewards() * mdp.effective_horizon
+            best = bellman.best_rewards * mdp.effective_horizon
             bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
         if kind is Kind.HORIZON:
             solution = backward_induction(mdp, bellman)

@@ -28,6 +28,8 @@ class Kernels:
     def serving(self, *kernels: str) -> "Kernels":
         """A back end that has these kernels ready. Those that share a layout must come from one."""
         for kernel in kernels:
+            if kernel in vars(self):
+                continue
             try:
                 setattr(self, kernel, getattr(self._module, kernel))
             except Exception as error:

@@ -105,9 +105,9 @@ class Driver:
 
     def _checked(self, q: Floats) -> Floats:
         """An estimate that is finite and that later iterations cannot change."""
-        if np.shape(q) != (shape := (self.engine.replicates, *self.plan.model.shape)):
+        if q.shape != (shape := (self.engine.replicates, *self.plan.model.shape)):
             name = type(self.plan.algorithm).__name__
-            raise ValueError(f"{name}.estimate gave shape {np.shape(q)}; expected {shape}")
+            raise ValueError(f"{name}.estimate gave shape {q.shape}; expected {shape}")
         if np.count_nonzero(np.isfinite(q)) < len(q) * self.plan.model.n_pairs:
             raise overflow()
         return self.engine.detached(q)

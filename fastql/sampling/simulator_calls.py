@@ -35,9 +35,9 @@ def limits_of(model: Simulator) -> Limits:
 
 def acceptable(following: Any, reward: Any, ended: Any, limits: Limits) -> Any:
     """For scalars and arrays alike, and without branches."""
-    n_states, low, high = limits
-    in_range = (following >= 0) & (following < n_states) & (reward >= low) & (reward <= high)
-    return in_range & (following // 1 == following) & ((ended == 0) | (ended == 1))
+    is_state = (following >= 0) & (following < limits.n_states) & (following // 1 == following)
+    is_reward = (reward >= limits.lowest_reward) & (reward <= limits.highest_reward)
+    return is_state & is_reward & ((ended == 0) | (ended == 1))
 
 
 def call_once(step: Any, state: int, action: int, rng: Any, limits: Limits) -> Any:

@@ -125,7 +125,7 @@ class Backup(Engine):
     def run(
         self, rule: int, rate: ArrayLike, weight: ArrayLike = NO_FLOATS, *, on_other: bool = False
     ) -> None:
-        """One iteration for each rate, on `q` or `other`. docs/algorithms.md lists the rules.
+        """One iteration for each rate, on `q` or `other`. docs/variants.md lists the rules.
 
         On `other`, CENTRED leaves W as it is, and so adds rate * gamma * W[s'] each time.
         """

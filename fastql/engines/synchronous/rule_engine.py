@@ -95,7 +95,7 @@ class Draw:
     @cached_property
     def reward(self) -> Floats:
         """It is 0 for unavailable actions."""
-        return self._backed_up(np.zeros(self._engine.shape[:-1]))
+        return self._backed_up(np.zeros(self._engine.shape[:-1], order="F"))
 
     def backup(self, v: ArrayLike) -> Floats:
         """reward + gamma * v[next_state], where v is (replicates, S) and an ended episode has 0.
