@@ -87,8 +87,11 @@ class Result:
         iterations, samples: What each replicate took.
         history: The records, or None if none were asked for.
         backend: "numba" or "cython", whichever ran.
-        error_bound: With `tolerance=`, the certified bound on max |q - Q*|.
-        certificate_samples: The samples that certifying took, on top of `samples`.
+        lower, upper: Bounds on Q*, shaped like `q`. These and the next two are None unless the run
+            had a tolerance or a guarantee, or `samples=` and a model on which they can be proven.
+        error_bound: The bound on max |q - Q*|.
+        policy_loss_bound: The bound on max(V* - the values of `policy`).
+        certificate_samples: What the bounds took on top of `samples`; 0 except for `AsyncQ`.
     """
 
     q: Floats
@@ -99,6 +102,9 @@ class Result:
     replicates: int | None
     error_bound: Any = None
     certificate_samples: int = 0
+    lower: Floats | None = None
+    upper: Floats | None = None
+    policy_loss_bound: Any = None
     _policy: Ints | None = field(default=None, repr=False)
 
     @cached_property

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_runs import TargetQ
 from scipy.special import logsumexp
+from scipy.stats import kstest
 from test_simulators import KINDS, simulator
 from zoo import MODELS
 
@@ -120,9 +121,59 @@ def test_pauses_checkpoints_threads_and_other_replicates(name, stops, tmp_path, 
     )
 
 
+def test_backups_that_depend_on_one_another():
+    def replayed(q, draw, t):
+        for _ in range(2):
+            q = q + 0.5 * (draw.backup(q.max(axis=-1)) - q)
+        return q
+
+    def nested(q, draw, t):
+        return draw.backup(draw.backup(q.max(axis=-1)).max(axis=-1))
+
+    model = fq.MDP([[[1.0]]], [1], horizon=4)
+    for update in (replayed, nested):
+        assert_allclose(fq.learn(model, rule_of(update), 100).q.ravel(), [4, 3, 2, 1])
+
+
+@pytest.mark.parametrize("first", [np.zeros_like, np.copy])
+def test_tables_in_the_state_never_use_an_unavailable_action(first):
+    class Double(Rule):
+        def start(self, q):
+            return {"a": first(q), "b": first(q)}
+
+        def update(self, q, draw, t, state):
+            heads = draw.uniform[:, :1, :1] < 0.5
+            for name, turn, judge in [("a", heads, state.b), ("b", ~heads, state.a)]:
+                v = np.take_along_axis(judge, state[name].argmax(-1)[..., None], -1)[..., 0]
+                state[name] += 0.5 * turn * (draw.backup(v) - state[name])
+            return (state.a + state.b) / 2
+
+    model = fq.MDP([[[1.0], [1.0]]], [[-1, -np.inf]], 0.5)
+    assert_allclose(fq.learn(model, Double(), 400, replicates=3, rng=0).v, -2)
+
+
+def test_a_rules_own_coins():
+    coins = rule_of(lambda q, draw, t: draw.uniform)
+    options = {"rng": 0, "record": fq.Record(every=1)}
+    drawn = fq.learn(MODELS["narrow"], coins, 20, replicates=3, **options).history.q
+    assert len(np.unique(drawn)) == drawn.size and kstest(drawn.ravel(), "uniform").pvalue > 1e-3
+    last = fq.learn(MODELS["narrow"], coins, 20, replicates=range(2, 3), **options).history.q
+    assert_array_equal(last[0], drawn[2])
+
+
+def test_a_rule_may_keep_nothing_on_itself():
+    class Forgetful(Rule):
+        def update(self, q, draw, t):
+            self.target = q.copy()
+            return q
+
+    with pytest.raises(ValueError, match=r"changed self\.target"):
+        fq.learn(MODELS["hard"], Forgetful(), 2)
+
+
 def test_other_settings_do_not_load(tmp_path):
     fq.Learner(MODELS["hard"], Averaged(0.5)).save(tmp_path / "run")
-    with pytest.raises(fq.CheckpointError, match=r"'lr': 0\.5"):
+    with pytest.raises(fq.CheckpointError, match=r"with lr=0\.5"):
         fq.Learner.load(tmp_path / "run", MODELS["hard"], Averaged(0.1))
 
 
@@ -156,6 +207,7 @@ def test_a_rule_that_raises_loses_nothing():
      ("hard", lambda q, draw, t: q[0], r"returned shape \(4, 2\)"),
      ("hard", lambda q, draw, t: draw.backup(q), r"expected \(replicates, S\)"),
      ("hard", lambda q, draw, t: draw.backup(q.mean(axis=-1)), "the -inf of an unavailable"),
+     ("hard", lambda q, draw, t: draw.reward.fill(0), "read-only"),
      ("horizon", lambda q, draw, t: q + draw.next_state, "through draw.backup")],
 )  # fmt: skip
 def test_mistakes_are_named(name, update, message):

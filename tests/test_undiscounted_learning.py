@@ -176,7 +176,7 @@ def test_counts_of_a_simulator_do_not_depend_on_pauses(tmp_path):
     model = as_simulator(fair_bet())
     fq.Learner(model, rng=0).run(77).save(tmp_path / "run")
     resumed, whole = fq.Learner.load(tmp_path / "run", model).run(223), fq.Learner(model, rng=0)
-    norms = (learner._driver.engine.export()["norm"] for learner in (resumed, whole.run(300)))
+    norms = (learner._driver.engine.export()["moments"] for learner in (resumed, whole.run(300)))
     assert_array_equal(*norms)
 
 

@@ -33,6 +33,9 @@ class Algorithm(ABC):
     def estimate(self, engine: Any) -> Floats:
         """New Q-tables, with replicates in front."""
 
-    def conclude(self, engine: Any) -> tuple[Floats, Ints | None]:
-        """The estimate for a result, and its policies if they are not simply the greedy ones."""
+    def conclude(self, engine: Any, final: bool) -> tuple[Floats, Ints | None]:
+        """The estimate, and its policies if they are not simply the greedy ones.
+
+        A `final` one goes to the user as an answer, so it may be refused.
+        """
         return self.estimate(engine), None

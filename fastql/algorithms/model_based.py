@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._util import checks
-from ..engines.empirical import Empirical
+from ..engines.empirical import Empirical, counted_optimum
 from ..engines.engine import Setup
 from ..kernels.arrays import Floats, Ints
 from ..results import greedy
@@ -39,24 +39,21 @@ class ModelBased(Algorithm):
         return Empirical(setup)
 
     def advance(self, counts: Empirical, n: int) -> None:
-        counts.add(n)
+        counts.counter.add(n)
 
     def estimate(self, counts: Empirical) -> Floats:
-        return self._optima(counts, final=False)[0]
+        return self.conclude(counts, final=False)[0]
 
-    def conclude(self, counts: Empirical) -> tuple[Floats, Ints]:
-        return self._optima(counts, final=True)
-
-    def _optima(self, counts: Empirical, final: bool) -> tuple[Floats, Ints]:
+    def conclude(self, counts: Empirical, final: bool) -> tuple[Floats, Ints]:
         q = np.empty((counts.replicates, *counts.model.shape))
         if not counts.done:
             q[...] = np.where(counts.model.available, 0.0, -np.inf)
             return q, greedy(q)[1]
         policy = np.empty(q.shape[:-1], np.int64)
         for replicate in range(counts.replicates):
-            bonus = self.perturbation and self.perturbation * counts.streams.uniform(
+            bonus = self.perturbation and self.perturbation * counts.counter.streams.uniform(
                 replicate, counts.counter.pairs
             )
-            solution = counts.solve(replicate, bonus, final)
+            solution = counted_optimum(counts.counter, replicate, bonus, final)
             q[replicate], policy[replicate] = solution.q, solution.policy
         return q, policy

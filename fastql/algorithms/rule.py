@@ -1,13 +1,15 @@
 """An algorithm of your own, written as one NumPy update."""
 
 from abc import abstractmethod
+from copy import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .._util import checks
 from ..engines.engine import Setup
-from ..engines.synchronous.rule_engine import RuleEngine, State
+from ..engines.synchronous.rule_engine import RuleEngine
 from ..exact.bellman import SolveError
 from ..kernels.arrays import Floats
 from .algorithm import Algorithm
@@ -43,13 +45,21 @@ class Rule(Algorithm):
         return RuleEngine(setup, self.start)
 
     def advance(self, engine: RuleEngine, n: int) -> None:
+        before = dict(vars(self))
         engine.run(self.update, n)
+        for name, value in vars(self).items():
+            cached = isinstance(getattr(type(self), name, None), cached_property)
+            if value is not before.get(name) and not cached:
+                raise ValueError(
+                    f"update changed self.{name}, which replicates, stages and checkpoints would "
+                    "all get wrong; return such arrays from start, and use them through state"
+                )
 
     def estimate(self, engine: RuleEngine) -> Floats:
         tables = []
         for stage, (q, state) in enumerate(zip(engine.q, engine.states, strict=True)):
             # Copies keep a careless `output` from making the run depend on its records.
-            own = [State(vars(state))] if vars(state) else []
+            own = [copy(state)] if vars(state) else []
             shown = self.output(q.copy("F"), engine.done, *own) if engine.done else q.copy("F")
             tables.append(engine.checked(shown, stage, "output"))
         q = engine.joined(tables)

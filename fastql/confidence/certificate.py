@@ -1,11 +1,5 @@
-"""A bound on the error of any Q-table, from fresh samples alone.
+"""`certify`: a bound on the error of any Q-table, from fresh samples."""
 
-For each pair, the empirical Bernstein inequality (Maurer and Pontil 2009) bounds how far the mean
-of Y = reward + gamma * V(s') lies from its expectation, and so bounds the Bellman residual. The
-Bellman operator is a contraction, which turns the largest residual into a bound on the error.
-"""
-
-import math
 from typing import Any
 
 import numpy as np
@@ -13,45 +7,43 @@ from numpy.typing import ArrayLike
 
 from .. import kernels
 from .._util import checks
-from .._util.threads import Team
-from ..kernels.arrays import Floats
+from ..exact.bellman import SolveError
+from ..exact.probing import loops_of
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
-from ..results import greedy
+from ..sampling.counter import Counter
 from ..sampling.sampler import sampler_for, team_for
 from ..sampling.streams import CERTIFICATE_STREAMS, Streams, root_seed
+from .evidence import Evidence
+from .proven import Proven
 
 
-def require_certifiable(model: Model) -> None:
-    if model.criterion.kind is Kind.TOTAL:
+def require_provable(model: Model, may_probe: bool = True) -> None:
+    """Refuses a model on which no number of samples gives finite, proven bounds."""
+    sampler = sampler_for(model)
+    if not sampler.rewards_are_bounded:
         raise ValueError(
-            "a certificate needs gamma < 1 or a horizon: residuals bound nothing without"
+            "a proven bound needs Simulator(..., reward_range=(lowest, highest)); "
+            'learn(..., guarantee="asymptotic") does not'
         )
-    if getattr(model, "reward_range", ()) is None:
-        raise ValueError("a certificate needs Simulator(..., reward_range=(lowest, highest))")
+    if model.criterion.kind is not Kind.TOTAL or not may_probe:
+        return
+    loops = loops_of(model)
+    if loops.unbounded:
+        raise SolveError(loops.unbounded)
+    if not sampler.table and loops.inside.any():
+        raise ValueError(
+            "with gamma = 1, this simulator can loop at zero reward from state "
+            f"{loops.inside.argmax() // model.n_actions}. No samples rule out a rare reward in the "
+            "loop, so no finite bound can be proven; return terminated=True where play is over, or "
+            'use gamma < 1 or learn(..., guarantee="asymptotic")'
+        )
 
 
-def bounds(model: Model, streams: Streams, team: Team, q: Floats, n: int, delta: float) -> Floats:
-    """One bound for each table of `q`, from n samples a pair of its own replicate's stream."""
-    sampler, stages = sampler_for(model), model.criterion.stages
-    mask = np.broadcast_to(model.available, model.shape).reshape(stages, -1)
-    stage_heads = np.append(0, mask.sum(axis=1).cumsum()[:-1])
-    log = math.log(4 * model.n_pairs / delta)
-    found = np.empty(len(q))
-    for i, replicate in enumerate(streams.replicates):
-        table = np.where(mask, q[i].reshape(mask.shape), -np.inf)
-        v = greedy(table.reshape(-1, model.n_states, model.n_actions))[0]
-        future = np.zeros((stages, model.n_states + 1))  # by stage and next state, one up
-        future[: len(v) - bool(model.horizon), 1:] = model.gamma * v[bool(model.horizon) :]
-        root, which = streams.root ^ CERTIFICATE_STREAMS, range(replicate, replicate + 1)
-        counter = sampler.counter(Streams(streams.kernels, root, which), team)
-        mean, deviation, spread = counter.moments(table[mask], future, n)
-        residual = abs(mean) + deviation * math.sqrt(2 * log / n) + 7 * spread * log / (3 * (n - 1))
-        widest = sampler.table.outcomes.widest if sampler.table else 0
-        rounding = 1e-14 * abs(table[mask]).max() + 2.0**-32 * spread * widest
-        worst = np.maximum.reduceat(residual + rounding, stage_heads)
-        found[i] = worst.sum() if model.horizon else worst[0] * model.effective_horizon
-    return found
+def evidence_of(counter: Counter, replicate: int) -> Evidence:
+    model, tally = counter.model, counter.tally(replicate)
+    workers = counter.streams.kernels, counter.team
+    return Evidence(tally, model.criterion, model.available_by_stage, *workers)
 
 
 def certify(
@@ -66,6 +58,8 @@ def certify(
 ) -> Any:
     """A bound on max |q - Q*| that holds with probability at least 1 - delta.
 
+    With gamma = 1 it is inf until there are enough samples to show that episodes end.
+
     Args:
         model: A `Simulator` must state its `reward_range`.
         q: A table, or a result. With replicates in front, each gets a bound of its own.
@@ -73,13 +67,19 @@ def certify(
             `learn` call, even one with the same seed.
     """
     require_model(model)
-    require_certifiable(model)
     n, delta = checks.count("samples", samples, 2), checks.real("delta", delta, 0, 1, "()")
     given = checks.floats("q", getattr(q, "q", q))
     replicates = len(given) if given.ndim > len(model.shape) else 0
     read = read_q("q", given, model.available, model.shape, replicates)
     tables = np.broadcast_to(read, (replicates or 1, *model.shape))
-    streams = Streams(kernels.load(backend), root_seed(rng), range(len(tables)))
-    with team_for(sampler_for(model), threads) as team:
-        found = bounds(model, streams, team, tables, n, delta)
+    require_provable(model)
+    sampler, root = sampler_for(model), root_seed(rng) ^ CERTIFICATE_STREAMS
+    found = np.empty(len(tables))
+    with team_for(sampler, threads) as team:
+        for r, table in enumerate(tables):
+            streams = Streams(kernels.load(backend), root, range(r, r + 1), limit=n)
+            counter = sampler.counter(streams, team)
+            counter.catch_up(n)
+            bounds = Proven(evidence_of(counter, 0), delta).bounds
+            found[r] = bounds.error_of(np.where(model.available, table, -np.inf))
     return found if replicates else float(found[0])

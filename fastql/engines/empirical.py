@@ -1,21 +1,24 @@
 """Counting outcomes in place of learning from them, and solving the model that they make."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._util.undo import Undo
+from ..confidence.evidence import solver_method
 from ..exact.bellman import SolveError, Unbounded, overflow, rows_of_stage
 from ..exact.graph import Graph
-from ..exact.probing import loops_of, standard_error
+from ..exact.probing import SAMPLES_TO_ACCEPT, loops_of
 from ..exact.solver import solve
 from ..kernels.arrays import Flags, Floats
 from ..models.criterion import Criterion, Kind
-from ..models.outcomes import Outcomes
 from ..models.table import MDP
 from ..results import Solution
+from ..sampling.counter import Counter
 from .engine import Engine, Setup
 
 
@@ -23,65 +26,79 @@ class Empirical(Engine):
     grain = 16
 
     def __init__(self, setup: Setup) -> None:
+        self.counter = setup.sampler.counter(setup.streams, setup.team)
         super().__init__(setup)
-        self.streams, self.counter = setup.streams, setup.sampler.counter(setup.streams, setup.team)
 
-    def add(self, n: int) -> None:
-        """Counts n more iterations."""
-        self.counter.add(self.done, n)
-        self.done += n
+    @property
+    def done(self) -> int:
+        return self.counter.done
 
-    def _table(self, outcomes: Outcomes, criterion: Criterion) -> MDP:
-        return MDP.from_outcomes(outcomes, self.model.available_by_stage, criterion)
-
-    def _fair_loops(self, replicate: int, seen: Outcomes) -> Flags:
-        """The pairs of loops whose mean rewards may be 0, where noise would add up without bound.
-
-        The threshold shrinks to 0, yet more slowly than noise does, so each pair is judged rightly
-        in the end.
-        """
-        n, fair = self.done, self.model.available_by_stage.flatten()
-        mean = seen.mean_reward[fair]
-        noise = standard_error(mean * n, self.counter.reward_norms(replicate), n)
-        fair[fair] = abs(mean) <= math.sqrt(2 * math.log(n)) * noise
-        return Graph(rows_of_stage(self._table(seen, self.model.criterion))).end_components(fair)[0]
-
-    def _solve(self, outcomes: Outcomes, criterion: Criterion) -> Solution:
-        # Sweeps alone give the same bits on every machine, which a linear-algebra library may not,
-        # but they take too long where the model's gamma is very near 1.
-        sweeps = self.model.criterion.kind is Kind.DISCOUNTED and self.model.gamma <= 0.999
-        method = "modified_policy_iteration" if sweeps else "auto"
-        table = self._table(outcomes, criterion)
-        return solve(table, method=method, backend=self.kernels.name, threads=self.team.size)
-
-    def solve(self, replicate: int, bonus: Floats | float, final: bool) -> Solution:
-        """The optimum of the counted model, with a bonus on each available pair's reward.
-
-        A `final` answer is refused if the true total reward seems unbounded. A record never is.
-        """
-        criterion, seen = self.model.criterion, self.counter.frequencies(replicate, self.done)
-        reward = seen.mean_reward.copy()
-        if not np.isfinite(reward).all():
-            raise overflow()
-        reward[self.model.available_by_stage.ravel()] += bonus
-        if criterion.kind is not Kind.TOTAL:
-            return self._solve(replace(seen, mean_reward=reward), criterion)
-        reward[self._fair_loops(replicate, seen)] = 0
-        try:
-            return self._solve(replace(seen, mean_reward=reward), criterion)
-        except SolveError as error:
-            if final and isinstance(error, Unbounded) and (why := loops_of(self.model).unbounded):
-                raise SolveError(why) from None
-        return self._solve(replace(seen, mean_reward=reward), Criterion.read(1 - 1 / self.done))
+    @done.setter
+    def done(self, done: int) -> None:
+        self.counter.done = done
 
     def chunk_size(self, wanted: int) -> int:
-        return self.counter.chunk_size(self.done, wanted)
+        return self.counter.chunk_size(wanted)
 
     def mark(self) -> Undo:
-        return self.counter.mark()
+        return lambda: None
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        yield  # a counter keeps every whole iteration, and needs nothing undone
 
     def export(self) -> dict[str, Any]:
         return self.counter.export()
 
     def restore(self, arrays: dict[str, Any]) -> None:
         self.counter.restore(arrays)
+
+
+def fair_loops(counter: Counter, replicate: int, counted: MDP) -> Flags:
+    """The pairs of loops whose mean rewards may be 0, where noise would add up without bound.
+
+    The threshold shrinks to 0, yet more slowly than noise does, so each pair is judged rightly in
+    the end.
+    """
+    n, tally = counter.done, counter.tally(replicate)
+    noise = tally.spread_of(tally.reward) * math.sqrt(2 * math.log(n) / n)
+    fair = (abs(counted.outcomes.mean_reward) <= noise) & counted.available_by_stage.ravel()
+    return Graph(rows_of_stage(counted)).end_components(fair)[0]
+
+
+def _why_unbounded(counter: Counter, error: Unbounded) -> str | None:
+    """Whether the true model is at fault, or only the few samples of it."""
+    if counter.streams.limit is None or not counter.runs_user_code:
+        return loops_of(counter.model).unbounded
+    # Under a cap on the samples, the simulator may not be probed.
+    enough = counter.done >= SAMPLES_TO_ACCEPT
+    return f"{error} (as far as {counter.done:,} samples of each pair show)" if enough else None
+
+
+def counted_optimum(
+    counter: Counter, replicate: int, bonus: Floats | float = 0.0, final: bool = False
+) -> Solution:
+    """The optimum of the counted model, with a bonus on each available pair's reward.
+
+    A `final` answer is refused if the true total reward seems unbounded. A record never is.
+    """
+    model, seen = counter.model, counter.frequencies(replicate)
+    available, reward = model.available_by_stage, seen.mean_reward.copy()
+    if not np.isfinite(reward).all():
+        raise overflow()
+    reward[available.ravel()] += bonus
+
+    def solve_with(criterion: Criterion) -> Solution:
+        table = MDP.from_outcomes(replace(seen, mean_reward=reward), available, criterion)
+        workers: Any = {"backend": counter.streams.kernels.name, "threads": counter.team.size}
+        return solve(table, method=solver_method(model.criterion), **workers)
+
+    if model.criterion.kind is not Kind.TOTAL:
+        return solve_with(model.criterion)
+    reward[fair_loops(counter, replicate, MDP.from_outcomes(seen, available, model.criterion))] = 0
+    try:
+        return solve_with(model.criterion)
+    except SolveError as error:
+        if final and isinstance(error, Unbounded) and (why := _why_unbounded(counter, error)):
+            raise SolveError(why) from None
+    return solve_with(Criterion.read(1 - 1 / counter.done))

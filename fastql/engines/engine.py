@@ -33,6 +33,7 @@ class Engine(ABC):
     """A run after `done` iterations."""
 
     grain = 8  # fewer iterations than this in a chunk would not pay for reading a table
+    samples_every_pair = True
 
     def __init__(self, setup: Setup) -> None:
         self.model, self.kernels, self.team = setup.model, setup.streams.kernels, setup.team

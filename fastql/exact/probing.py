@@ -21,12 +21,6 @@ SAMPLES_TO_REFUSE = 8192  # since a rare way out would matter
 NOISE = 4.5  # standard errors
 
 
-def standard_error(total: Any, norm: Floats, n: Any) -> Floats:
-    """Of the mean of n numbers, from their sum and their Euclidean norm."""
-    cosine = np.divide(total, norm, out=np.zeros_like(norm), where=norm > 0) / np.sqrt(n)
-    return np.asarray(np.sqrt(np.maximum(1 - cosine**2, 0)) * norm / n)
-
-
 def _loops(table: MDP, row: Ints, reward: Floats) -> tuple[Loops, Bellman]:
     bellman = Bellman.of(table, kernels.nearest(), Team(1))
     signs = (np.bincount(row[sign * reward > 0], minlength=len(bellman.q)) > 0 for sign in (1, -1))
@@ -41,8 +35,8 @@ def _hopeful_table(model: Model, row: Ints, target: Any, reward: Floats) -> MDP:
     """The samples as a table whose mean rewards are 0 if they may be, and else on the high side."""
     size, unit = model.available_by_stage.size, abs(reward).max() or 1.0
     n, total = np.maximum(np.bincount(row, minlength=size), 1), np.bincount(row, reward, size)
-    norm = np.sqrt(np.bincount(row, (reward / unit) ** 2, size)) * unit
-    noise = NOISE * standard_error(total, norm, n)
+    squares = np.bincount(row, ((reward - (total / n)[row]) / unit) ** 2, size)
+    noise = NOISE * np.sqrt(np.where(squares > 1e-20, squares, 0)) * unit / n
     mean = np.where(abs(total / n) <= noise, 0, total / n + noise)
     outcomes = Outcomes.from_list(row, target, 1 / n[row], mean[row], model.available_by_stage)
     return MDP.from_outcomes(outcomes, model.available_by_stage, model.criterion)

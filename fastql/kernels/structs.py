@@ -111,6 +111,33 @@ class Rows(NamedTuple):
     full: int  # a row this wide lists each state once, so its targets need not be read
 
 
+class Bets(NamedTuple):
+    """What turns observed frequencies into confidence bounds; see loops/betting.py."""
+
+    sign: float  # 1 for upper bounds, and -1 for lower ones
+    samples: Floats  # by row
+    price: Floats  # by row: log(1 / its risk)
+    size: Floats  # consecutive powers of two
+    surcharge: Floats  # by size: log(1 / its share of the risk)
+
+
+# The numbers in an entry of `Seen`. They are all floats, so that one cache line holds them.
+KEY = 0
+TIMES = 1
+FIRST_REWARD = 2
+ENTRY = 3
+
+
+class Seen(NamedTuple):
+    """A hash table of one replicate's outcomes; see sampling/simulator_counter.py."""
+
+    entries: Floats
+    moments: Floats  # two for each entry, written only if its rewards vary
+    unit: Floats  # by pair: the first difference between two rewards, so that squares stay in range
+    shift: int  # 64 less the bits in an entry's number
+    last: int  # entry
+
+
 class Episodes(NamedTuple):
     """How a trajectory's episodes start, go on and end. A node is a state of a stage."""
 

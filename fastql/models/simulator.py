@@ -16,6 +16,10 @@ from .policies import read_policy
 class SimulatorError(ValueError):
     """A simulator raised an exception, which is then the cause, or returned something invalid."""
 
+    def __reduce__(self) -> Any:
+        """The `learner` that `learn` attaches is left out, since its simulator may not pickle."""
+        return type(self), self.args
+
 
 class Simulator(Model):
     """An MDP given as `step(state, action, rng) -> (next_state, reward, terminated)`.

@@ -23,10 +23,15 @@ def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         episode_return, total_return = arrays.pop("state.earned").T
         arrays["state.node"], arrays["state.age"], arrays["state.finished"] = node, age, finished
         arrays["state.episode_return"], arrays["state.total_return"] = episode_return, total_return
-    model = header["model"]
-    if "state.keys" in arrays and model["gamma"] == 1 and model["horizon"] is None:
+    if "state.keys" in arrays:
         # The rewards so far count as if they had not varied, which later samples outweigh.
-        arrays["state.norm"] = abs(arrays["state.earned"]) / max(header["iterations"], 1) ** 0.5
+        earned, keys = arrays["state.earned"], arrays["state.keys"]
+        mean = earned.mean(axis=1) / max(header["iterations"], 1)
+        arrays["state.first_rewards"] = mean.ravel()[keys // (header["model"]["n_states"] + 1)]
+        arrays["state.moments"], arrays["state.units"] = (
+            np.zeros((len(keys), 2)),
+            np.zeros_like(mean),
+        )
 
 
 def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:

@@ -83,9 +83,11 @@ def _saved_algorithm(header: dict[str, Any], given: Algorithm | None, name: str)
     if "custom" in saved and "settings" not in saved:  # format 1 holds only the name
         described.pop("settings")
     if json.dumps(described, sort_keys=True) != json.dumps(saved, sort_keys=True):
+        old, new = saved.get("settings", {}), described.get("settings", {})
+        changed = [f", with {key}={old[key]!s:.80}" for key in old if old[key] != new.get(key)]
         raise CheckpointError(
-            f"{name} was saved with a different algorithm or schedule than {given!r}: "
-            f"{saved.get('type') or saved['custom']}, with {saved.get('settings')!s:.300}"
+            f"{name} was saved with a different algorithm or schedule than this "
+            f"{type(given).__name__}: {saved.get('type') or saved['custom']}{''.join(changed)}"
         )
     return given
 
@@ -109,6 +111,7 @@ def snapshot(driver: Driver) -> tuple[dict[str, Any], dict[str, Any]]:
             "iterations": driver.engine.done,
             "root": plan.root,
             "replicates": [plan.replicates.start, plan.replicates.stop],
+            "limit": driver.setup.streams.limit,
             "replicated": plan.replicated,
             "record": recorder.settings() if recorder else None,
         }
@@ -131,6 +134,8 @@ def resume(
     replicates = read_replicates(range(*header["replicates"]))
     plan = Plan(model, algorithm, int(header["root"]), replicates, header["replicated"], record)
     driver = Driver(plan, np.zeros(()), options)
+    if (limit := header.get("limit")) is not None:
+        driver.setup.streams.limit = checks.count("limit", limit)
     _require_like(state, driver.engine.export())
     driver.engine.done = checks.count("iterations", header["iterations"])
     driver.engine.restore(state)

@@ -109,7 +109,12 @@ class Driver:
             name = type(self.plan.algorithm).__name__
             raise ValueError(f"{name}.estimate gave shape {q.shape}; expected {shape}")
         if np.count_nonzero(np.isfinite(q)) < len(q) * self.plan.model.n_pairs:
-            raise overflow()
+            error = overflow()
+            if not type(self.plan.algorithm).__module__.startswith("fastql."):
+                error.add_note(
+                    "Or the algorithm diverges, or mixes in an unavailable action's -inf."
+                )
+            raise error
         return self.engine.detached(q)
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -122,12 +127,12 @@ class Driver:
             entry = recorder.measure(self._estimate, engine.statistics())
             recorder.taken.append((engine.done, entry))
 
-    def result(self) -> Result:
+    def result(self, final: bool = True) -> Result:
         engine, recorder, replicated = self.engine, self.recorder, self.plan.replicated
         with self.lock, self.setup.team:
             self._record()
             with np.errstate(over="ignore", invalid="ignore"):
-                estimate, policy = self.plan.algorithm.conclude(engine)
+                estimate, policy = self.plan.algorithm.conclude(engine, final)
             q, samples, history = self._checked(estimate), engine.samples_per_iteration, None
             if recorder:
                 now = recorder.measure(lambda: q, engine.statistics())

@@ -49,6 +49,13 @@ def _settings(value: Any) -> dict[str, Any]:
     names = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.compare]
+    # A constant in the body of a user's class is a setting too.
+    for kind in type(value).__mro__:
+        if not kind.__module__.startswith("fastql."):
+            plain = (
+                n for n, constant in vars(kind).items() if isinstance(constant, int | float | str)
+            )
+            names += [name for name in plain if not name.startswith("_")]
     return {name: describe(getattr(value, name), name) for name in names}
 
 

@@ -1,18 +1,21 @@
 """`learn` and `Learner`, the two ways in which users start a run."""
 
 import os
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
 from .._util.slotted import Slotted
-from ..algorithms.algorithm import Algorithm
+from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.model_based import ModelBased
+from ..algorithms.qlearning import QLearning
 from ..algorithms.variance_reduced import VarianceReducedQ
-from ..confidence.certificate import require_certifiable
+from ..confidence.certificate import require_provable
+from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
+from ..models.simulator import SimulatorError
 from ..results import Result, Solution
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import root_seed
@@ -20,26 +23,7 @@ from . import checkpoints
 from .admission import admit, default_algorithm
 from .driver import Driver, Options, Plan, read_replicates
 from .recording import Recording, read_record
-from .stopping import until_certified
-
-
-def _start(
-    model: Model, algorithm: Algorithm | None, replicates: int | range | None, rng: Any, q0: Any,
-    record: Recording, options: Options,
-) -> Driver:  # fmt: skip
-    require_model(model)
-    if not isinstance(algorithm, Algorithm | None):
-        raise TypeError(
-            f"algorithm must be one such as QLearning(), not {algorithm!r}; "
-            "a rate goes in QLearning(lr=...) and a count in iterations="
-        )
-    which, replicated = read_replicates(replicates), replicates is not None
-    first = read_q("q0", q0, model.available, model.shape, len(which) * replicated)
-    wanted = read_record(record)
-    if algorithm is None:
-        algorithm = default_algorithm(model, first)
-    first = admit(model, algorithm, first)
-    return Driver(Plan(model, algorithm, root_seed(rng), which, replicated, wanted), first, options)
+from .stopping import Goal, run_to
 
 
 class Learner(Slotted):
@@ -75,8 +59,22 @@ class Learner(Slotted):
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        options = Options(backend, threads, progress)
-        self._driver = _start(model, algorithm, replicates, rng, q0, record, options)
+        require_model(model)
+        if isinstance(algorithm, type):
+            raise TypeError(f"algorithm is a class; call it, as in {algorithm.__name__}()")
+        if not isinstance(algorithm, Algorithm | None):
+            raise TypeError(
+                f"algorithm must be one such as QLearning(), not {algorithm!r}; "
+                "a rate goes in QLearning(lr=...) and a count in iterations="
+            )
+        which, replicated = read_replicates(replicates), replicates is not None
+        first = read_q("q0", q0, model.available, model.shape, len(which) * replicated)
+        wanted = read_record(record)
+        if algorithm is None:
+            algorithm = default_algorithm(model, first)
+        first = admit(model, algorithm, first)
+        plan = Plan(model, algorithm, root_seed(rng), which, replicated, wanted)
+        self._driver = Driver(plan, first, Options(backend, threads, progress))
 
     def __repr__(self) -> str:
         return f"Learner({self.model!r}, {self.algorithm!r}, iterations={self.iterations})"
@@ -144,7 +142,10 @@ def learn(
     algorithm: Algorithm | None = None,
     iterations: int | None = None,
     *,
+    samples: int | None = None,
     tolerance: float | None = None,
+    policy_tolerance: float | None = None,
+    guarantee: str | None = None,
     delta: float | None = None,
     replicates: int | range | None = None,
     rng: Any = None,
@@ -157,34 +158,46 @@ def learn(
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
-        algorithm: The default is `Learner`'s. With a tolerance it is `ModelBased()` for a table,
-            and `VarianceReducedQ()` for a simulator or from a `q0`.
+        algorithm: With `iterations` alone the default is `Learner`'s. Otherwise it is
+            `ModelBased()`, which uses samples best, or from a `q0` `VarianceReducedQ()`.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
+        samples: Instead of that, a cap on each replicate's draws, which nothing exceeds.
         tolerance: Run until `result.error_bound`, a bound on max |q - Q*|, is at most this.
-        delta: The chance that this bound is wrong, in each replicate. The default is 0.05.
+        policy_tolerance: Run until `result.policy_loss_bound` is at most this.
+        guarantee: "proven", the default, or "asymptotic", which stops sooner and needs no
+            `reward_range`. Without a tolerance, it asks for bounds on wherever the run stops.
+        delta: The chance that a bound is wrong, in each replicate. The default is 0.05.
 
     Raises:
         BudgetError: The budget ran out first. The error holds the result so far.
+        SimulatorError: This and `KeyboardInterrupt` hold the run so far, as `error.learner`.
     """
     require_model(model)
-    if iterations is not None:
-        iterations = checks.count("iterations", iterations)
-    if tolerance is not None:
-        tolerance = checks.real("tolerance", tolerance, 0, ends="()")
-        delta = checks.real("delta", 0.05 if delta is None else delta, 0, 1, "()")
-        require_certifiable(model)
-        if algorithm is None:
-            counts = sampler_for(model).table and np.isscalar(q0) and q0 == 0
-            algorithm = ModelBased() if counts else VarianceReducedQ()
-    elif delta is not None:
-        raise TypeError("delta is the risk of a certified run; give tolerance= with it")
-    options = Options(backend, threads, progress)
-    driver = _start(model, algorithm, replicates, rng, q0, record, options)
-    if tolerance is not None and delta is not None:
-        return until_certified(driver, tolerance, delta, iterations)
-    if iterations is None:
-        raise TypeError("learn needs to know when to stop; give iterations= or tolerance=")
-    if driver.plan.record:
-        driver.plan.record.require_within(iterations)
-    driver.run(iterations)
-    return driver.result()
+    goal = Goal.read(iterations, samples, tolerance, policy_tolerance, guarantee, delta)
+    sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
+    may_probe = goal.samples is None or not sampler.runs_user_code
+    if goal.guarantee == "proven":
+        require_provable(model, may_probe)
+    if algorithm is None and (goal.guarantee or goal.samples):
+        given: Any = q0
+        warm = checks.floats("q0", getattr(given, "q", given)).any()
+        algorithm = (QLearning() if total else VarianceReducedQ()) if warm else ModelBased()
+        if sampler.rewards_are_bounded and not goal.guarantee:
+            goal = replace(goal, guarantee="proven")
+    if total and not may_probe and getattr(algorithm, "loop_safety", None) is not LoopSafety.ANY:
+        raise ValueError(
+            "with gamma = 1, a simulator must be probed for loops before this algorithm runs, and "
+            "samples= leaves no calls for that; use ModelBased() without q0, or iterations="
+        )
+    learner = Learner(
+        model, algorithm, replicates=replicates, rng=rng, q0=q0, record=record, backend=backend,
+        threads=threads, progress=progress,
+    )  # fmt: skip
+    try:
+        return run_to(learner._driver, goal)
+    except (SimulatorError, KeyboardInterrupt) as error:
+        vars(error)["learner"] = learner
+        error.add_note("The run so far is this exception's .learner, which can go on or be saved.")
+        raise
+    finally:
+        learner._driver.setup.streams.listener = None

@@ -1,19 +1,23 @@
-"""Running until an accuracy is certified."""
+"""When a run stops: at a count of iterations or samples, or once an accuracy is certified."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any, Self
 
-from ..confidence.certificate import bounds
+import numpy as np
+
+from .._util import checks
 from ..results import Result
-from ..sampling.streams import Streams
+from .assessor import Assessor
 from .driver import Driver
 
+GUARANTEES = ("proven", "asymptotic")
 DEFAULT_BUDGET = 10**11  # samples, over all replicates
-FIRST_CHECK = 64  # samples a pair
+FIRST_CHECK = {"proven": 64, "asymptotic": 256}  # samples a pair
 
 
 class BudgetError(RuntimeError):
-    """The iterations ran out before the tolerance was certified. `result` is the run so far."""
+    """The budget ran out before the tolerance was certified. `result` is the run so far."""
 
     def __init__(self, message: str, result: Result) -> None:
         super().__init__(message, result)
@@ -23,51 +27,125 @@ class BudgetError(RuntimeError):
         return str(self.args[0])
 
 
-def until_certified(driver: Driver, tolerance: float, delta: float, budget: int | None) -> Result:
-    setup, pairs = driver.setup, driver.plan.model.n_pairs
-    per_iteration = driver.engine.samples_per_iteration
-    gives_up = budget is None
-    if budget is None:
-        budget = max(1, DEFAULT_BUDGET // (per_iteration * len(setup.streams)))
-    n, check, spent = FIRST_CHECK, 0, 0
-    best, best_at = math.inf, 0
-    while True:
-        driver.run(min(n * pairs // per_iteration, budget) - driver.engine.done)
-        result, check = driver.result(), check + 1
-        samples = max(2, result.samples // pairs)
-        # Check k takes delta / (k (k + 1)), and these sum to delta. Each has its own streams.
-        with setup.team:
-            found = bounds(
-                setup.model,
-                Streams(
-                    setup.streams.kernels, setup.streams.root ^ check, setup.streams.replicates
-                ),
-                setup.team,
-                result.q.reshape(-1, *setup.model.shape),
-                samples,
-                delta / (check * (check + 1)),
+@dataclass(frozen=True)
+class Goal:
+    """The arguments of `learn` that say when to stop. `guarantee` is None if no bound is wanted."""
+
+    iterations: int | None
+    samples: int | None
+    tolerance: float | None
+    policy_tolerance: float | None
+    guarantee: str | None
+    delta: float
+
+    @classmethod
+    def read(
+        cls, iterations: Any, samples: Any, tolerance: Any, policy_tolerance: Any, guarantee: Any,
+        delta: Any,
+    ) -> Self:  # fmt: skip
+        accuracy = tolerance is not None or policy_tolerance is not None
+        if iterations is None and samples is None and not accuracy:
+            raise TypeError(
+                "learn needs to know when to stop; give iterations=, samples=, tolerance= or "
+                "policy_tolerance="
             )
-        spent += samples * pairs
-        bound = found if result.replicates else float(found[0])
-        result = replace(result, error_bound=bound, certificate_samples=spent)
-        if found.max() <= tolerance:
-            return result
-        if found.max() < best / 2:
-            best, best_at = found.max(), n
+        if iterations is not None and samples is not None:
+            raise TypeError("iterations and samples each say how long to run; give only one")
+        if guarantee not in (None, *GUARANTEES):
+            raise ValueError(f"guarantee is {guarantee!r}; choose 'proven' or 'asymptotic'")
+        if delta is not None and not (accuracy or guarantee or samples is not None):
+            raise TypeError("delta is the risk of a bound; give tolerance= or guarantee= with it")
+
+        def positive(name: str, value: Any) -> float | None:
+            return None if value is None else checks.real(name, value, 0, ends="()")
+
+        return cls(
+            None if iterations is None else checks.count("iterations", iterations),
+            None if samples is None else checks.count("samples", samples, 1),
+            positive("tolerance", tolerance),
+            positive("policy_tolerance", policy_tolerance),
+            guarantee or ("proven" if accuracy or delta is not None else None),
+            checks.real("delta", 0.05 if delta is None else delta, 0, 1, "()"),
+        )
+
+    @property
+    def seeks_accuracy(self) -> bool:
+        return bool(self.tolerance or self.policy_tolerance)
+
+
+def _budget(driver: Driver, goal: Goal, assessor: Assessor | None) -> int:
+    """The most iterations that may be run."""
+    if goal.iterations is not None:
+        return goal.iterations
+    each = driver.engine.samples_per_iteration * (2 if assessor and assessor.draws_its_own else 1)
+    if goal.samples is None:
+        return max(1, DEFAULT_BUDGET // (each * driver.engine.replicates))
+    if goal.samples < each:
+        raise ValueError(
+            f"samples is {goal.samples:,}, but one iteration takes {each:,}, one for each pair; "
+            "allow that many, or follow trajectories with AsyncQ()"
+        )
+    driver.setup.streams.limit = goal.samples // each
+    return goal.samples // each
+
+
+def _shortfall(assessor: Assessor, goal: Goal) -> tuple[float, float]:
+    """For the first replicate that misses the goal: its bound over the tolerance, and by what
+    factor the samples should grow. Both are 0 if every replicate meets it."""
+    for replicate in range(assessor.replicates):
+        if goal.tolerance and (ratio := assessor.error_bound(replicate) / goal.tolerance) > 1:
+            # A bound falls as 1/n at first and as 1/sqrt(n) in the end. Far off, assume the faster,
+            # so as not to overshoot; close by, the slower, so as not to need another round.
+            return ratio, min(16, 1.05 * ratio**2 if ratio < 2 else max(ratio, 4))
+        if goal.policy_tolerance:
+            ratio = assessor.policy_loss_bound(replicate) / goal.policy_tolerance
+            if ratio > 1:  # this bound can drop to 0 at any time, so it is checked more often
+                return ratio, min(3, max(1.2, math.sqrt(ratio)))
+    return 0.0, 0.0
+
+
+def _until_certified(driver: Driver, goal: Goal, assessor: Assessor, budget: int) -> Result:
+    pairs, each = driver.plan.model.n_pairs, driver.engine.samples_per_iteration
+    gives_up = goal.iterations is None and goal.samples is None
+    n, best, best_at = FIRST_CHECK[assessor.guarantee], math.inf, 0
+    while True:
+        driver.run(min(n * pairs // each, budget) - driver.engine.done)
+        assessor.update()
+        ratio, growth = _shortfall(assessor, goal)
+        if not ratio:
+            return assessor.result()
+        if ratio < best / 2:
+            best, best_at = ratio, n
         stalled = gives_up and n > 1000 * max(best_at, 1000)
         if stalled or driver.engine.done == budget:
-            advice = (
-                "it has stopped falling, as with a constant rate"
-                if stalled
-                else "allow more with iterations="
-            )
-            raise BudgetError(
-                f"after {driver.engine.done:,} iterations the certified error is "
-                f"{found.max():.3g}, above the tolerance {tolerance:g}; {advice}. "
-                "This error's .result is the run so far",
-                result,
-            )
-        # The bound falls as 1/n at first and as 1/sqrt(n) in the end. Far off, assume the faster,
-        # so as not to overshoot; close by, the slower, so as not to need another round.
-        ratio = found.max() / tolerance
-        n = math.ceil(n * min(16, 1.3 * ratio**2 if ratio < 2 else max(ratio, 4)))
+            raise _budget_error(assessor.result(), goal, stalled)
+        n = math.ceil(n * growth)
+
+
+def _budget_error(result: Result, goal: Goal, stalled: bool) -> BudgetError:
+    what, found, wanted = "error", np.max(result.error_bound), goal.tolerance
+    if not wanted or found <= wanted:
+        what, found = "loss of the policy", np.max(result.policy_loss_bound)
+        wanted = goal.policy_tolerance
+    advice = f"allow more with {'iterations' if goal.samples is None else 'samples'}="
+    if stalled:
+        advice = "it has stopped falling, as it does with a constant rate or an endless episode"
+    return BudgetError(
+        f"after {result.iterations:,} iterations the certified {what} is {found:.3g}, above the "
+        f"tolerance {wanted:g}; {advice}. This error's .result is the run so far",
+        result,
+    )
+
+
+def run_to(driver: Driver, goal: Goal) -> Result:
+    assessor = Assessor(driver, goal.guarantee, goal.delta) if goal.guarantee else None
+    budget = _budget(driver, goal, assessor)
+    if assessor and goal.seeks_accuracy:
+        return _until_certified(driver, goal, assessor, budget)
+    if driver.plan.record:
+        driver.plan.record.require_within(budget)
+    driver.run(budget)
+    if not assessor:
+        return driver.result()
+    assessor.update()
+    return assessor.result()

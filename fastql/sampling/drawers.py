@@ -52,6 +52,9 @@ class Drawer(ABC):
     def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
         """The same, but every window holds all the replicates."""
 
+    def forget_before(self, done: int) -> None:  # noqa: B027
+        """Tells a drawer that keeps answers that these iterations will not be asked for again."""
+
     def chunk_size(self, done: int, wanted: int) -> int:
         """About `wanted` iterations, in a number that wastes no draws and idles no thread."""
         return whole_chunk(wanted)

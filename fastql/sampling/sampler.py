@@ -8,7 +8,7 @@ from ..kernels.arrays import Floats, Int32s, Ints
 from ..models.model import Model
 from ..models.simulator import Simulator
 from ..models.table import MDP
-from .counters import Counter
+from .counter import Counter
 from .drawers import Drawer
 from .layout import Layout
 from .simulator_sampler import Probe, SimulatorSampler
@@ -31,6 +31,10 @@ class Sampler(Protocol):
     @property
     def runs_python(self) -> bool:
         """If so, draws hold the GIL and may not be thread-safe."""
+
+    @property
+    def rewards_are_bounded(self) -> bool:
+        """Whether a range that holds every reward is known."""
 
     @property
     def draw_kernels(self) -> tuple[str, ...]:

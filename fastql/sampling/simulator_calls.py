@@ -1,6 +1,7 @@
 """Calling a user's simulator, and saying what is wrong with an answer."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ..models.simulator import Simulator, SimulatorError
 from .generators import Reseedable, reseed
 
 LARGEST = float(np.finfo(np.float64).max)
+Mark = tuple[int, bytes]  # how many calls have finished, and the generator's state after them
 
 
 class Limits(NamedTuple):
@@ -50,16 +52,25 @@ def call_once(step: Any, state: int, action: int, rng: Any, limits: Limits) -> A
 
 def call_each(
     step: Any, rng: Any, rng_state: Ints, seeds: Ints, states: Ints, actions: Ints, slots: Ints,
-    limits: Limits, target: Int32s, reward: Floats, under_way: Ints,
+    limits: Limits, target: Int32s, reward: Floats, finished: Ints, note: Any,
 ) -> None:  # fmt: skip
-    """Fills a line of draws for each batch of `seeds`, noting in `under_way` the current call."""
-    for line in range(target.shape[0]):
-        reseed(rng_state, seeds, line)
-        for i in range(len(states)):
-            under_way[0] = i
+    """Fills a line of draws for each batch of `seeds`, counting the calls in `finished[0]`.
+
+    It goes on from there, with the generator as it is. Unless `note` is None, it is called after
+    each answer has been stored.
+    """
+    first = finished[0] % len(states)
+    for line in range(finished[0] // len(states), target.shape[0]):
+        if first == 0:
+            reseed(rng_state, seeds, line)
+        for i in range(first, len(states)):
             following, earned, ended = call_once(step, states[i], actions[i], rng, limits)
             target[line, slots[i]] = TERMINAL if ended else int(following)
             reward[line, slots[i]] = earned
+            finished[0] += 1
+            if note is not None:
+                note((finished[0], rng_state.tobytes()))
+        first = 0
 
 
 @cache
@@ -91,16 +102,23 @@ class PairCaller:
         else:
             self._pairs = states.tolist(), actions.tolist(), slots.tolist()
 
-    def fill(self, generator: Reseedable, seeds: Ints, target: Int32s, reward: Floats) -> None:
-        model, under_way = self._model, np.zeros(1, np.int64)
-        states, actions, slots = self._pairs
+    def fill(
+        self, generator: Reseedable, seeds: Ints, target: Int32s, reward: Floats,
+        trail: deque[Mark] | None = None,
+    ) -> None:  # fmt: skip
+        """`trail` follows a Python `step`'s progress. Calls go on from where it ends."""
+        model, (states, actions, slots) = self._model, self._pairs
+        finished: Any = np.zeros(1, np.int64) if model.compiled else [0]
+        if trail:
+            finished[0], generator.state[:] = trail[-1][0], np.frombuffer(trail[-1][1], np.int64)
         try:
             self._loop(
                 model.step, generator.rng, generator.state, seeds, states, actions, slots,
-                limits_of(model), target, reward, under_way,
+                limits_of(model), target, reward, finished, None if trail is None else trail.append,
             )  # fmt: skip
         except Exception as error:
-            raise failure(model, (states[under_way[0]], actions[under_way[0]]), error) from error
+            i = finished[0] % len(states)
+            raise failure(model, (states[i], actions[i]), error) from error
 
 
 def require_compiles(model: Simulator) -> None:
@@ -183,23 +201,30 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[
     return [np.ascontiguousarray(column, kind) for column, kind in columns]
 
 
-def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
+def _shared_draw(state: Any, action: Any, column: int) -> SimulatorError:
+    return SimulatorError(
+        f"step(state={state}, action={action}) shares one random "
+        f"{('next_state', 'reward', 'terminated')[column]} across a batch; a vectorized step "
+        "must draw for each entry, as in rng.random(len(state))"
+    )
+
+
+def refuse_shared_draws(batches: list[Any], states: Ints, actions: Ints) -> None:
     """Refuses a vectorized `step` that draws once for a whole batch, as when `size=` is forgotten.
 
-    Copies of one pair then agree within every batch, and yet differ from batch to batch.
+    Copies of one pair then agree within every batch, and yet differ from batch to batch. Each
+    batch holds answers as (3, copies, pairs).
     """
-    tried, copies = np.arange(16) * 1_000_003 % len(states), 64
-    batch = np.repeat(states[tried], copies), np.repeat(actions[tried], copies)
-    rng = np.random.default_rng(0)
-    answers = np.array([call_batch(model, *batch, rng) for _ in range(32)])
-    answers = answers.reshape(32, 3, len(tried), copies)
-    shared = (answers == answers[..., :1]).all(axis=(0, 3)) & (answers != answers[0]).any(
-        axis=(0, 3)
-    )
-    if shared.any():
+    agree = np.all([(batch == batch[:, :1]).all(axis=1) for batch in batches], axis=0)
+    differ = np.any([batch[:, 0] != batches[0][:, 0] for batch in batches], axis=0)
+    if (shared := agree & differ).any():
         column, i = np.argwhere(shared)[0]
-        raise SimulatorError(
-            f"step(state={states[tried[i]]}, action={actions[tried[i]]}) shares one random "
-            f"{('next_state', 'reward', 'terminated')[column]} across a batch; a vectorized step "
-            "must draw for each entry, as in rng.random(len(state))"
-        )
+        raise _shared_draw(states[i], actions[i], column)
+
+
+def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
+    """Tries a few of these pairs for `refuse_shared_draws`."""
+    tried, copies, rng = np.arange(16) * 1_000_003 % len(states), 64, np.random.default_rng(0)
+    batch = np.tile(states[tried], copies), np.tile(actions[tried], copies)
+    answers = [np.reshape(call_batch(model, *batch, rng), (3, copies, -1)) for _ in range(32)]
+    refuse_shared_draws(answers, states[tried], actions[tried])

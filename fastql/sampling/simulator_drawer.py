@@ -1,7 +1,10 @@
 """Draws from a simulator, in the same buffers that a table fills."""
 
+import threading
+import time
+from collections import deque
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +15,31 @@ from ..models.simulator import Simulator
 from .drawers import IN_CACHE, Buffered, Window
 from .generators import Reseedable, reseed
 from .layout import Layout
-from .simulator_calls import PairCaller, call_batch, require_own_draws
+from .simulator_calls import Mark, PairCaller, call_batch, refuse_shared_draws, require_own_draws
 from .streams import Streams, batch_of, longest_batch
 
 # Python code gets threads only on request, and may be slow, so each call is worth a thread.
 PYTHON_COST = WORK_PER_THREAD
+SLOW = 5e-8  # seconds a sample; a vectorized batch that took longer is worth keeping
+ENOUGH_COPIES = 16  # of a pair in a batch, for their agreeing to mean something
+
+
+class Unfinished(NamedTuple):
+    """Lines of one replicate that a Python `step` was asked for, and how far it got."""
+
+    first: int  # iteration
+    target: Int32s
+    reward: Floats
+    trail: deque[Mark]
+    lock: Any  # a second attempt may share these lines among its threads in another way
 
 
 class SimulatorDrawer(Buffered):
-    """A batch is one iteration of one replicate, or several if the simulator is vectorized."""
+    """A batch is one iteration of one replicate, or several if the simulator is vectorized.
+
+    The answers of Python code are kept until their iterations are done with. So when a chunk fails
+    and is tried again, or ends within a batch, no finished call is repeated.
+    """
 
     def __init__(self, model: Simulator, layout: Layout, streams: Streams, team: Team) -> None:
         super().__init__(layout, streams, with_rewards=True)
@@ -37,17 +56,28 @@ class SimulatorDrawer(Buffered):
             self._threads * longest,
         )
         self._generators: list[Reseedable] = []
+        self._lines: dict[int, list[Unfinished]] = {}  # by replicate
+        self._answers: dict[tuple[int, range], list[Any]] = {}  # by replicate and batch
+        self._suspect: deque[Any] = deque(maxlen=4)
         if model.vectorized:
             self._batch = np.tile(self._states, longest), np.tile(self._actions, longest)
         else:
             self._caller = PairCaller(model, self._states, self._actions, self.places)
 
+    def _batch_of(self, t: int) -> range:
+        return batch_of(t, self._longest, self.streams.limit)
+
+    def forget_before(self, done: int) -> None:
+        self._answers = {key: kept for key, kept in self._answers.items() if key[1].stop > done}
+        for lines in self._lines.values():
+            lines[:] = [kept for kept in lines if kept.first + len(kept.target) > done]
+
     def chunk_size(self, done: int, wanted: int) -> int:
         """At least `wanted` iterations: whole batches, and one for each thread."""
         end = done
         for _ in range(-(-self._threads // len(self.streams))):
-            end = batch_of(end, self._longest).stop
-        return max(end, batch_of(done + wanted - 1, self._longest).stop) - done
+            end = self._batch_of(end).stop
+        return max(end, self._batch_of(done + wanted - 1).stop) - done
 
     def by_line(self, draws: Draws, window: Window) -> tuple[Int32s, Floats]:
         """The next states and the rewards, as (replicates, iterations, pitch)."""
@@ -63,7 +93,7 @@ class SimulatorDrawer(Buffered):
         if self.model.vectorized:
             edges = [0]
             while edges[-1] < n:
-                edges.append(min(n, batch_of(done + edges[-1], self._longest).stop - done))
+                edges.append(min(n, self._batch_of(done + edges[-1]).stop - done))
         each = len(edges) - 1
 
         def share(lo: int, hi: int) -> None:
@@ -78,26 +108,66 @@ class SimulatorDrawer(Buffered):
             self._generators.append(generator)
 
         team.split((last - first) * each, self.cost * n * (last - first) * self.slots, share)
+        if self.streams.listener:
+            self.streams.listener(self, draws, window, team)
 
     def _fill_each(
         self, generator: Reseedable, r: int, t: int, target: Int32s, reward: Floats
     ) -> None:
-        self._caller.fill(generator, self.streams.batch_seeds(r, t, len(target)), target, reward)
+        if self.model.compiled:
+            self._caller.fill(
+                generator, self.streams.batch_seeds(r, t, len(target)), target, reward
+            )
+            return
+        known, line = self._lines.setdefault(r, []), 0
+        while line < len(target):
+            now = t + line
+            kept = next((k for k in known if 0 <= now - k.first < len(k.target)), None)
+            if kept is None:
+                n = min([len(target) - line, *(k.first - now for k in known if k.first > now)])
+                kept = Unfinished(
+                    now, target[:n].copy(), reward[:n].copy(), deque(maxlen=1), threading.Lock()
+                )
+                known.append(kept)
+            skip = now - kept.first
+            stop = min(len(kept.target), skip + len(target) - line)
+            seeds = self.streams.batch_seeds(r, kept.first, stop)
+            with kept.lock:
+                self._caller.fill(
+                    generator, seeds, kept.target[:stop], kept.reward[:stop], kept.trail
+                )
+            lines = slice(line, line + stop - skip)
+            target[lines], reward[lines] = kept.target[skip:stop], kept.reward[skip:stop]
+            line = lines.stop
+
+    def _call_batch(self, generator: Reseedable, r: int, batch: range) -> list[Any]:
+        model = self.model
+        reseed(generator.state, self.streams.batch_seeds(r, batch.start, 1), 0)
+        states, actions = (column[: len(batch) * model.n_pairs] for column in self._batch)
+        answer = call_batch(model, states, actions, generator.rng)
+        if 0 < generator.words_drawn < len(states) // 8:
+            if self.streams.limit is None:
+                check = partial(require_own_draws, model, self._states, self._actions)
+                model.cached("own draws", check)
+            elif len(batch) >= ENOUGH_COPIES:  # a cap leaves no calls to spare for the check
+                self._suspect.append(np.reshape(answer, (3, len(batch), -1)))
+                refuse_shared_draws(list(self._suspect), self._states, self._actions)
+        return answer
 
     def _fill_batches(
         self, generator: Reseedable, r: int, t: int, target: Int32s, reward: Floats
     ) -> None:
-        model, pairs, line = self.model, self.model.n_pairs, 0
+        pairs, line = self.model.n_pairs, 0
         while line < len(target):
-            batch = batch_of(t + line, self._longest)
-            reseed(generator.state, self.streams.batch_seeds(r, batch.start, 1), 0)
-            states, actions = (column[: len(batch) * pairs] for column in self._batch)
-            answer = call_batch(model, states, actions, generator.rng)
-            if 0 < generator.words_drawn < len(states) // 8:
-                check = partial(require_own_draws, model, self._states, self._actions)
-                model.cached("own draws", check)
+            batch = self._batch_of(t + line)
             skip = t + line - batch.start
             used = min(len(batch) - skip, len(target) - line)
+            if (answer := self._answers.get((r, batch))) is None:
+                began = time.perf_counter()
+                answer = self._call_batch(generator, r, batch)
+                if used < len(batch) or time.perf_counter() - began > SLOW * len(answer[0]):
+                    # They are copied, since `step` may write its next answer into the same arrays.
+                    self._answers[r, batch] = [column.copy() for column in answer]
             wanted = (column[skip * pairs : (skip + used) * pairs] for column in answer)
             self.streams.kernels.place_draws(
                 *wanted, self.places, self.pitch, target[line:], reward[line:]

@@ -10,10 +10,10 @@ from ..kernels import Kernels
 from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
 from ..models.simulator import Simulator
-from .counters import SimulatorCounter
 from .generators import Reseedable, reseed
 from .layout import Layout
 from .simulator_calls import BadAnswer, PairCaller, call_batch, call_once, failure, limits_of
+from .simulator_counter import SimulatorCounter
 from .simulator_drawer import SimulatorDrawer
 from .steppers import SimulatorStepper
 from .streams import BATCH, SEED_WORDS, Streams
@@ -36,6 +36,7 @@ class SimulatorSampler:
 
     def __init__(self, model: Simulator) -> None:
         self.model, self.runs_python = model, not model.compiled
+        self.rewards_are_bounded = model.reward_range is not None
 
     def lanes_are_states(self, replicates: int, lanes: int) -> bool:
         return True
@@ -50,7 +51,7 @@ class SimulatorSampler:
 
     def counter(self, streams: Streams, team: Team) -> SimulatorCounter:
         layout = self.layout(streams.kernels.lanes, by_state=True)
-        return SimulatorCounter(self.drawer(layout, streams.kernels, streams, team), team)
+        return SimulatorCounter(self.model, layout, streams, team)
 
     def stepper(self, streams: Streams) -> SimulatorStepper:
         return SimulatorStepper(self.model, streams)

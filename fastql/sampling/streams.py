@@ -4,6 +4,7 @@ Changing anything here changes users' results, and the meaning of their checkpoi
 changing `NARROW` or `WORDS_PER_STEP`, which are in kernels/structs.py because kernels read them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,21 @@ def longest_batch(n_pairs: int) -> int:
     return 1 << max(0, (BATCH // n_pairs).bit_length() - 1)
 
 
-def batch_of(t: int, longest: int) -> range:
+def batch_of(t: int, longest: int, limit: int | None) -> range:
     """The iterations that are drawn in one batch with iteration t.
 
-    Batches double up to their full length, so that a short run draws little in excess.
+    Batches double up to their full length, so that a short run draws little in excess. A batch is
+    cut in two at `limit`, so that a run which stops there draws none.
     """
     length = min(longest, 1 << max(0, t.bit_length() - 1))
-    return range(t - t % length, t - t % length + length)
+    batch = range(t - t % length, t - t % length + length)
+    if limit is None or limit not in batch:
+        return batch
+    return range(batch.start, limit) if t < limit else range(limit, batch.stop)
+
+
+def _fractions(words: Ints) -> Floats:
+    return (words.view(np.uint64) >> 11) * 2.0**-53
 
 
 class Streams:
@@ -57,7 +66,11 @@ class Streams:
     Word n of replicate r is `mix(seed[r] + (n + 1) * increment[r])`.
     """
 
-    def __init__(self, kernels: Kernels, root: int, replicates: range) -> None:
+    def __init__(
+        self, kernels: Kernels, root: int, replicates: range, limit: int | None = None
+    ) -> None:
+        self.limit = limit  # the iterations that a cap on the samples allows
+        self.listener: Callable[..., None] | None = None  # is shown a simulator's draws
         self.kernels, self.root, self.replicates = kernels, root, replicates
         self.seed, self.increment = np.empty((2, whole_vectors(len(replicates))), np.int64)
         kernels.split(root, replicates.start, self.seed, self.increment)
@@ -83,4 +96,8 @@ class Streams:
 
     def uniform(self, r: int, n: int) -> Floats:
         """Numbers in [0, 1) from the words before the stream's first, which no draw uses."""
-        return (self.words(r, -whole_vectors(n), n)[:n].view(np.uint64) >> 11) * 2.0**-53
+        return _fractions(self.words(r, -whole_vectors(n), n)[:n])
+
+    def coins(self, r: int, first: int, n: int) -> Floats:
+        """Numbers in [0, 1) for a user's rule, from a part of the stream that no draw reaches."""
+        return _fractions(self.words(r, FAR_HALF + first, n)[:n])

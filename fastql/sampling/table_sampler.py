@@ -9,16 +9,17 @@ from ..kernels import Kernels
 from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import NARROW, DrawTable
 from ..models.table import MDP
-from .counters import TableCounter
 from .draw_tables import draw_table
 from .drawers import Drawer, InKernel, TableDrawer
 from .layout import Layout
 from .steppers import TableStepper
 from .streams import Streams
+from .table_counter import TableCounter
 
 
 class TableSampler:
     runs_user_code = runs_python = False
+    rewards_are_bounded = True
     draw_kernels = ("draw",)
 
     def __init__(self, table: MDP) -> None:

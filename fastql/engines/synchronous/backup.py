@@ -64,11 +64,13 @@ class Backup(Engine):
 
     @property
     def v(self) -> Floats:
-        """The maximum of `q` over actions, as a new array."""
+        """The maximum of `q` over actions. It is read-only."""
+        layout, q = self._sweeper.layout, self._sweeper.arrays["q"]
         if "q" in self._lent:
-            return self.values(self.q)
-        layout = self._sweeper.layout
-        values = layout.unpack_values(layout.values(self._sweeper.arrays["q"]), self.replicates)
+            values = self.values(self.q)
+        else:
+            values = layout.unpack_values(layout.values(q), self.replicates)
+        values.flags.writeable = False
         return values.reshape(self._shape[:-1])
 
     def copy_of(self, name: str) -> Floats:
@@ -140,6 +142,8 @@ class Backup(Engine):
                 f"rate has shape {rate.shape} and weight {weight.shape}; give one rate for each "
                 "iteration, and with MOMENTUM one weight too"
             )
+        if not rate[rate.argmin()] >= 0:
+            raise ValueError(f"a rate is {rate.min()}; it cannot be negative or NaN")
         self._take_back()
         self._sweeper.run(Chunk(rule, self.done, rate, weight, on_other), on_other, self.until)
         self.done += len(rate)
@@ -151,6 +155,7 @@ class Backup(Engine):
         return self._sweeper.drawer.chunk_size(self.done, wanted)
 
     def mark(self) -> Undo:
+        self._sweeper.drawer.forget_before(self.done)
         self._take_back()
         restore_arrays = remember(self._sweeper.arrays.values())
 

@@ -6,7 +6,7 @@ takes a maximum over them many times faster.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,39 @@ from ..._util.undo import Undo
 from ...kernels.arrays import Flags, Floats, Ints
 from ...kernels.structs import TERMINAL, Draws
 from ...models.criterion import Kind
+from ...models.model import read_only
 from ..engine import Engine, Setup
 
 
-class State:
-    """A rule's own arrays, as attributes. Assign them, or write into them."""
+class Stage:
+    """Where one stage's pairs lie in a line of draws, listed in Fortran order."""
 
-    def __init__(self, arrays: dict[str, Any]) -> None:
+    def __init__(self, available: Flags, slot: Ints, mean_reward: Floats) -> None:
+        self.shape, self.masked = available.shape, not available.all()
+        self.slot = np.where(available, slot, -1).ravel("F")
+        self.mean_reward = mean_reward.ravel("F")
+        self._unavailable: Any = (Ellipsis, *np.nonzero(~available))
+
+    def mask(self, array: Any) -> None:
+        """Puts -inf at the unavailable actions, if this is an array of Q-tables."""
+        is_table = array.ndim > 2 and array.shape[-2:] == self.shape and array.dtype.kind == "f"
+        if self.masked and is_table:
+            array[self._unavailable] = -np.inf
+
+
+class State:
+    """A rule's own arrays, as attributes or by name. Assign them, or write into them."""
+
+    __slots__ = ("__dict__", "_stage")
+    _stage: Stage
+
+    def __init__(self, arrays: dict[str, Any], stage: Stage) -> None:
+        object.__setattr__(self, "_stage", stage)
         for name, given in arrays.items():
             array = np.array(given)
             if array.dtype.kind not in "biufc" or not name.isidentifier():
                 raise TypeError(f"start gave {name!r} as {array.dtype}; give names and numbers")
+            stage.mask(array)
             vars(self)[name] = array
 
     def __getattr__(self, name: str) -> Any:
@@ -35,9 +57,8 @@ class State:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old, given = getattr(self, name), np.asarray(value)
-        if given.shape not in ((), old.shape) or not np.can_cast(
-            given.dtype, old.dtype, "same_kind"
-        ):
+        fits = given.shape in ((), old.shape) and np.can_cast(given.dtype, old.dtype, "same_kind")
+        if not fits:
             raise ValueError(
                 f"state.{name} is {old.dtype} {old.shape}, and cannot become {given.dtype} "
                 f"{given.shape}; have start give it the type and shape that it will keep"
@@ -45,16 +66,15 @@ class State:
         # A new array, so that a name which the rule gave to the old one keeps its contents.
         vars(self)[name] = new = np.empty_like(old)
         new[...] = given
+        self._stage.mask(new)
 
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
-class Stage:
-    """Where one stage's pairs lie in a line of draws, listed in Fortran order."""
+    __setitem__ = __setattr__
 
-    def __init__(self, available: Flags, slot: Ints, mean_reward: Floats) -> None:
-        self.available, self.masked = available, not available.all()
-        self.slot = np.where(available, slot, -1).ravel("F")
-        self.mean_reward = mean_reward.ravel("F")
-        self.unavailable: Any = (slice(None), *np.nonzero(~available))
+    def __copy__(self) -> "State":
+        return State(vars(self), self._stage)
 
 
 class _Seen(BaseException):
@@ -73,29 +93,43 @@ class Draw:
         self.model, self.stage = engine.model, stage
         self._engine, self._draws, self._at, self._gap = engine, draws, at, gap
         self._redirect: Callable[[Floats], Floats] | None = None
+        self._made: dict[str, Any] = {}
 
-    def _gathered(self, array: Any, filler: Any) -> Any:
+    def _once(self, name: str, make: Callable[[], Any]) -> Any:
+        """The arrays are read-only, since `backup` would not see a change to them."""
+        if name not in self._made:
+            self._made[name] = read_only(make())
+        return self._made[name]
+
+    def _next_states(self) -> Ints:
         engine, slot = self._engine, self._engine.stages[self.stage].slot
-        found = array.take(slot[:, None] + (self._at + self._gap * np.arange(engine.replicates)))
-        found[slot < 0] = filler
+        at = slot[:, None] + (self._at + self._gap * np.arange(engine.replicates))
+        found = self._draws.target.take(at).astype(np.int64)
+        found[(slot < 0) | (self.stage + 1 == self.model.horizon)] = TERMINAL
         return found.reshape(engine.shape[::-1]).T
 
-    @cached_property
-    def next_state(self) -> Ints:
+    @property
+    def next_state(self) -> Any:
         """It is -1 where the episode ends, and for unavailable actions."""
-        following: Ints = self._gathered(self._draws.target, TERMINAL).astype(np.int64)
-        if self.stage + 1 == self.model.horizon:
-            following[...] = TERMINAL
-        return following
+        return self._once("next_state", self._next_states)
 
-    @cached_property
-    def terminated(self) -> Flags:
-        return np.asarray(self.next_state == TERMINAL)
+    @property
+    def terminated(self) -> Any:
+        return self._once("terminated", lambda: self.next_state == TERMINAL)
 
-    @cached_property
-    def reward(self) -> Floats:
+    @property
+    def reward(self) -> Any:
         """It is 0 for unavailable actions."""
-        return self._backed_up(np.zeros(self._engine.shape[:-1], order="F"))
+        nothing = self._engine.shape[:-1]
+        return self._once("reward", lambda: self._backed_up(np.zeros(nothing, order="F")))
+
+    @property
+    def uniform(self) -> Any:
+        """Numbers in [0, 1) for the rule's own coins. They follow the seed, as the outcomes do."""
+        engine, size = self._engine, self.model.n_states * self.model.n_actions
+        first = (engine.done * len(engine.stages) + self.stage) * size
+        each = (engine.streams.coins(r, first, size) for r in range(engine.replicates))
+        return self._once("uniform", lambda: np.reshape(list(each), engine.shape))
 
     def backup(self, v: ArrayLike) -> Floats:
         """reward + gamma * v[next_state], where v is (replicates, S) and an ended episode has 0.
@@ -124,6 +158,7 @@ class RuleEngine(Engine):
         super().__init__(setup)
         model, sampler = setup.model, setup.sampler
         self.runs_user_code, self.gamma = True, model.gamma
+        self.streams = setup.streams
         self.shape = self.replicates, model.n_states, model.n_actions
         self.require_memory(64 * model.criterion.stages * model.n_states * model.n_actions)
         self.kernels = self.kernels.serving("back_up_draws", *sampler.draw_kernels)
@@ -139,7 +174,9 @@ class RuleEngine(Engine):
 
         first = np.broadcast_to(setup.q0, (self.replicates, *model.shape))
         self._set_tables(np.where(model.available, first, -np.inf))
-        self.states = [State(start(q.copy("F"))) for q in self.q]
+        self.states = [
+            State(start(q.copy("F")), stage) for q, stage in zip(self.q, self.stages, strict=True)
+        ]
 
     def _set_tables(self, q: Floats) -> None:
         by_stage = q.reshape(self.replicates, -1, *self.shape[1:])
@@ -156,10 +193,11 @@ class RuleEngine(Engine):
             found = f"shape {q.shape}" if hasattr(q, "shape") else type(q).__name__
             raise ValueError(f"{method} returned {found}; expected an array of shape {self.shape}")
         table = np.asfortranarray(q, np.float64)
-        if not (table.flags.writeable and table.flags.owndata):
+        kept = vars(self.states[stage]).values()
+        if not (table.flags.writeable and table.flags.owndata) or any(table is a for a in kept):
             table = table.copy("F")
-        if self.stages[stage].masked:
-            table[self.stages[stage].unavailable] = -np.inf
+        for array in (table, *kept):
+            self.stages[stage].mask(array)
         return table
 
     def run(self, update: Callable[..., Any], n: int) -> None:
@@ -185,7 +223,7 @@ class RuleEngine(Engine):
         for stage in reversed(range(len(self.q))):
             draw = Draw(self, draws, at + stage * self._stage_gap, gap, stage)
             calls = self._update_stage(update, draw, later)
-            later = self._values_for_backups(update, draw, calls) if stage else None
+            later = self._values_for_backups(update, draw, calls, later) if stage else None
 
     def _update_stage(
         self, update: Callable[..., Any], draw: Draw, later: list[Floats] | None
@@ -203,15 +241,15 @@ class RuleEngine(Engine):
         draw._redirect = from_next_stage
         new = self._call(update, self.q[stage], draw, self.states[stage])
         self.q[stage] = self.checked(new, stage, "update")
-        if not calls and "next_state" in vars(draw):
+        if not calls and len(self.q) > 1:
             raise ValueError(
-                "with a horizon, next_state is a state of the next stage, whose values are not in "
-                "q; get them through draw.backup(v)"
+                "with a horizon, the future is in the next stage, whose values are not in q; get "
+                "them through draw.backup(v), at every stage, the last included"
             )
         return calls
 
     def _values_for_backups(
-        self, update: Callable[..., Any], draw: Draw, calls: int
+        self, update: Callable[..., Any], draw: Draw, calls: int, later: list[Floats] | None
     ) -> list[Floats]:
         """Only the rule knows how it values a table, so it is tried on a copy of the new one."""
         seen: list[Floats] = []
@@ -220,20 +258,19 @@ class RuleEngine(Engine):
             seen.append(v.copy("F"))
             if len(seen) == calls:
                 raise _Seen
-            return v
+            return np.zeros_like(v) if later is None else later[len(seen) - 1]
 
         draw._redirect = note
-        if calls:
-            with suppress(_Seen):
-                state = State(vars(self.states[draw.stage]))
-                self._call(update, self.q[draw.stage].copy("F"), draw, state)
+        with suppress(_Seen):
+            self._call(update, self.q[draw.stage].copy("F"), draw, copy(self.states[draw.stage]))
         return seen
 
     def chunk_size(self, wanted: int) -> int:
         return self._drawer.chunk_size(self.done, wanted)
 
     def mark(self) -> Undo:
-        q, states = [q.copy("F") for q in self.q], [State(vars(state)) for state in self.states]
+        self._drawer.forget_before(self.done)
+        q, states = [q.copy("F") for q in self.q], [copy(state) for state in self.states]
 
         def undo() -> None:
             self.q, self.states = q, states

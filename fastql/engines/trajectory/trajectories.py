@@ -20,6 +20,8 @@ CACHE_LINE = 8  # numbers
 class Trajectories(Engine):
     """Tables hold the available pairs only, in order, so that choosing one needs no mask."""
 
+    samples_every_pair = False
+
     def __init__(
         self, setup: Setup, start: Floats, behavior: Floats | None, time_limit: int
     ) -> None:

@@ -84,30 +84,6 @@ def draw(
                             draw_wide(table, pair, z, leap * LANES, n, draws, at + lane, scratch)
 
 
-@kernel
-def add_moments(
-    draws: Draws,
-    n: int,
-    places: Ints,
-    future: Floats,
-    stages: int,
-    q: Floats,
-    scale: float,
-    total: Floats,
-    squares: Floats,
-) -> None:
-    """Sums scale * (reward + future[stage, next state + 1] - q) and its square over n lines."""
-    pairs = length(q) // stages
-    for line in range(n):
-        for stage in range(stages):
-            base = stage * (length(future) // stages) + 1
-            for i in range(stage * pairs, (stage + 1) * pairs):
-                at = line * draws.pitch + places[i]
-                y = (draws.reward[at] + future[base + draws.target[at]] - q[i]) * scale
-                total[i] += y
-                squares[i] += y * y
-
-
 @inline
 def backed_up(
     draws: Draws, at: int, slot: Ints, mean_reward: Floats, pair: int, v: Floats, replicates: int,

@@ -1,0 +1,172 @@
+"""Bounds from the central limit theorem, which need no range for the rewards.
+
+The counted model is solved again many times, each time with noise like that of sampling added to
+its backups. Solving, unlike a formula for the variance, sees what noise does to a maximum.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ..exact.bellman import SolveError
+from ..exact.graph import Graph
+from ..exact.optimum import in_ordinary_units, optimum
+from ..kernels.arrays import Floats, Ints
+from ..models.criterion import Kind
+from ..results import greedy
+from .evidence import Bounds, Evidence, solver_method
+
+TRIALS = 99
+RESOLVED_DELTA = 0.05  # the least risk that so few trials can measure
+TIED_WITHIN = 2  # standard errors
+
+
+def _quantile(found: list[float], delta: float) -> float:
+    """Beyond the trials' reach it is scaled as for one normal variable, which is cautious."""
+    measured = max(delta, RESOLVED_DELTA)
+    scale = NormalDist().inv_cdf(delta / 2) / NormalDist().inv_cdf(measured / 2)
+    return scale * sorted(found)[min(round((1 - measured) * (TRIALS + 1)), TRIALS) - 1]
+
+
+class Asymptotic:
+    """One replicate's bounds, around `q`, the optimum of its counted model."""
+
+    def __init__(self, evidence: Evidence, delta: float, q: Floats, seed: int) -> None:
+        self._evidence, self._delta, self._seed = evidence, delta, seed
+        self._q = q = q.reshape(evidence.shape)
+        self._has = has = q > -np.inf
+        self._v = v = greedy(q)[0]
+        horizon = evidence.criterion.kind is Kind.HORIZON
+        following = np.vstack([v[1:], np.zeros_like(v[:1])]) if horizon else v
+        self._future = evidence.criterion.gamma * np.column_stack([following, np.zeros(len(v))])
+
+        # Noise makes tied actions look different, and raises the best of them. So the trials take
+        # actions to be tied wherever they may be, which is the worst case.
+        tally = evidence.tally
+        self._floor, error = np.empty((2, *q.shape))
+        for stage in range(len(q)):
+            y, own = tally.reward + self._future[stage, tally.target], evidence.rows_of_stage(stage)
+            n = np.maximum(tally.samples, 1)
+            self._floor[stage].flat = (self._unseen_size(y, stage) / n)[own]
+            error[stage].flat = (tally.spread_of(y) / np.sqrt(n))[own]
+        error = np.hypot(error, self._floor)
+        best_error = np.take_along_axis(error, greedy(q)[1][..., None], axis=2)
+        gap = np.where(has, v[..., None] - q, 0.0)
+        self._lift = np.minimum(gap, TIED_WITHIN * np.hypot(error, best_error))
+        self._noisy, self._aim = has.copy(), float(error.max()) / 100
+        if evidence.criterion.kind is Kind.TOTAL:
+            self._spare_loops(gap)
+
+    def _unseen_size(self, y: Floats, stage: int) -> Any:
+        """By row, the range of its backup. Each row is given one more sample that is this far out.
+
+        Without it, a rare outcome that has not yet been seen would pass for an impossible one.
+        """
+        tally = self._evidence.tally
+        if tally.complete:
+            size, filled = np.zeros(len(tally.samples)), np.flatnonzero(np.diff(tally.start))
+            high, low = (f.reduceat(y, tally.start[filled]) for f in (np.maximum, np.minimum))
+            size[filled] = high - low
+            return size
+        rewards = tally.reward_range or (
+            tally.reward - tally.deviation,
+            tally.reward + tally.deviation,
+        )
+        return np.ptp(rewards) + np.ptp(self._future[stage])
+
+    def _spare_loops(self, gap: Floats) -> None:
+        """With gamma = 1, a loop of tied actions must not be made to gain."""
+        tied = (self._has & (gap <= self._lift)).ravel()
+        inside = Graph(self._counted.rows).end_components(tied)[0].reshape(gap.shape)
+        self._lift[inside], self._noisy[inside] = 0, False
+
+    @cached_property
+    def _counted(self) -> Any:
+        tally = self._evidence.tally
+        reward = np.where(self._evidence.available.ravel(), tally.mean_reward, -np.inf)
+        return self._evidence.bellman(tally.start, tally.target, tally.frequency, reward)
+
+    def _noises(self) -> Iterator[Floats]:
+        """Stages that pool their samples share their noise."""
+        evidence, tally = self._evidence, self._evidence.tally
+        rng, n = np.random.default_rng(self._seed), np.maximum(tally.samples, 1)
+        scale = np.sqrt(tally.frequency / n[tally.row])
+        varies = np.flatnonzero(tally.deviation)
+        for _ in range(TRIALS):
+            shift = scale * rng.standard_normal(len(scale))
+            shift -= tally.frequency * tally.by_row(shift)[tally.row]
+            rewards = shift * tally.reward
+            rewards[varies] += (scale * tally.deviation)[varies] * rng.standard_normal(len(varies))
+            noise, unseen = np.empty(evidence.shape), rng.standard_normal(len(n))
+            for stage in range(len(noise)):
+                own = evidence.rows_of_stage(stage)
+                noise[stage].flat = tally.by_row(
+                    rewards + shift * self._future[stage, tally.target]
+                )[own]
+                noise[stage] += self._floor[stage] * unseen[own].reshape(noise.shape[1:])
+            yield noise * self._noisy
+
+    def _change(self, added: Floats) -> Floats:
+        """How the optimal Q-table moves when these rewards are added; -inf rules a pair out."""
+        evidence, tally = self._evidence, self._evidence.tally
+        gamma, q = evidence.criterion.gamma, np.where(self._has, self._q, 0.0)
+        if evidence.criterion.kind is Kind.TOTAL:
+            reward = self._counted.rows.reward + added.ravel()
+            found = in_ordinary_units(optimum, self._counted.with_reward(reward), self._aim)
+            return found.q.reshape(q.shape) - q
+        # With advantages as rewards, the values are the changes themselves.
+        advantage = self._q - self._v[..., None] + added
+        if evidence.criterion.kind is Kind.DISCOUNTED:
+            solver = partial(optimum, method=solver_method(evidence.criterion))
+            found = in_ordinary_units(
+                solver, self._counted.with_reward(advantage.ravel()), self._aim
+            )
+            return found.q.reshape(q.shape) + self._v[..., None] - q
+        later = np.zeros(q.shape[1] + 1)
+        for stage in reversed(range(len(q))):
+            expected = tally.by_row(tally.frequency * later[tally.target])
+            advantage[stage] += gamma * expected[evidence.rows_of_stage(stage)].reshape(q.shape[1:])
+            later[:-1] = advantage[stage].max(axis=1)
+        return advantage + self._v[..., None] - q
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        radius = np.zeros(self._q.shape)
+        if self._aim:
+            try:
+                errors = np.array(
+                    [
+                        abs(self._change(self._lift + x) - self._lift)[self._has]
+                        for x in self._noises()
+                    ]
+                )
+            except SolveError:
+                radius[self._has] = np.inf
+            else:
+                # Pairs that vary less get a narrower band, though not in full proportion, which
+                # would widen the widest.
+                shape = np.sqrt(errors.mean(axis=0) / errors.max()) + 1e-9
+                radius[self._has] = shape * _quantile(
+                    (errors / shape).max(axis=1).tolist(), self._delta
+                )
+        radius += 1e-8 * abs(self._v).max()
+        return Bounds(
+            self._q - radius, np.where(self._has, self._q, 0) + np.where(self._has, radius, -np.inf)
+        )
+
+    def policy_loss(self, policy: Ints) -> float:
+        """A bound on max(V* - V_policy)."""
+        chosen = policy.reshape(*self._v.shape, 1) == np.arange(self._q.shape[2])
+        q, losses = np.where(self._has, self._q, 0.0), []
+        for noise in self._noises():
+            # The policy's rivals are lifted, and its own actions are not.
+            added = np.where(chosen, 0.0, self._lift) + noise
+            try:
+                best, own = (self._change(x) + q for x in (added, np.where(chosen, added, -np.inf)))
+            except SolveError:
+                return np.inf
+            losses.append(float((greedy(best)[0] - greedy(own)[0]).max()))
+        return max(_quantile(losses, self._delta), 0.0)

@@ -1,0 +1,62 @@
+"""What a bound is made from."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._util.threads import Team
+from ..exact.bellman import Bellman
+from ..kernels import Kernels
+from ..kernels.arrays import Flags, Floats, Int32s, Ints
+from ..kernels.structs import TERMINAL, Rows
+from ..models.criterion import Criterion, Kind
+from ..sampling.tally import Tally
+
+
+class Bounds(NamedTuple):
+    """On Q*, as (stages, S, A), with -inf for unavailable actions."""
+
+    lower: Floats
+    upper: Floats
+
+    def error_of(self, q: Floats) -> float:
+        """The bound that follows on max |q - Q*|."""
+        table = q.reshape(self.upper.shape)
+        has = table > -np.inf
+        return float(np.maximum(self.upper[has] - table[has], table[has] - self.lower[has]).max())
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    tally: Tally
+    criterion: Criterion
+    available: Flags  # (1, S, A), or (H, S, A) if the stages differ
+    kernels: Kernels
+    team: Team
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.criterion.stages, self.available.shape[1], self.available.shape[2]
+
+    def rows_of_stage(self, stage: int) -> slice:
+        size, table = self.available[0].size, stage % len(self.available)
+        return slice(table * size, (table + 1) * size)
+
+    def bellman(self, start: Ints, target: Int32s, p: Floats, reward: Floats) -> Bellman:
+        """A model with these transitions, of one stage. Outcomes of probability 0 are left out."""
+        if not (possible := p > 0).all():
+            start, target, p = np.append(0, possible.cumsum())[start], target[possible], p[possible]
+        first = np.arange(0, len(start), self.shape[2])
+        rows = Rows(first, start, target, p, reward, self.criterion.gamma, -1)
+        widest, ends = int((start[1:] - start[:-1]).max()), bool(target.min() == TERMINAL)
+        return Bellman(rows, self.criterion.kind, widest, ends, self.kernels, self.team)
+
+
+def solver_method(criterion: Criterion) -> str:
+    """Sweeps give the same bits on every machine, which a linear-algebra library may not.
+
+    They take too long where gamma is very near 1.
+    """
+    sweeps = criterion.kind is Kind.DISCOUNTED and criterion.gamma <= 0.999
+    return "modified_policy_iteration" if sweeps else "auto"

@@ -1,0 +1,114 @@
+"""Bounds that hold with probability 1 - delta, at every number of samples at once."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..kernels.arrays import Floats, Ints
+from ..models.criterion import Kind
+from ..results import greedy
+from .advantages import advantage_bounds
+from .evidence import Bounds, Evidence
+from .robust_backup import RobustBackup, unit_of
+from .robust_values import robust_values
+
+# The shares of delta: for the backups of V*, for whole distributions, and for mean rewards.
+FOR_VALUES, FOR_DISTRIBUTIONS, FOR_REWARDS = 0.8, 0.1, 0.1
+
+
+def _log(x: float) -> float:
+    """Rounded up, so that every machine has the same bits."""
+    return round(math.log(x), 9) + 1e-9
+
+
+class Proven:
+    """One replicate's bounds. `guess` is an estimate of V*, which only saves time."""
+
+    def __init__(self, evidence: Evidence, delta: float, guess: Floats | None = None) -> None:
+        tally, self._delta = evidence.tally, delta
+        assert tally.reward_range is not None
+        self._unit = unit = unit_of(tally)
+        low, high = tally.reward_range
+        scaled = replace(
+            tally, reward=tally.reward / unit, deviation=tally.deviation / unit,
+            reward_range=(low / unit, high / unit),
+        )  # fmt: skip
+        self._evidence = replace(evidence, tally=scaled)
+        shape = evidence.shape
+        self._guess = np.zeros(shape[:2]) if guess is None else guess.reshape(shape[:2]) / unit
+        self._allowed = np.broadcast_to(np.where(evidence.available, 0.0, -np.inf), shape)
+        # A table's pair with one outcome is known without any risk.
+        random = np.diff(tally.start) > 1 if tally.complete else evidence.available
+        self._random_pairs = max(int(np.count_nonzero(random)), 1)
+
+        claims = 2 * self._random_pairs * (shape[0] // len(evidence.available))
+        price = np.full(len(tally.samples), _log(claims / (FOR_VALUES * delta)))
+        self._lower, self._upper = (
+            robust_values(
+                RobustBackup(self._evidence, sign, price, fixed=True),
+                self._allowed, self._guess, tally.zero_mean,
+            )
+            for sign in (-1, 1)
+        )  # fmt: skip
+        self.bounds = Bounds(self._lower * unit, self._upper * unit)
+
+    def _distribution_price(self) -> Floats:
+        """By row, a bound on n KL(frequencies, probabilities) that holds for every n.
+
+        It is the regret of the Krichevsky-Trofimov mixture on the row's outcomes, and the cost of
+        naming them if they were not known.
+        """
+        tally, n_targets = self._evidence.tally, self._evidence.shape[1] + 1
+        k = np.maximum(np.diff(tally.start), 1)
+        price = (k - 1) / 2 * np.log(np.maximum(tally.samples, 1)) + np.log(k)
+        if not tally.complete:
+            price += (k + 1) * math.log(n_targets)
+        return (
+            np.round(price, 9) + 1e-9 + _log(self._random_pairs / (FOR_DISTRIBUTIONS * self._delta))
+        )
+
+    def _mean_reward(self, sign: int) -> Floats:
+        evidence = self._evidence
+        claims = 2 * self._random_pairs
+        price = np.full(len(evidence.tally.samples), _log(claims / (FOR_REWARDS * self._delta)))
+        backup, zeros = RobustBackup(evidence, sign, price, fixed=True), np.zeros(evidence.shape[1])
+        by_table = [backup(zeros, table) for table in range(len(evidence.available))]
+        return np.broadcast_to(by_table, evidence.shape)
+
+    def policy_loss(self, policy: Ints) -> float:
+        """A bound on max(V* - V_policy). The policy may have been chosen from these samples."""
+        evidence, tally = self._evidence, self._evidence.tally
+        chosen = policy.reshape(*evidence.shape[:2], 1) == np.arange(evidence.shape[2])
+        nothing, price = np.zeros(len(tally.times)), self._distribution_price()
+        moves = replace(tally, reward=nothing, deviation=nothing, reward_range=(0.0, 0.0))
+        below, above = (
+            RobustBackup(replace(evidence, tally=moves), sign, price, fixed=False)
+            for sign in (-1, 1)
+        )
+        least_reward, no_loss = self._mean_reward(-1), np.zeros(evidence.shape[:2])
+
+        # The most that can be earned, less the least that the policy earns.
+        own = np.where(chosen, least_reward, -np.inf)
+        earns = greedy(robust_values(below, own, self._guess, tally.zero_mean))[0]
+        best = greedy(self._upper)[0]
+        loss = best - earns
+        if evidence.criterion.kind is Kind.TOTAL:
+            return float(loss.max()) * self._unit
+
+        # The sum, along the policy's path, of what another action may be worth beyond its own.
+        rival = greedy(np.where(chosen, -np.inf, self._upper))[0]
+        gap = np.maximum(rival - self._lower[chosen].reshape(rival.shape), 0)
+        summed = robust_values(above, np.where(chosen, gap[..., None], -np.inf), no_loss, None)
+        loss = np.minimum(loss, greedy(summed)[0])
+
+        # The same from the policy's own advantages, in which errors common to all states cancel.
+        if loss.any() and evidence.criterion.kind is Kind.DISCOUNTED:
+            rewards = least_reward[0], self._mean_reward(1)[0]
+            advantage = advantage_bounds(
+                below, above, price, rewards, chosen[0], (earns[0], best[0])
+            )
+            if advantage is not None:
+                summed = robust_values(above, advantage[None], no_loss, None)
+                loss = np.minimum(loss, greedy(summed)[0])
+        return max(float(loss.max()), 0.0) * self._unit
