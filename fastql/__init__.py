@@ -25,6 +25,7 @@ from .exact.bellman import SolveError
 from .exact.evaluation import evaluate
 from .exact.solver import solve
 from .kernels import BackendError
+from .logs.fitting import Fit, fit
 from .models.simulator import Simulator, SimulatorError
 from .models.table import MDP
 from .online.qtable import QTable
@@ -42,6 +43,7 @@ __all__ = [
     "CheckpointError",
     "Constant",
     "DoubleQ",
+    "Fit",
     "History",
     "Learner",
     "Linear",
@@ -64,6 +66,7 @@ __all__ = [
     "VarianceReducedQ",
     "certify",
     "evaluate",
+    "fit",
     "learn",
     "problems",
     "solve",

@@ -37,6 +37,13 @@ def real(name: str, value: Any, low: float, high: float = math.inf, ends: str = 
     return x
 
 
+def interval(name: str, value: Any) -> tuple[float, float]:
+    if np.shape(value) != (2,):
+        raise ValueError(f"{name} is {value!r}; give (lowest, highest)")
+    low = real(f"{name}[0]", value[0], -math.inf, ends="()")
+    return low, real(f"{name}[1]", value[1], low)
+
+
 def place(name: str, flat: Any, shape: tuple[int, ...]) -> str:
     """An entry as a user would index it: "P[3, 1]"."""
     return f"{name}[{', '.join(map(str, np.unravel_index(flat, shape)))}]" if shape else name

@@ -65,7 +65,9 @@ class AsyncQ(Algorithm):
         start = model.start if self.start is None else read_start(self.start, model.n_states)
         if start is None:
             start = np.full(model.n_states, 1 / model.n_states)
-        behavior = None if self.behavior is None else read_policy(model, self.behavior, "behavior")
+        behavior = self.behavior
+        if behavior is not None:
+            behavior = read_policy(model.available_by_stage, model.shape, behavior, "behavior")
         limit = (model.horizon or 1000) if isinstance(self.time_limit, str) else self.time_limit
         return Trajectories(setup, start, behavior, limit or 0)
 

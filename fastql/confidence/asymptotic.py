@@ -20,15 +20,23 @@ from ..results import greedy
 from .evidence import Bounds, Evidence, solver_method
 
 TRIALS = 99
-RESOLVED_DELTA = 0.05  # the least risk that so few trials can measure
 TIED_WITHIN = 2  # standard errors
+# A run stops when its bound first dips below the tolerance, and errors are skewed at first. This
+# margin keeps the coverage of such runs near the nominal one.
+MARGIN = 1.15
 
 
-def _quantile(found: list[float], delta: float) -> float:
-    """Beyond the trials' reach it is scaled as for one normal variable, which is cautious."""
-    measured = max(delta, RESOLVED_DELTA)
-    scale = NormalDist().inv_cdf(delta / 2) / NormalDist().inv_cdf(measured / 2)
-    return scale * sorted(found)[min(round((1 - measured) * (TRIALS + 1)), TRIALS) - 1]
+def _quantile(found: Floats, delta: float) -> float:
+    """Of the trials' largest errors, at 1 - delta or 95%, whichever is higher.
+
+    For the largest of any number of normal errors, the 95% point is about 1.9 standard deviations
+    above the mean, which so few trials measure better than the point itself. Further out it is
+    scaled as for a single error, whose tail is the longest.
+    """
+    scale = NormalDist().inv_cdf(min(delta, 0.05) / 2) / NormalDist().inv_cdf(0.025)
+    unit = abs(found).max() or 1.0
+    usual = found.mean() + 1.9 * (found / unit).std() * unit
+    return float(MARGIN * scale * max(usual, np.quantile(found, 0.93)))
 
 
 class Asymptotic:
@@ -79,15 +87,17 @@ class Asymptotic:
 
     def _spare_loops(self, gap: Floats) -> None:
         """With gamma = 1, a loop of tied actions must not be made to gain."""
-        tied = (self._has & (gap <= self._lift)).ravel()
+        tied = (self._has & (gap <= self._lift + 1e-9 * abs(self._v).max())).ravel()
         inside = Graph(self._counted.rows).end_components(tied)[0].reshape(gap.shape)
         self._lift[inside], self._noisy[inside] = 0, False
 
     @cached_property
     def _counted(self) -> Any:
-        tally = self._evidence.tally
-        reward = np.where(self._evidence.available.ravel(), tally.mean_reward, -np.inf)
-        return self._evidence.bellman(tally.start, tally.target, tally.frequency, reward)
+        evidence = self._evidence
+        counted = evidence.counted()
+        if evidence.criterion.kind is Kind.TOTAL:
+            counted.rows.reward[evidence.fair_loops()] = 0
+        return counted
 
     def _noises(self) -> Iterator[Floats]:
         """Stages that pool their samples share their noise."""
@@ -95,7 +105,7 @@ class Asymptotic:
         rng, n = np.random.default_rng(self._seed), np.maximum(tally.samples, 1)
         scale = np.sqrt(tally.frequency / n[tally.row])
         varies = np.flatnonzero(tally.deviation)
-        for _ in range(TRIALS):
+        for _ in range(TRIALS if self._aim else 1):  # without noise, the trials are all the same
             shift = scale * rng.standard_normal(len(scale))
             shift -= tally.frequency * tally.by_row(shift)[tally.row]
             rewards = shift * tally.reward
@@ -149,9 +159,7 @@ class Asymptotic:
                 # Pairs that vary less get a narrower band, though not in full proportion, which
                 # would widen the widest.
                 shape = np.sqrt(errors.mean(axis=0) / errors.max()) + 1e-9
-                radius[self._has] = shape * _quantile(
-                    (errors / shape).max(axis=1).tolist(), self._delta
-                )
+                radius[self._has] = shape * _quantile((errors / shape).max(axis=1), self._delta)
         radius += 1e-8 * abs(self._v).max()
         return Bounds(
             self._q - radius, np.where(self._has, self._q, 0) + np.where(self._has, radius, -np.inf)
@@ -169,4 +177,4 @@ class Asymptotic:
             except SolveError:
                 return np.inf
             losses.append(float((greedy(best)[0] - greedy(own)[0]).max()))
-        return max(_quantile(losses, self._delta), 0.0)
+        return max(_quantile(np.array(losses), self._delta), 0.0)

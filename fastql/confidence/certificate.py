@@ -11,10 +11,9 @@ from ..exact.bellman import SolveError
 from ..exact.probing import loops_of
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
-from ..sampling.counter import Counter
 from ..sampling.sampler import sampler_for, team_for
 from ..sampling.streams import CERTIFICATE_STREAMS, Streams, root_seed
-from .evidence import Evidence
+from .evidence import evidence_of
 from .proven import Proven
 
 
@@ -38,12 +37,6 @@ def require_provable(model: Model, may_probe: bool = True) -> None:
             "loop, so no finite bound can be proven; return terminated=True where play is over, or "
             'use gamma < 1 or learn(..., guarantee="asymptotic")'
         )
-
-
-def evidence_of(counter: Counter, replicate: int) -> Evidence:
-    model, tally = counter.model, counter.tally(replicate)
-    workers = counter.streams.kernels, counter.team
-    return Evidence(tally, model.criterion, model.available_by_stage, *workers)
 
 
 def certify(

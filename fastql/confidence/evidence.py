@@ -7,10 +7,12 @@ import numpy as np
 
 from .._util.threads import Team
 from ..exact.bellman import Bellman
+from ..exact.graph import Graph
 from ..kernels import Kernels
 from ..kernels.arrays import Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Criterion, Kind
+from ..sampling.counter import Counter
 from ..sampling.tally import Tally
 
 
@@ -51,6 +53,29 @@ class Evidence:
         rows = Rows(first, start, target, p, reward, self.criterion.gamma, -1)
         widest, ends = int((start[1:] - start[:-1]).max()), bool(target.min() == TERMINAL)
         return Bellman(rows, self.criterion.kind, widest, ends, self.kernels, self.team)
+
+    def counted(self) -> Bellman:
+        """The model whose probabilities are the frequencies, if the stages do not differ."""
+        tally = self.tally
+        reward = np.where(self.available.ravel(), tally.mean_reward, -np.inf)
+        return self.bellman(tally.start, tally.target, tally.frequency, reward)
+
+    def fair_loops(self) -> Flags:
+        """The pairs of loops whose mean rewards may be 0, where noise would add up without bound.
+
+        The threshold shrinks to 0, yet more slowly than noise does, so each pair is judged rightly
+        in the end.
+        """
+        tally, n = self.tally, np.maximum(self.tally.samples, 1)
+        noise = tally.spread_of(tally.reward) * np.sqrt(2 * np.log(n) / n)
+        fair = (abs(tally.mean_reward) <= noise) & self.available.ravel()
+        return Graph(self.counted().rows).end_components(fair)[0]
+
+
+def evidence_of(counter: Counter, replicate: int) -> Evidence:
+    model, tally = counter.model, counter.tally(replicate)
+    workers = counter.streams.kernels, counter.team
+    return Evidence(tally, model.criterion, model.available_by_stage, *workers)
 
 
 def solver_method(criterion: Criterion) -> str:

@@ -15,6 +15,7 @@ from .robust_values import robust_values
 
 # The shares of delta: for the backups of V*, for whole distributions, and for mean rewards.
 FOR_VALUES, FOR_DISTRIBUTIONS, FOR_REWARDS = 0.8, 0.1, 0.1
+NEGLIGIBLE = 1e-8  # of the largest reward; a loss this small needs no finer bound
 
 
 def _log(x: float) -> float:
@@ -93,8 +94,8 @@ class Proven:
         earns = greedy(robust_values(below, own, self._guess, tally.zero_mean))[0]
         best = greedy(self._upper)[0]
         loss = best - earns
-        if evidence.criterion.kind is Kind.TOTAL:
-            return float(loss.max()) * self._unit
+        if evidence.criterion.kind is Kind.TOTAL or loss.max() < NEGLIGIBLE:
+            return max(float(loss.max()), 0.0) * self._unit
 
         # The sum, along the policy's path, of what another action may be worth beyond its own.
         rival = greedy(np.where(chosen, -np.inf, self._upper))[0]

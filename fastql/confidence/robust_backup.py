@@ -9,7 +9,7 @@ import numpy as np
 from ..kernels.arrays import NO_INTS, Floats
 from ..kernels.structs import TERMINAL, Bets, Rows
 from ..models.outcomes import starts
-from ..sampling.tally import Tally
+from ..sampling.tally import UNRECORDED, Tally
 from .evidence import Evidence
 
 # Bets are powers of two, in units of 1 / (the largest reward). The usual 30 share five sixths of
@@ -49,7 +49,7 @@ class RobustBackup:
             width = np.minimum(np.diff(tally.start), 16)
             price = price + tally.samples * width * ROUNDING * LARGEST_GAIN
         self._bets = Bets(float(sign), tally.samples, price, SIZES, SURCHARGES * fixed)
-        self._level = np.zeros(len(price), np.int64)
+        self._level = np.full(len(price), len(SIZES) - 1)
         self.weight = np.empty(len(self._p))
 
     def _outcomes(self, tally: Tally) -> tuple[Any, ...]:
@@ -74,7 +74,8 @@ class RobustBackup:
         target[at + 1], p[at + 1] = target[at], p[at] * ratio**2 / (1 + ratio**2)
         p[at] /= 1 + ratio**2
         reward[at] -= deviation * ratio
-        self._unseen = start[1:][unseen] - 1
+        # These outcomes may lead anywhere, so each backup points them at the extreme value.
+        self._unseen = np.append(start[1:][unseen] - 1, np.flatnonzero(target == UNRECORDED))
         return start, target, p, reward
 
     def __call__(self, v: Floats, stage: int = 0, free: bool = True) -> Floats:

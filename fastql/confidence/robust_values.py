@@ -16,6 +16,7 @@ from .evidence import solver_method
 from .robust_backup import RobustBackup
 
 MOST_STEPS = 30
+PATIENCE = 4  # steps without progress, which happens only while the bounds are nearly trivial
 FREE_STEPS = 3  # in which each row may choose any bet
 CLOSE_ENOUGH = 0.005  # of the bound's distance from the first guess
 MARGIN = 1e-9  # on each step of an episode, relative to the values, so that inequalities are strict
@@ -42,6 +43,7 @@ def _discounted(backup: RobustBackup, extra: Floats, guess: Floats) -> Floats:
     reward = sign * backup.extreme_reward + (sign * extra[allowed]).max()
     limit = max(reward * horizon, reward) + _rounding(backup, guess) * horizon
     best, v = np.full(np.count_nonzero(allowed), limit), guess
+    least, idle = np.inf, 0
     for step in range(MOST_STEPS):
         q = backup(v, free=step < FREE_STEPS) + extra
         change, noise = greedy(q)[0] - v, _rounding(backup, v)
@@ -49,7 +51,8 @@ def _discounted(backup: RobustBackup, extra: Floats, guess: Floats) -> Floats:
         best = np.minimum(best, sign * q[allowed] + shortfall)
         size = abs(change).max()
         goal = CLOSE_ENOUGH * abs(v - guess).max() + 4 * horizon * noise
-        if horizon * size <= goal:
+        least, idle = min(least, size), 0 if size < 0.7 * least else idle + 1
+        if horizon * size <= goal or idle == PATIENCE:
             break
         advantage = (q - v[:, None]).ravel()
         tangent = evidence.bellman(backup.start, backup.target, backup.weight, advantage)

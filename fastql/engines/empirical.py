@@ -1,6 +1,5 @@
 """Counting outcomes in place of learning from them, and solving the model that they make."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._util.undo import Undo
-from ..confidence.evidence import solver_method
-from ..exact.bellman import SolveError, Unbounded, overflow, rows_of_stage
-from ..exact.graph import Graph
+from ..confidence.evidence import evidence_of, solver_method
+from ..exact.bellman import SolveError, Unbounded, overflow
 from ..exact.probing import SAMPLES_TO_ACCEPT, loops_of
 from ..exact.solver import solve
-from ..kernels.arrays import Flags, Floats
+from ..kernels.arrays import Floats
 from ..models.criterion import Criterion, Kind
 from ..models.table import MDP
 from ..results import Solution
@@ -54,18 +52,6 @@ class Empirical(Engine):
         self.counter.restore(arrays)
 
 
-def fair_loops(counter: Counter, replicate: int, counted: MDP) -> Flags:
-    """The pairs of loops whose mean rewards may be 0, where noise would add up without bound.
-
-    The threshold shrinks to 0, yet more slowly than noise does, so each pair is judged rightly in
-    the end.
-    """
-    n, tally = counter.done, counter.tally(replicate)
-    noise = tally.spread_of(tally.reward) * math.sqrt(2 * math.log(n) / n)
-    fair = (abs(counted.outcomes.mean_reward) <= noise) & counted.available_by_stage.ravel()
-    return Graph(rows_of_stage(counted)).end_components(fair)[0]
-
-
 def _why_unbounded(counter: Counter, error: Unbounded) -> str | None:
     """Whether the true model is at fault, or only the few samples of it."""
     if counter.streams.limit is None or not counter.runs_user_code:
@@ -95,7 +81,7 @@ def counted_optimum(
 
     if model.criterion.kind is not Kind.TOTAL:
         return solve_with(model.criterion)
-    reward[fair_loops(counter, replicate, MDP.from_outcomes(seen, available, model.criterion))] = 0
+    reward[evidence_of(counter, replicate).fair_loops()] = 0
     try:
         return solve_with(model.criterion)
     except SolveError as error:

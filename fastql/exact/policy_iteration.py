@@ -10,18 +10,22 @@ from ..kernels.arrays import Floats
 from .bellman import Bellman, SolveError
 
 
-def _sparse_correction(b: Bellman, residual: Floats) -> Any:
-    """Krylov iteration is quick where the chain mixes well, which is just where factorising fills
-    in. Where it fails, the chain is close to a line or a plane, and factorising is cheap."""
+def solve_linear(b: Bellman, residual: Floats, transposed: bool = False) -> Any:
+    """Solves (I - gamma P) x = residual, where P is the policy's matrix or its transpose.
+
+    Krylov iteration is quick where the chain mixes well, which is just where factorising fills in.
+    Where it fails, the chain is close to a line or a plane, and factorising is cheap.
+    """
     from scipy import sparse
     from scipy.sparse import linalg
 
     P = b.rows.gamma * b.matrix(b.policy)[:, 1:]
+    P = P.T.tocsr() if transposed else P
     if b.n <= 200 or (P.nnz > b.n * b.n / 4 and not b.krylov):
         return np.linalg.solve(np.eye(b.n) - P.toarray(), residual)
     system = sparse.eye_array(b.n, format="csr") - P
     if b.krylov:
-        scale = abs(residual).max()  # SciPy's tests for breakdown are absolute
+        scale = abs(residual).max() or 1.0  # SciPy's tests for breakdown are absolute
         with np.errstate(all="ignore"):
             most = 60 + math.isqrt(b.n) // 2
             correction, _ = linalg.bicgstab(system, residual / scale, rtol=1e-10, maxiter=most)
@@ -45,9 +49,7 @@ def evaluate_policy(b: Bellman) -> None:
     residual = b.residual()
     if residual.any():
         try:
-            b.values[:] += (_banded_correction if b.bandwidth >= 0 else _sparse_correction)(
-                b, residual
-            )
+            b.values[:] += (_banded_correction if b.bandwidth >= 0 else solve_linear)(b, residual)
         except (RuntimeError, np.linalg.LinAlgError) as error:
             raise SolveError("episodes last too long for float64 to evaluate a policy") from error
 

@@ -4,20 +4,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
-from ..kernels.arrays import Floats
-from .model import Model, read_distributions
+from ..kernels.arrays import Flags, Floats
+from .model import read_distributions
 from .outcomes import Outcomes, positions
 
 
-def read_policy(model: Model, policy: ArrayLike, name: str = "policy") -> Floats:
+def read_policy(
+    available: Flags, shape: tuple[int, ...], policy: ArrayLike, name: str = "policy"
+) -> Floats:
     """Action probabilities, as (1, S, A), or as (H, S, A) if the policy varies by stage."""
     given = np.asarray(policy)
-    by_pair = list(dict.fromkeys([model.shape[-2:], model.shape]))
-    by_state = [shape[:-1] for shape in by_pair]
+    by_pair = list(dict.fromkeys([shape[-2:], shape]))
+    by_state = [each[:-1] for each in by_pair]
     # Where (H, S) equals (S, A), integers are actions and floats are probabilities.
     if given.shape in by_state and (given.shape not in by_pair or given.dtype.kind in "iu"):
-        chosen = checks.indices(name, given, model.n_actions)
-        weights = (chosen[..., None] == np.arange(model.n_actions)).astype(np.float64)
+        chosen = checks.indices(name, given, shape[-1])
+        weights = (chosen[..., None] == np.arange(shape[-1])).astype(np.float64)
     elif given.shape in by_pair:
         weights = read_distributions(name, given)
     else:
@@ -26,8 +28,8 @@ def read_policy(model: Model, policy: ArrayLike, name: str = "policy") -> Floats
             f"{' or '.join(map(str, by_state))}, or probabilities of shape "
             f"{' or '.join(map(str, by_pair))}"
         )
-    weights = weights.reshape(-1, model.n_states, model.n_actions)
-    if (wrong := (weights > 0) & ~model.available_by_stage).any():
+    weights = weights.reshape(-1, *shape[-2:])
+    if (wrong := (weights > 0) & ~available).any():
         _, state, action = np.argwhere(wrong)[0]
         raise ValueError(f"{name} takes action {action} in state {state}, where it is unavailable")
     return weights

@@ -1,6 +1,5 @@
 """A generative model: a function in place of a table."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -58,10 +57,7 @@ class Simulator(Model):
         self._step, self._vectorized = step, bool(vectorized)
         self._reward_range = None
         if reward_range is not None:
-            if np.shape(reward_range) != (2,):
-                raise ValueError(f"reward_range is {reward_range!r}; give (lowest, highest)")
-            low = checks.real("reward_range[0]", reward_range[0], -math.inf, ends="()")
-            self._reward_range = low, checks.real("reward_range[1]", reward_range[1], low)
+            self._reward_range = checks.interval("reward_range", reward_range)
 
     @property
     def step(self) -> Callable[..., Any]:
@@ -82,7 +78,7 @@ class Simulator(Model):
 
     def with_policy(self, policy: ArrayLike) -> "Simulator":
         """The process that a policy, (S,) or (S, A), induces: learning on it is TD(0)."""
-        weights = read_policy(self, policy)
+        weights = read_policy(self.available_by_stage, self.shape, policy)
         if len(weights) > 1:
             raise ValueError(
                 "policy varies by stage, which a simulator's step cannot see; give one for all"

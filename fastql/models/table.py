@@ -155,7 +155,7 @@ class MDP(Model):
 
         `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front.
         """
-        weights = read_policy(self, policy)
+        weights = read_policy(self.available_by_stage, self.shape, policy)
         weights = np.broadcast_to(
             weights, np.broadcast_shapes(weights.shape, self.available_by_stage.shape)
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..confidence.asymptotic import Asymptotic
-from ..confidence.certificate import evidence_of
+from ..confidence.evidence import evidence_of
 from ..confidence.proven import Proven
 from ..engines.empirical import Empirical, counted_optimum
 from ..results import Result

@@ -149,9 +149,11 @@ class SimulatorCounter(Counter):
     def export(self) -> dict[str, Any]:
         each = [table.listing() for table in self._tables]
         each = [one._replace(keys=one.keys + r * self._keys) for r, one in enumerate(each)]
-        columns: Any = zip(*each, strict=True)
-        joined = Listing(*map(np.concatenate, columns))
-        return joined._asdict() | {"earned": self._earned, "units": self._units}
+        columns: Any = zip(Listing._fields, zip(*each, strict=True), strict=True)
+        return {name: np.concatenate(column) for name, column in columns} | {
+            "earned": self._earned,
+            "units": self._units,
+        }
 
     def restore(self, arrays: dict[str, Any]) -> None:
         whole = Listing(*(arrays[name] for name in Listing._fields))
@@ -161,5 +163,5 @@ class SimulatorCounter(Counter):
         self._earned[...], self._units[...] = arrays["earned"], arrays["units"]
         edges = keys.searchsorted(np.arange(self.replicates + 1) * self._keys)
         for r, table in enumerate(self._tables):
-            own = Listing(*(column[edges[r] : edges[r + 1]] for column in whole))
+            own = Listing._make(column[edges[r] : edges[r + 1]] for column in whole)
             table.fill(own._replace(keys=own.keys - r * self._keys), 2 * len(own.keys) + 1)

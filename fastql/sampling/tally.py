@@ -8,6 +8,8 @@ import numpy as np
 from ..kernels.arrays import Flags, Floats, Int32s, Ints
 from ..models.outcomes import rows_of
 
+UNRECORDED = -2  # in a log, the target of a step whose next state is missing
+
 
 @dataclass(frozen=True, eq=False)
 class Tally:

@@ -13,6 +13,7 @@ from ..primitives import INFINITY, float_bits, length
 from ..structs import Bets, Rows
 
 ROOT_PRECISION = 1e-7
+FLAT = 1e-13
 LARGEST_THRESHOLD = 2.4  # g stays below 2.5
 
 
@@ -90,11 +91,13 @@ def optimistic_backup(
         top = excess = highest - mean
         n = bets.samples[row]
         k = level[row]
-        if hi - lo > 1 and n > 0.0 and top > 0.0:
-            if free:
-                gaussian = exponent_of(2.0 * (bets.price[row] + 3.0) / (n * variance + 1e-300)) >> 1
-                k = min(gaussian, exponent_of(1.0 / top)) + 1 - exponent_of(bets.size[0])
-                k = max(0, min(k, length(bets.size) - 1))
+        # Where the best outcome is no better than the mean, but for rounding, it is the bound.
+        flat: bool = top <= FLAT * max(mean, -mean)
+        if n > 0.0 and not flat:
+            # The best bet is near sqrt(2 price / (n variance)), unless `top` keeps it lower.
+            gaussian = exponent_of(2.0 * (bets.price[row] + 3.0) / (n * variance + 1e-300)) >> 1
+            k = min(gaussian, exponent_of(1.0 / top)) + 1 - exponent_of(bets.size[0])
+            k = max(0, min(k, length(bets.size) - 1 if free else level[row]))
             # Smaller bets are tried for as long as they do better.
             trial = k
             while trial >= 0:
@@ -106,16 +109,18 @@ def optimistic_backup(
                     break
                 excess = found
                 k = trial
-                # A bet that is far from its limit was the best when it was chosen.
-                trial = trial - 1 if free or bets.size[k] * top > 0.5 else -1
-        level[row] = k
+                trial -= 1
+            level[row] = k
         q[row] = bets.sign * (mean + excess) if hi > lo else -INFINITY
 
-        bet = bets.size[k]
-        on_best = 1.0
-        if excess < top and excess > top - 1.0 / bet:
-            # While bets can change, a bound that the unseen best outcome limits moves with it.
-            on_best = excess / top if free and bet * top > 0.5 and top > top_seen else 0.0
+        bet = 0.0 if flat else bets.size[k]
+        on_best = 0.0 if flat and n > 0.0 else 1.0
+        if not flat and excess < top and excess > top - 1.0 / bet:
+            # Where an unseen outcome limits the bet, the bound moves with that outcome as the bet
+            # changes. With few samples that effect is too strong for the search to leave out.
+            strong: bool = rows.gamma < 1.0 and excess > 0.3 * (1.0 - rows.gamma) * top
+            limited: bool = bet * top > 0.45 and top > top_seen
+            on_best = excess / top if limited and (free or strong) else 0.0
         total = 0.0
         for j in range(lo, hi):
             counts: bool = rows.p[j] > 0.0 and on_best < 1.0

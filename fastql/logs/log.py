@@ -1,0 +1,146 @@
+"""Reading the columns of a log, gaps included, and counting them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._util import checks
+from ..kernels.arrays import Flags, Floats, Ints
+from ..kernels.structs import TERMINAL
+from ..models.model import MAX_STATES, read_available, read_start
+from ..models.outcomes import starts
+from ..sampling.tally import UNRECORDED, Tally
+
+IN_ORDER = 0.9  # the share of rows that must lead on to the next, for a log to be in order
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """The distinct outcomes, sorted, and for each line of the log which one it was."""
+
+    shape: tuple[int, int]
+    pair: Ints  # by outcome
+    target: Ints
+    outcome: Ints  # by line
+    reward: Floats
+    reward_range: tuple[float, float]
+    start: Floats
+    episodes: float  # how many the start was counted from; inf if it was given
+
+    def tally(self, lines: Flags | slice = slice(None)) -> Tally:
+        """The counts of these lines."""
+        outcome, reward, size = self.outcome[lines], self.reward[lines], len(self.pair)
+        times = np.bincount(outcome, minlength=size).astype(np.float64)
+        # Measuring from one of an outcome's own rewards keeps the mean of equal rewards exact.
+        base, unit = np.zeros(size), max(map(abs, self.reward_range)) or 1.0
+        base[outcome] = reward
+        offset, seen = (reward - base[outcome]) / unit, np.flatnonzero(times)
+        mean = square = np.zeros(len(seen))
+        if offset.any():
+            mean, square = (
+                np.bincount(outcome, x)[seen] / times[seen] for x in (offset, offset**2)
+            )
+        return Tally(
+            starts(np.bincount(self.pair[seen], minlength=self.shape[0] * self.shape[1])),
+            self.target[seen].astype(np.int32),
+            times[seen],
+            base[seen] + unit * mean,
+            unit * np.sqrt(np.maximum(square - mean**2, 0)),
+            self.reward_range,
+        )
+
+
+def _is_blank(entry: Any) -> bool:
+    """None, an empty string, or the NA of pandas, which is not even equal to itself."""
+    return entry is None or (entry == entry) is not True or entry == ""
+
+
+def _next_states(given: ArrayLike) -> Any:
+    """With -1 for every kind of blank."""
+    array = np.asarray(given)
+    if array.dtype.kind == "O":
+        array = np.frompyfunc(lambda entry: -1 if _is_blank(entry) else entry, 1, 1)(array)
+    if array.dtype.kind in "iu":
+        return array
+    numbers = checks.floats("next_state", array)
+    return np.where(np.isnan(numbers), -1, numbers)
+
+
+def _first_states(state: Ints, target: Ints, episode: Any, n_states: int) -> Floats:
+    """How often each state began an episode, as far as the log shows."""
+    goes_on = target[:-1] >= 0
+    if episode is not None:
+        order = np.argsort(episode, kind="stable")
+        state, target, episode = state[order], target[order], episode[order]
+        goes_on = (target[:-1] >= 0) & (same := episode[1:] == episode[:-1])
+    follows = target[:-1] == state[1:]
+    if np.count_nonzero(follows & goes_on) >= IN_ORDER * np.count_nonzero(goes_on):
+        first = state[np.append(True, ~(follows if episode is None else same))]
+        return np.bincount(first, minlength=n_states).astype(np.float64)
+    # In any order, a state that is left more often than it is entered has begun episodes.
+    left = np.bincount(state, minlength=n_states)
+    surplus = left - np.bincount(target[target >= 0], minlength=n_states)
+    begun = np.maximum(surplus, 0)
+    whole_episodes = begun.sum() and -np.minimum(surplus, 0).sum() <= begun.sum() / 20
+    return np.asarray(begun if whole_episodes else left, np.float64)
+
+
+def _reward_range(reward: Floats, given: Any) -> tuple[float, float]:
+    seen = float(reward.min()), float(reward.max())
+    if given is None:
+        return seen
+    low, high = checks.interval("reward_range", given)
+    if seen[0] < low or seen[1] > high:
+        raise ValueError(
+            f"the rewards run from {seen[0]} to {seen[1]}, outside reward_range {given}"
+        )
+    return low, high
+
+
+def read_log(
+    state: ArrayLike, action: ArrayLike, reward: ArrayLike, next_state: ArrayLike,
+    terminated: ArrayLike | None, episode: ArrayLike | None, n_states: int | None,
+    n_actions: int | None, start: ArrayLike | None, reward_range: Any,
+) -> Log:  # fmt: skip
+    states = MAX_STATES if n_states is None else checks.count("n_states", n_states, 1)
+    actions = MAX_STATES if n_actions is None else checks.count("n_actions", n_actions, 1)
+    following = _next_states(next_state)
+    blank = following == -1
+    if terminated is None and blank.any():
+        raise ValueError(
+            f"next_state[{blank.argmax()}] is blank, which could mean that the episode ended or "
+            "that the log did; say which with terminated="
+        )
+    columns = {
+        "state": checks.indices("state", state, states),
+        "action": checks.indices("action", action, actions),
+        "reward": checks.finite("reward", reward),
+        "next_state": checks.indices("next_state", np.where(blank, 0, following), states),
+        "terminated": checks.flags("terminated", False if terminated is None else terminated),
+    } | ({} if episode is None else {"episode": np.asarray(episode)})
+    s, a, r, following, ended, *labels = checks.columns(columns)
+    if not len(s):
+        raise ValueError("the log is empty; it needs at least one transition")
+    shape = read_available(
+        None,
+        states if n_states else int(max(s.max(), following.max())) + 1,
+        actions if n_actions else int(a.max()) + 1,
+    ).shape
+    target = np.where(ended, TERMINAL, np.where(blank, UNRECORDED, following))
+    base = shape[0] - UNRECORDED
+    if shape[0] * shape[1] * base >= 2**63:
+        raise ValueError("states x actions x states exceeds 2**63; number the states without gaps")
+    keys, outcome = np.unique(
+        (s * shape[1] + a) * base + (target - UNRECORDED), return_inverse=True
+    )
+    if start is None:
+        first = _first_states(s, target, labels[0] if labels else None, shape[0])
+        begins, episodes = first / first.sum(), float(first.sum())
+    else:
+        begins, episodes = read_start(start, shape[0]), np.inf
+    limits = _reward_range(r, reward_range)
+    return Log(
+        shape, keys // base, keys % base + UNRECORDED, outcome, r.copy(), limits, begins, episodes
+    )

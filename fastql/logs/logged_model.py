@@ -1,0 +1,147 @@
+"""The model that a log's counts make, and a cautious policy for it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..exact.bellman import SolveError, rows_of_stage
+from ..exact.graph import Graph
+from ..exact.solver import solve
+from ..kernels.arrays import NO_FLOATS, Floats
+from ..kernels.structs import TERMINAL
+from ..models.criterion import Criterion, Kind
+from ..models.outcomes import Outcomes
+from ..models.table import MDP
+from ..results import Solution
+from ..sampling.tally import UNRECORDED, Tally
+from .backups import Backups
+
+CAUTION = 0.5  # standard errors taken off each backup
+ROUNDS = 4  # of measuring those errors at the latest values, and solving again
+
+
+def _without_gaps(tally: Tally, unknown: int, n_rows: int) -> Tally:
+    """A next state that was not recorded is taken to be like the pair's other next states.
+
+    Leaving such lines out would make the end of an episode look likelier than it is. If the pair
+    has no other, it leads to the state `unknown`.
+    """
+    start = np.append(tally.start, np.full(n_rows + 1 - len(tally.start), tally.start[-1]))
+    missing, times = tally.target == UNRECORDED, tally.times
+    lost, known = tally.by_row(times * missing), tally.by_row(times * (tally.target >= 0))
+    scale = (1 + lost / np.maximum(known, 1))[tally.row]
+    times = np.where(
+        missing, times * (known == 0)[tally.row], times * np.where(tally.target >= 0, scale, 1)
+    )
+    target = np.where(missing, np.int32(unknown), tally.target)
+    return Tally(start, target, times, tally.reward, tally.deviation, tally.reward_range)
+
+
+class LoggedModel:
+    """It has one state more than the log, which stands for wherever an unrecorded step led.
+
+    A state with no data has a single action, which ends the episode and earns whatever value is
+    assumed for it.
+    """
+
+    def __init__(self, tally: Tally, shape: tuple[int, int], criterion: Criterion) -> None:
+        from scipy import sparse
+
+        self.criterion, self.shape = criterion, (shape[0] + 1, shape[1])
+        self.tally = tally = _without_gaps(tally, shape[0], self.shape[0] * shape[1])
+        self.visits = tally.samples.reshape(self.shape)
+        self.unknown: Any = self.visits.sum(axis=1) == 0
+        self.available = self.visits > 0
+        self.available[self.unknown, self.visits.sum(axis=0).argmax()] = True
+        self._assumed = (self.available & self.unknown[:, None]).ravel()
+
+        # Column 0 of P stands for the end of an episode.
+        entries = tally.frequency, tally.target + 1, tally.start
+        self.P = sparse.csr_array(entries, shape=(self.visits.size, self.shape[0] + 1), copy=True)
+        self._divert(self._assumed * 1.0, TERMINAL)
+        if criterion.kind is Kind.TOTAL:
+            self._end_idle_loops()
+
+    def _divert(self, share: Floats, target: int) -> None:
+        """Moves this share of each row's probability to one target."""
+        from scipy import sparse
+
+        rows = np.flatnonzero(share)
+        added = sparse.csr_array(
+            (share[rows], (rows, np.full(len(rows), target + 1))), self.P.shape
+        )
+        self.P.data *= np.repeat(1 - share, np.diff(self.P.indptr))
+        self.P = self.P + added
+        self.P.sum_duplicates()
+
+    def _end_idle_loops(self) -> None:
+        """A loop of zero reward with nothing beyond it is an end, but for the doubt in its count."""
+        graph, reward = Graph(rows_of_stage(self.table(0.0))), self.tally.mean_reward
+        has, doubt = self.available.ravel(), 1 / (self.tally.samples + 1)
+        ways_on = np.append(0, graph.owner[reward > 0] + 1)
+        idle = graph.end_components(has & (reward == 0))[0]
+        idle &= np.isinf(graph.steps_to(ways_on, has))[graph.owner + 1]
+        self._divert(idle.astype(np.float64), TERMINAL)
+        self._divert(idle * doubt, self.shape[0] - 1)
+
+    def table(self, assumed: Floats | float, penalty: Floats | float = 0.0) -> MDP:
+        """`assumed` is the value of the states with no data."""
+        reward = np.where(self._assumed, assumed, self.tally.mean_reward - penalty)
+        start, target = self.P.indptr.astype(np.int64), self.P.indices.astype(np.int32) - 1
+        outcomes = Outcomes(start, target, self.P.data, reward, NO_FLOATS)
+        return MDP.from_outcomes(outcomes, self.available, self.criterion)
+
+    @cached_property
+    def value_range(self) -> tuple[float, float]:
+        """The least and the most that the logged rewards let any state be worth.
+
+        With gamma = 1 nothing limits an episode's length, so a generous guess at it is made.
+        """
+        tally, ends = self.tally, self.tally.target == TERMINAL
+        steps = self.criterion.effective_horizon
+        if self.criterion.kind is Kind.TOTAL:
+            steps = self.shape[0] + 10 * tally.times.sum() / max((tally.samples @ self.P)[0], 1)
+        low, high = (
+            sign
+            * sum(
+                length * (sign * tally.reward + 3 * tally.deviation)[which].max(initial=0)
+                for which, length in [(~ends, steps), (ends, 1)]
+            )
+            for sign in (-1, 1)
+        )
+        return float(low), float(high)
+
+    def _solve(self, penalty: Floats) -> Solution:
+        try:
+            return solve(self.table(self.value_range[0], penalty))
+        except SolveError:
+            if self.criterion.kind is not Kind.TOTAL:
+                raise
+        if self.P[:, [0]].sum() == self._assumed.sum():
+            raise ValueError(
+                "no episode in the log ends, so with gamma = 1 no total is finite; pass "
+                "terminated=, or a gamma below 1"
+            )
+        # Few samples can make a loop that pays for ever, or has no way out. Each pair in a loop
+        # is then given one more sample, which leads to the unknown.
+        endless = Graph(rows_of_stage(self.table(0.0))).end_components(self.available.ravel())[0]
+        self._divert(endless / (self.tally.samples + 1), self.shape[0] - 1)
+        return solve(self.table(self.value_range[0], penalty))
+
+    def backups(self, v: Floats) -> Backups:
+        y = self.tally.reward + self.criterion.gamma * np.append(v, 0.0)[self.tally.target]
+        return Backups(self.tally, y, self.shape)
+
+    def cautious_optimum(self) -> Solution:
+        """Each backup loses the luck in its lead and some of its noise; the unknown is the worst."""
+        v, before = np.zeros(self.shape[0]), None
+        for _ in range(ROUNDS):
+            backups = self.backups(v)
+            trust = backups.trust()
+            luck = (1 - trust) * np.maximum(backups.lead, 0)
+            penalty = (luck + CAUTION * backups.error).ravel()
+            if before is None or not np.array_equal(penalty, before):
+                solution, before = self._solve(penalty), penalty
+                v = solution.v
+        return solution
