@@ -60,9 +60,12 @@ class Graph:
 
         # Waiting in place joins no two states, and would keep `prune` from passing through one.
         waits = allowed & ~self.any_outcome(self.head != self.tail)
-        inner = allowed & ~waits
-        order = np.argsort(self.head, kind="stable")
-        into = starts(np.bincount(self.head, minlength=self.n + 1))[1:], self.row[order]
+        inner = allowed & ~waits & ~self.any_outcome(self.head == 0)
+        if not inner.any():
+            return waits, np.arange(self.n)
+        edges = np.flatnonzero(inner[self.row])
+        edges = edges[np.argsort(self.head[edges], kind="stable")]
+        into = starts(np.bincount(self.head[edges], minlength=self.n + 1))[1:], self.row[edges]
         while True:
             _, label = csgraph.connected_components(self.reversed(inner), connection="strong")
             leaving = inner & self.any_outcome(label[self.head] != label[self.tail])

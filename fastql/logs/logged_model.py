@@ -18,7 +18,8 @@ from ..sampling.tally import UNRECORDED, Tally
 from .backups import Backups
 
 CAUTION = 0.5  # standard errors taken off each backup
-ROUNDS = 4  # of measuring those errors at the latest values, and solving again
+ROUNDS = 4
+SETTLED = 0.1  # a relative change in the penalties that is not worth another solve
 
 
 def _without_gaps(tally: Tally, unknown: int, n_rows: int) -> Tally:
@@ -60,7 +61,7 @@ class LoggedModel:
         entries = tally.frequency, tally.target + 1, tally.start
         self.P = sparse.csr_array(entries, shape=(self.visits.size, self.shape[0] + 1), copy=True)
         self._divert(self._assumed * 1.0, TERMINAL)
-        if criterion.kind is Kind.TOTAL:
+        if criterion.kind is Kind.TOTAL and (tally.mean_reward[tally.samples > 0] == 0).any():
             self._end_idle_loops()
 
     def _divert(self, share: Floats, target: int) -> None:
@@ -76,7 +77,7 @@ class LoggedModel:
         self.P.sum_duplicates()
 
     def _end_idle_loops(self) -> None:
-        """A loop of zero reward with nothing beyond it is an end, but for the doubt in its count."""
+        """A loop of zero reward with nothing beyond it is an end, as far as its count shows."""
         graph, reward = Graph(rows_of_stage(self.table(0.0))), self.tally.mean_reward
         has, doubt = self.available.ravel(), 1 / (self.tally.samples + 1)
         ways_on = np.append(0, graph.owner[reward > 0] + 1)
@@ -92,56 +93,64 @@ class LoggedModel:
         outcomes = Outcomes(start, target, self.P.data, reward, NO_FLOATS)
         return MDP.from_outcomes(outcomes, self.available, self.criterion)
 
+    def _value_range(self, steps: float) -> tuple[float, float]:
+        """The least and the most that the logged rewards can add up to in so many steps."""
+        tally, ends, found = self.tally, self.tally.target == TERMINAL, []
+        for sign, limit in zip((-1, 1), tally.reward_range or (), strict=True):
+            extreme = np.minimum(sign * tally.reward + 4 * tally.deviation, sign * limit)
+            each, last = (float(extreme.max(where=which, initial=0)) for which in (~ends, ends))
+            found.append(sign * ((each and each * steps) + last))
+        return found[0], found[1]
+
     @cached_property
-    def value_range(self) -> tuple[float, float]:
-        """The least and the most that the logged rewards let any state be worth.
+    def possible_values(self) -> tuple[float, float]:
+        return self._value_range(self.criterion.effective_horizon)
 
-        With gamma = 1 nothing limits an episode's length, so a generous guess at it is made.
-        """
-        tally, ends = self.tally, self.tally.target == TERMINAL
-        steps = self.criterion.effective_horizon
-        if self.criterion.kind is Kind.TOTAL:
-            steps = self.shape[0] + 10 * tally.times.sum() / max((tally.samples @ self.P)[0], 1)
-        low, high = (
-            sign
-            * sum(
-                length * (sign * tally.reward + 3 * tally.deviation)[which].max(initial=0)
-                for which, length in [(~ends, steps), (ends, 1)]
-            )
-            for sign in (-1, 1)
-        )
-        return float(low), float(high)
+    @cached_property
+    def plausible_values(self) -> tuple[float, float]:
+        """With gamma = 1 nothing limits an episode's length, so a generous guess at it is made."""
+        if self.criterion.kind is not Kind.TOTAL:
+            return self.possible_values
+        lines, ends = self.tally.samples.sum(), (self.tally.samples @ self.P)[0]
+        return self._value_range(self.shape[0] + 10 * lines / max(ends, 1))
 
-    def _solve(self, penalty: Floats) -> Solution:
+    def _solve(self, penalty: Floats, v: Floats) -> Solution:
+        table = self.table(self.plausible_values[0], penalty)
+        if self.criterion.kind is Kind.DISCOUNTED:
+            # Digits far below the noise are not worth their time.
+            noise, size = penalty.mean(), max(map(abs, self.plausible_values))
+            coarse = noise > 1e-9 * size * self.criterion.effective_horizon
+            return solve(table, noise / 100 if coarse else None, v0=v if v.any() else None)
         try:
-            return solve(self.table(self.value_range[0], penalty))
+            return solve(table)
         except SolveError:
-            if self.criterion.kind is not Kind.TOTAL:
-                raise
-        if self.P[:, [0]].sum() == self._assumed.sum():
-            raise ValueError(
-                "no episode in the log ends, so with gamma = 1 no total is finite; pass "
-                "terminated=, or a gamma below 1"
-            )
+            if self.P[:, [0]].sum() == self._assumed.sum():
+                raise ValueError(
+                    "no episode in the log ends, so with gamma = 1 no total is finite; pass "
+                    "terminated=, or a gamma below 1"
+                ) from None
         # Few samples can make a loop that pays for ever, or has no way out. Each pair in a loop
         # is then given one more sample, which leads to the unknown.
         endless = Graph(rows_of_stage(self.table(0.0))).end_components(self.available.ravel())[0]
         self._divert(endless / (self.tally.samples + 1), self.shape[0] - 1)
-        return solve(self.table(self.value_range[0], penalty))
+        return solve(self.table(self.plausible_values[0], penalty))
 
     def backups(self, v: Floats) -> Backups:
         y = self.tally.reward + self.criterion.gamma * np.append(v, 0.0)[self.tally.target]
         return Backups(self.tally, y, self.shape)
 
-    def cautious_optimum(self) -> Solution:
-        """Each backup loses the luck in its lead and some of its noise; the unknown is the worst."""
-        v, before = np.zeros(self.shape[0]), None
-        for _ in range(ROUNDS):
+    def cautious_optimum(self, v: Floats | None = None) -> Solution:
+        """Each backup loses the luck in its lead and some of its noise.
+
+        Both are measured at the latest values, so it takes a few rounds, or one from a good `v`.
+        """
+        rounds, v, before = (ROUNDS, np.zeros(self.shape[0]), None) if v is None else (1, v, None)
+        for _ in range(rounds):
             backups = self.backups(v)
-            trust = backups.trust()
-            luck = (1 - trust) * np.maximum(backups.lead, 0)
+            luck = (1 - backups.trust()) * np.maximum(backups.lead, 0)
             penalty = (luck + CAUTION * backups.error).ravel()
-            if before is None or not np.array_equal(penalty, before):
-                solution, before = self._solve(penalty), penalty
-                v = solution.v
+            if before is not None and abs(penalty - before).sum() <= SETTLED * penalty.sum():
+                break
+            solution, before = self._solve(penalty, v), penalty
+            v = solution.v
         return solution

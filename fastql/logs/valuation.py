@@ -86,10 +86,10 @@ class Followed:
 
     def interval(self, estimate: float, error: float, delta: float) -> Value:
         """Whatever the log does not show may be worth the least or the most that anything can."""
-        low, high = (self.off_log * (end - self.assumed) for end in self.model.value_range)
+        low, high = (self.off_log * (end - self.assumed) for end in self.model.plausible_values)
         radius = -NormalDist().inv_cdf(delta / 2) * error + 1e-9 * abs(estimate)
         ends = estimate, estimate - radius + low, estimate + radius + high
-        return Value(*np.clip(ends, *self.model.value_range).tolist())
+        return Value(*np.clip(ends, *self.model.possible_values).tolist())
 
 
 def _typical_value(model: LoggedModel) -> float:
@@ -100,7 +100,7 @@ def _typical_value(model: LoggedModel) -> float:
     return float(
         np.clip(
             share @ tally.reward / max(stops, share.min(where=share > 0, initial=1)),
-            *model.value_range,
+            *model.plausible_values,
         )
     )
 
@@ -131,10 +131,10 @@ def _shrunk(log: Log, model: LoggedModel, chosen: Solution) -> Followed:
     return followed
 
 
-def _optimism(log: Log, criterion: Criterion, held_out: Flags) -> tuple[Ints, float]:
+def _optimism(log: Log, criterion: Criterion, v: Floats, held_out: Flags) -> tuple[Ints, float]:
     """The policy that is chosen without these lines, and how far it falls short on them."""
     trained = LoggedModel(log.tally(~held_out), log.shape, criterion)
-    chosen = trained.cautious_optimum()
+    chosen = trained.cautious_optimum(v)
     hoped = _shrunk(log, trained, chosen)
     fresh = LoggedModel(log.tally(held_out), log.shape, criterion)
     pairs = np.arange(len(chosen.policy)), chosen.policy
@@ -160,9 +160,9 @@ def value_of_chosen(log: Log, model: LoggedModel, chosen: Solution, delta: float
         return followed.interval(followed.value, of_start, delta)
     fold = np.random.default_rng(0).integers(FOLDS, size=len(log.outcome), dtype=np.uint8)
     try:
-        folds = [_optimism(log, model.criterion, fold == k) for k in range(FOLDS)]
+        folds = [_optimism(log, model.criterion, chosen.v, fold == k) for k in range(FOLDS)]
     except ValueError:  # the log is so short that a part of it makes no model
-        return Value(followed.value, *model.value_range)
+        return Value(followed.value, *model.possible_values)
     optimism = float(np.mean([shortfall for _, shortfall in folds]))
 
     # Cross-validation has some bias, and noise of its own where the folds choose other actions.
