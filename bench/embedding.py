@@ -53,6 +53,24 @@ def bare(kind: str) -> Job:
     return lambda: loop(step, *pairs, n, rng), n * S * A
 
 
+def scatter(state, action, rng):
+    """Each pair has 100 next states and a noisy reward, which is hard on a table of counts."""
+    return (state + action + int(100 * rng.random())) % S, rng.random(), False
+
+
+@cache
+def counted_models() -> dict[str, tuple[fq.Simulator, int]]:
+    wide = fq.Simulator(numba.njit(scatter), S, A, 0.9)
+    return {kind: (simulator(kind), n) for kind, (_, n) in KINDS.items()} | {
+        "njit, wide": (wide, 5000)
+    }
+
+
+def sampled(kind: str, algorithm) -> Job:
+    model, n = counted_models()[kind]
+    return lambda: fq.Learner(model, algorithm, rng=0, threads=1).run(n), n * S * A
+
+
 def simulated(kind: str, backend: str) -> Job:
     model, n = simulator(kind), KINDS[kind][1]
     return lambda: fq.learn(model, iterations=n, rng=0, backend=backend, threads=1), n * S * A
@@ -161,6 +179,23 @@ def both(job, *arguments) -> dict:
 
 
 TABLES = {
+    "counting": Table(
+        "Counting a simulator's outcomes, nanoseconds a sample",
+        [
+            Case(
+                kind,
+                {
+                    type(a).__name__: partial(sampled, kind, a)
+                    for a in (fq.QLearning(), fq.ModelBased())
+                },
+                2,
+            )
+            for kind in [*KINDS, "njit, wide"]
+        ],
+        "ratio",
+        lambda times: times["ModelBased"] / times["QLearning"],
+        higher_is_better=False,
+    ),
     "simulators": Table(
         "Simulators, nanoseconds a sample",
         [

@@ -8,10 +8,17 @@ import embedding
 import harness
 import learning
 import limits
+import logs
 import solving
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES
-OTHERS = {"limits": limits.show, "accuracy": accuracy.errors, "certified": accuracy.certified}
+OTHERS = {
+    "limits": limits.show,
+    "accuracy": accuracy.errors,
+    "certified": accuracy.certified,
+    "policies": accuracy.policies,
+    "logs": logs.show,
+}
 
 
 def main() -> int:

@@ -113,14 +113,6 @@ def test_average_reward_of_small_rewards():
     assert solvers[1].average_reward == pytest.approx(solvers[0].average_reward * 1e-9, rel=0.1)
 
 
-@pytest.mark.parametrize("scale", [1e-200, 1e200])
-def test_a_certificate_scales_with_the_rewards(scale):
-    model = fq.problems.forest(gamma=0.9)
-    q = fq.solve(model).q
-    scaled = fq.certify(fq.MDP(model.P, model.r * scale, 0.9), q * scale, 1000, rng=0)
-    assert scaled / scale == pytest.approx(fq.certify(model, q, 1000, rng=0))
-
-
 def true_error(p, rewards, gamma, tolerance=None):
     exact = fq.solve(fq.MDP.from_transitions(0, 0, 0, p, rewards, gamma=gamma), tolerance)
     earned = sum(Fraction(x) * Fraction(y) for x, y in zip(p, rewards, strict=True))

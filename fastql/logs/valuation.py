@@ -159,6 +159,8 @@ def value_of_chosen(log: Log, model: LoggedModel, chosen: Solution, delta: float
     if not noise.any():
         return followed.interval(followed.value, of_start, delta)
     fold = np.random.default_rng(0).integers(FOLDS, size=len(log.outcome), dtype=np.uint8)
+    if np.bincount(fold, minlength=FOLDS).min() == 0:
+        return Value(followed.value, *model.possible_values)
     try:
         folds = [_optimism(log, model.criterion, chosen.v, fold == k) for k in range(FOLDS)]
     except ValueError:  # the log is so short that a part of it makes no model

@@ -61,7 +61,8 @@ class Learner(Slotted):
     ) -> None:
         require_model(model)
         if isinstance(algorithm, type):
-            raise TypeError(f"algorithm is a class; call it, as in {algorithm.__name__}()")
+            name = algorithm.__name__
+            raise TypeError(f"algorithm is a class; give an instance, such as {name}()")
         if not isinstance(algorithm, Algorithm | None):
             raise TypeError(
                 f"algorithm must be one such as QLearning(), not {algorithm!r}; "

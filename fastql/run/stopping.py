@@ -107,16 +107,17 @@ def _shortfall(assessor: Assessor, goal: Goal) -> tuple[float, float]:
 def _until_certified(driver: Driver, goal: Goal, assessor: Assessor, budget: int) -> Result:
     pairs, each = driver.plan.model.n_pairs, driver.engine.samples_per_iteration
     gives_up = goal.iterations is None and goal.samples is None
-    n, best, best_at = FIRST_CHECK[assessor.guarantee], math.inf, 0
+    n, history = FIRST_CHECK[assessor.guarantee], {}
     while True:
         driver.run(min(n * pairs // each, budget) - driver.engine.done)
         assessor.update()
         ratio, growth = _shortfall(assessor, goal)
         if not ratio:
             return assessor.result()
-        if ratio < best / 2:
-            best, best_at = ratio, n
-        stalled = gives_up and n > 1000 * max(best_at, 1000)
+        # A thousand times the samples should have shrunk the bound thirtyfold, let alone halved it.
+        history[n] = ratio
+        long_ago = [then for at, then in history.items() if 1000 <= at <= n // 1000]
+        stalled = gives_up and bool(long_ago) and ratio >= long_ago[-1] / 2
         if stalled or driver.engine.done == budget:
             raise _budget_error(assessor.result(), goal, stalled)
         n = math.ceil(n * growth)

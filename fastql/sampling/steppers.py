@@ -123,6 +123,7 @@ class SimulatorStepper:
     def __init__(self, model: Simulator, streams: Streams) -> None:
         self._model, self._streams = model, streams
         self._buffers: dict[int, Buffers] = {}
+        self._answers: dict[int, tuple[int, list[Any]]] = {}  # the first step, and from there on
         pairs = np.tile(np.flatnonzero(model.available_by_stage), model.criterion.stages)
         self._pairs: Any = np.divmod(pairs, model.n_actions)
         if model.compiled:
@@ -132,6 +133,19 @@ class SimulatorStepper:
             kernels = streams.kernels
             self.cost, self._loop = PYTHON_COST, _stepping(kernels.next_pair, kernels.learn_from)
             self._pairs = [column.tolist() for column in self._pairs]
+
+    def _remembering(self, r: int, done: int, step: Any) -> Any:
+        """A Python `step` that is not asked again for what it answered before a chunk failed."""
+        first, answers = self._answers.get(r, (done, []))
+        self._answers[r] = done, (answers := answers[done - first :])
+        earlier = iter(answers.copy())
+
+        def answer(state: int, action: int, rng: Any) -> Any:
+            if (found := next(earlier, None)) is None:
+                answers.append(found := tuple(step(state, action, rng)))
+            return found
+
+        return answer
 
     def _batch_of_one(self, state: int, action: int, rng: Any) -> Any:
         answer = call_batch(self._model, np.array([state]), np.array([action]), rng)
@@ -148,12 +162,15 @@ class SimulatorStepper:
         journal, generator, choices, seeds = self._buffers[r]
         self._streams.trajectory_words(r, done, choices[:words], seeds[:words])
         step = self._batch_of_one if model.vectorized else model.step
+        step = step if model.compiled else self._remembering(r, done, step)
         try:
             self._loop(
                 step, generator.rng, generator.state, seeds, choices, *self._pairs,
                 limits_of(model), episodes, agent, rates, n, journal,
             )  # fmt: skip
         except Exception as error:
+            if not model.compiled:  # the last answer may be the faulty one
+                del self._answers[r][1][journal.length[0] - 1 :]
             if model.vectorized:  # `call_batch` has named the pair already
                 raise
             last = journal.pair[journal.length[0] - 1]

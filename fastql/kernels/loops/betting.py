@@ -96,7 +96,7 @@ def optimistic_backup(
         if n > 0.0 and not flat:
             # The best bet is near sqrt(2 price / (n variance)), unless `top` keeps it lower.
             gaussian = exponent_of(2.0 * (bets.price[row] + 3.0) / (n * variance + 1e-300)) >> 1
-            k = min(gaussian, exponent_of(1.0 / top)) + 1 - exponent_of(bets.size[0])
+            k = min(gaussian + 1, exponent_of(1.0 / top)) + 1 - exponent_of(bets.size[0])
             k = max(0, min(k, length(bets.size) - 1 if free else level[row]))
             # Smaller bets are tried for as long as they do better.
             trial = k
@@ -105,10 +105,10 @@ def optimistic_backup(
                 found = excess_for_bet(
                     rows.p, weight, lo, hi, bets.size[trial], threshold, variance, top, top_seen
                 )
-                if found >= excess and trial < k:
+                if found > excess:
                     break
+                k = trial if found < excess else k
                 excess = found
-                k = trial
                 trial -= 1
             level[row] = k
         q[row] = bets.sign * (mean + excess) if hi > lo else -INFINITY

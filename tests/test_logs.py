@@ -1,0 +1,212 @@
+"""`fit`: policies from logs, and honest values for them."""
+
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from zoo import ragged
+
+import fastql as fq
+
+
+def play(model, policy, episodes, seed, longest=50):
+    """A log of whole episodes, one after another, some of which may have been cut short."""
+    rng, rows = np.random.default_rng(seed), model.outcomes
+    cuts, reward = np.append(0, rows.p.cumsum()), rows.each_reward()
+    state, episode, lines = (
+        rng.choice(model.n_states, episodes, p=model.start),
+        np.arange(episodes),
+        [],
+    )
+    for _ in range(longest):
+        action = (policy.cumsum(axis=1)[state, :-1] < rng.random((len(state), 1))).sum(axis=1)
+        first = rows.start[state * model.n_actions + action]
+        j = cuts.searchsorted(cuts[first] + rng.uniform(1e-9, 1 - 1e-9, len(state))) - 1
+        lines.append((state, action, reward[j], rows.target[j], rows.target[j] < 0, episode))
+        state, episode = rows.target[j][rows.target[j] >= 0], episode[rows.target[j] >= 0]
+    names = "state", "action", "reward", "next_state", "terminated", "episode"
+    log = pd.DataFrame(dict(zip(names, map(np.concatenate, zip(*lines, strict=True)), strict=True)))
+    return log.sort_values("episode", kind="stable", ignore_index=True)
+
+
+def uniform(model):
+    return model.available / model.available.sum(axis=1, keepdims=True)
+
+
+def fitted(log, model, **options):
+    sizes = {"n_states": model.n_states, "n_actions": model.n_actions}
+    return fq.fit(**log, gamma=model.gamma, **sizes | options)
+
+
+RANDOM = ragged(12, 3, 4, 1, varying=True, ends=True, start=np.full(12, 1 / 12))
+LOG = play(RANDOM, uniform(RANDOM), 300, 0)
+ARMS = fq.MDP.from_transitions(0, np.arange(80) // 2, 0, 0.5, np.arange(80) % 2, True, 1, start=0)
+LAKE = fq.MDP.from_gymnasium(gym.make("FrozenLake-v1"), 1)
+
+
+@pytest.mark.parametrize("model", [RANDOM, LAKE], ids=["discounted", "total"])
+def test_a_long_log_gives_the_optimum(model):
+    found, exact = fitted(play(model, uniform(model), 60_000, 0), model), fq.solve(model)
+    earned = model.start_value(fq.evaluate(model, found))
+    assert earned == pytest.approx(model.start_value(exact), abs=0.01)
+    assert found.value.low <= earned <= found.value.high < found.value.low + 0.3
+    tried = found.visits > 0
+    assert_allclose(found.q[tried], exact.q[tried], atol=0.15)
+    assert (found.lower <= exact.q + 1e-9).all() and (exact.q <= found.upper).all()
+    if model is RANDOM:
+        assert (found.upper - found.lower).max() < 1.5
+
+
+def test_a_deterministic_log_is_taken_at_its_word():
+    cliff = fq.MDP.from_gymnasium(gym.make("CliffWalking-v1"), 1)
+    behavior = 0.8 * np.eye(4)[fq.solve(cliff).policy] + 0.05
+    assert_allclose(fitted(play(cliff, behavior, 30, 0), cliff).value, -13)
+
+
+@pytest.mark.parametrize(
+    ("model", "episodes"), [(ARMS, 400), (RANDOM, 60), (LAKE, 3000)], ids=["arms", "random", "lake"]
+)
+def test_intervals_cover_what_policies_earn(model, episodes):
+    """At a true rate of 95%, more than 6 misses in 40 has a chance of 0.3%."""
+    behavior, errors, missed = uniform(model), [], np.zeros(2)
+    for seed in range(40):
+        found = fitted(play(model, behavior, episodes, seed), model)
+        for i, policy in enumerate([found.policy, behavior]):
+            value, truth = found.evaluate(policy), model.start_value(fq.evaluate(model, policy))
+            missed[i] += not value.low <= truth <= value.high
+        errors.append(found.value.estimate - model.start_value(fq.evaluate(model, found)))
+    assert missed.max() <= 6
+    # The best of 40 equal arms looks 0.3 too good, which is nine standard errors of this mean.
+    assert abs(np.mean(errors)) < 4 * np.std(errors) / np.sqrt(40)
+
+
+def test_the_interval_of_a_given_policy_is_the_usual_one():
+    reward = np.random.default_rng(0).normal(size=4000)
+    value = fq.fit(0, np.arange(4000) % 2, reward, -1, True).evaluate([[0.5, 0.5]])
+    assert value.estimate == pytest.approx(reward.mean())
+    assert value.high - value.estimate == pytest.approx(1.96 * reward.std() / 4000**0.5, rel=0.01)
+
+
+def test_a_lucky_action_does_not_beat_a_well_known_one():
+    reward = np.append(np.arange(1000) % 10 < 8, [1, 1, 1])
+    assert fq.fit(0, [0] * 1000 + [1, 2, 3], reward, -1, True).policy[0] == 0
+
+
+@pytest.mark.parametrize("gamma", [0.5, 0.99, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("gap", [9, -1], ids=["a state with no data", "a blank"])
+def test_nothing_is_preferred_for_being_unseen(gamma, sign, gap):
+    """Action 0 is never tried, action 1 leads off the log, and action 2 is known to the end."""
+    lines = [(0, 1, sign, gap, False), (0, 2, sign, 1, False), (1, 1, sign * 0.5, -1, True)] * 3
+    found = fq.fit(*np.array(lines).T, gamma, n_states=10, start=0)
+    assert found.policy[:2].tolist() == [2, 1] and found.q[0, 0] == -np.inf
+    assert found.visits[:2].tolist() == [[0, 3, 3], [0, 3, 0]]
+    assert found.value.estimate == pytest.approx(sign * (1 + gamma / 2))
+    off_the_log = found.evaluate(np.ones(10, int))
+    assert off_the_log.high - off_the_log.low >= 1 * gamma
+
+
+def test_every_kind_of_blank_and_of_column():
+    expected, following = fitted(LOG, RANDOM), LOG.next_state.where(~LOG.terminated)
+    for blank in (None, "", pd.NA, np.nan, 7):
+        column = following.astype(object).where(~LOG.terminated, blank)
+        assert_array_equal(fitted(LOG.assign(next_state=column), RANDOM).q, expected.q)
+    for other in (
+        LOG.assign(next_state=following).convert_dtypes(),
+        LOG.astype(float).set_index(LOG.index[::-1]),
+        LOG.assign(episode="case " + LOG.episode.astype(str)),
+        {name: column.tolist() for name, column in LOG.items()},
+    ):
+        found = fitted(other, RANDOM)
+        assert_array_equal(found.q, expected.q)
+        assert found.value == expected.value
+
+
+def test_first_states_are_found_in_any_order():
+    whole = play(RANDOM, uniform(RANDOM), 300, 0, longest=500)
+    counted = np.bincount(whole.groupby("episode").state.first(), minlength=12) / 300
+    shuffled, unlabelled = whole.sample(frac=1, random_state=0), whole.drop(columns="episode")
+    interleaved = whole.iloc[np.argsort(whole.groupby("episode").cumcount(), kind="stable")]
+    for log in (whole, unlabelled, interleaved, shuffled, shuffled.drop(columns="episode")):
+        found = fitted(log, RANDOM)
+        assert_allclose(found.start, counted)
+        assert_array_equal(found.policy, fitted(whole, RANDOM).policy)
+    assert fitted(whole, RANDOM, start=3).start[3] == 1
+
+
+def test_a_log_that_was_cut_short_does_not_shorten_episodes():
+    """Half of the steps that go on have no next state. Dropping them would give a value of -3."""
+    following = [0] * 4000 + [-1] * 6000
+    found = fq.fit(0, 0, -1, following, np.arange(10_000) >= 8000)
+    assert found.value.estimate == pytest.approx(-5, abs=0.1)
+
+
+@pytest.mark.parametrize("reward", [1, -1, 0])
+def test_a_loop_that_few_samples_make_endless(reward):
+    lines = [(0, 0, -1, -1, True)] * 5 + [(0, 1, -1, 1, False), (1, 0, reward, 1, False)]
+    found = fq.fit(*np.array(lines).T)
+    assert np.isfinite(found.v).all() and found.policy[0] == 0
+
+
+def test_an_absorbing_goal_needs_no_flag():
+    grid = fq.problems.gridworld(3, gamma=1)
+    found = fitted(play(grid, uniform(grid), 400, 0).drop(columns="terminated"), grid)
+    assert found.value.low <= grid.start_value(fq.solve(grid)) <= found.value.high < -4
+
+
+@settings(max_examples=150)
+@given(
+    lines=st.lists(
+        st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(-2, 2), st.integers(-1, 4), st.booleans()),
+        min_size=1, max_size=15,
+    ),
+    gamma=st.sampled_from([0, 0.9, 1]),
+)  # fmt: skip
+def test_any_short_log(lines, gamma):
+    try:
+        found = fq.fit(*np.array(lines).T, gamma)
+    except ValueError as error:
+        assert gamma == 1 and not any(line[4] for line in lines) and "no episode" in str(error)
+        return
+    seen = found.visits.any(axis=1)
+    assert found.visits.sum() == len(lines) and np.isfinite(found.v).all()
+    assert found.visits[seen, found.policy[seen]].all()
+    for value in (found.value, found.evaluate(np.zeros(len(seen), int))):
+        assert value.low <= value.estimate <= value.high
+    assert (found.lower <= found.upper).all()
+
+
+@pytest.mark.parametrize("scale", [2.0**-600, 2.0**600])
+def test_units_do_not_matter(scale):
+    plain, scaled = fitted(LOG, RANDOM), fitted(LOG.assign(reward=LOG.reward * scale), RANDOM)
+    assert_array_equal(scaled.policy, plain.policy)
+    assert_allclose(np.divide(scaled.value, scale), plain.value, atol=0.01)
+
+
+def test_a_fit_pickles_and_keeps_no_hold_on_the_log():
+    reward = LOG.reward.to_numpy().copy()
+    found = fitted(dict(LOG) | {"reward": reward}, RANDOM)
+    reward[:] = 0
+    assert pickle.loads(pickle.dumps(found)).value == fitted(LOG, RANDOM).value
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [(([0, 1], 0, [1, np.nan], 0, True), {}, r"reward\[1\] is nan"),
+     (([0, -1], 0, 1, 0, True), {}, r"state\[1\] is -1"),
+     ((0, 0, 1, [0, -2], True), {}, r"next_state\[1\] is -2"),
+     (([0, 1], [0, 1, 2], 1, 0, True), {}, "of one length"),
+     (([], [], [], [], []), {}, "empty"),
+     ((0, 0, 1, [0, -1]), {}, "say which with terminated="),
+     ((0, 0, 1, [0, 0]), {}, "no episode in the log ends"),
+     ((5, 0, 1, 0, True), {"n_states": 3}, "from 0 to 2"),
+     ((0, 0, 4, 0, True), {"reward_range": (0, 1)}, "outside reward_range")],
+)  # fmt: skip
+def test_refusals(columns, options, message):
+    with pytest.raises(ValueError, match=message):
+        fq.fit(*columns, **options)
