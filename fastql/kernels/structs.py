@@ -121,21 +121,20 @@ class Bets(NamedTuple):
     surcharge: Floats  # by size: log(1 / its share of the risk)
 
 
-# The numbers in an entry of `Seen`. They are all floats, so that one cache line holds them.
-KEY = 0
+# The numbers in an entry of `Seen`. They are all floats, so that they can lie side by side.
+TARGET = 0
 TIMES = 1
 FIRST_REWARD = 2
-ENTRY = 3
+SUM = 3  # of (reward - first reward) / the pair's unit
+SQUARES = 4
+ENTRY = 5
 
 
 class Seen(NamedTuple):
-    """A hash table of one replicate's outcomes; see sampling/simulator_counter.py."""
+    """One replicate's outcomes from a simulator; see loops/tallying.py."""
 
+    start: Ints  # the entries of pair i are start[i]:start[i + 1], in the order first seen
     entries: Floats
-    moments: Floats  # two for each entry, written only if its rewards vary
-    unit: Floats  # by pair: the first difference between two rewards, so that squares stay in range
-    shift: int  # 64 less the bits in an entry's number
-    last: int  # entry
 
 
 class Episodes(NamedTuple):

@@ -77,6 +77,7 @@ class Buffered(Drawer):
     """Where lanes are states, draws go into buffers, and a group is a replicate."""
 
     lines: int  # in a full buffer
+    _least = 1  # iterations in a window that holds every replicate
 
     def __init__(self, layout: Layout, streams: Streams, with_rewards: bool) -> None:
         self.layout, self.streams, self.with_rewards = layout, streams, with_rewards
@@ -87,6 +88,10 @@ class Buffered(Drawer):
 
     @abstractmethod
     def fill(self, draws: Draws, window: Window, team: Team) -> None: ...
+
+    def lengthen(self, iterations: int) -> None:
+        """Lets later windows hold this many iterations."""
+        self.lines, self._least = max(self.lines, iterations), max(self._least, iterations)
 
     def _borrow(self, lines: int) -> Draws:
         """A buffer for one thread. Those put back in `_spare` are reused, as new pages are slow."""
@@ -111,7 +116,9 @@ class Buffered(Drawer):
     def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
         replicates, end = len(self.streams), done + n
         wanted = max(
-            self.lines // replicates, min(MAX_LANES, AT_MOST // self.slots // replicates), 1
+            self.lines // replicates,
+            min(MAX_LANES, AT_MOST // self.slots // replicates),
+            self._least,
         )
         while done < end:
             window = Window(0, replicates, done, min(self.chunk_size(done, wanted), end - done))

@@ -8,10 +8,19 @@ import numpy as np
 from .._util import checks
 from .._util.interactive import HeldInterrupt
 from .._util.threads import Team
-from ..kernels import Kernels
-from ..kernels.arrays import NO_FLOATS, NO_INTS, Floats, Ints
-from ..kernels.structs import ENTRY, FIRST_REWARD, KEY, TERMINAL, TIMES, Draws, Seen
-from ..models.outcomes import Outcomes, starts
+from ..kernels.arrays import Floats, Ints
+from ..kernels.structs import (
+    ENTRY,
+    FIRST_REWARD,
+    SQUARES,
+    SUM,
+    TARGET,
+    TERMINAL,
+    TIMES,
+    Draws,
+    Seen,
+)
+from ..models.outcomes import Outcomes, rows_of, starts
 from ..models.simulator import Simulator
 from .counter import Counter
 from .drawers import Window
@@ -31,50 +40,8 @@ class Listing(NamedTuple):
     moments: Floats  # the sums of (reward - first reward) / unit, and of its square
 
 
-NOTHING = Listing(NO_INTS, NO_INTS, NO_FLOATS, NO_FLOATS.reshape(0, 2))
-
-
-class HashTable:
-    """One replicate's outcomes. The kernels store each key plus 1, so that 0 marks a free entry."""
-
-    def __init__(self, kernels: Kernels, unit: Floats, possible: int) -> None:
-        self._kernels, self._unit, self._possible = kernels, unit, possible
-        self.fill(NOTHING, 1)
-
-    def fill(self, listing: Listing, capacity: int) -> None:
-        bits = max(capacity - 1, 1).bit_length()
-        checks.fits_in_memory(
-            f"the counts of {len(listing.keys):,} transitions",
-            8 * (ENTRY + 2) << bits,
-            "use an algorithm that keeps none, such as VarianceReducedQ(), with iterations=",
-        )
-        entries, moments = np.zeros((1 << bits, ENTRY)), np.zeros((1 << bits, 2))
-        seen, places = (
-            Seen(entries, moments, self._unit, 64 - bits, len(entries) - 1),
-            listing.keys + 0,
-        )
-        self._kernels.place_keys(seen, listing.keys + 1, places)
-        entries[places, TIMES], entries[places, FIRST_REWARD] = (
-            listing.counts,
-            listing.first_rewards,
-        )
-        if self._unit.any():  # otherwise the moments are never touched, and take no memory
-            moments[places] = listing.moments
-        self.seen, self.size = seen, len(places)
-
-    def listing(self, in_order: bool = True) -> Listing:
-        entries = self.seen.entries
-        used = np.flatnonzero(entries[:, KEY])
-        used = used[np.argsort(entries[used, KEY])] if in_order else used
-        moments = self.seen.moments[used] if self._unit.any() else np.zeros((len(used), 2))
-        keys, counts = (entries[used, column].astype(np.int64) for column in (KEY, TIMES))
-        return Listing(keys - 1, counts, entries[used, FIRST_REWARD], moments)
-
-    def reserve(self, samples: int) -> None:
-        """Makes sure that this many more samples fit, and that searches stay short."""
-        needed = max(2 * self.size, min(self.size + samples, self._possible) * 5 // 4 + 1)
-        if needed > len(self.seen.entries):
-            self.fill(self.listing(in_order=False), needed)
+SAMPLES_PER_ENTRY = 4  # in a window, to pay for copying the entries
+MANY_ENTRIES = 2**21  # so many that copying them takes a good part of a chunk's time
 
 
 class SimulatorCounter(Counter):
@@ -84,39 +51,68 @@ class SimulatorCounter(Counter):
         super().__init__(model, streams, team)
         self._simulator, self._layout, self._base = model, layout, model.n_states + 1
         self._keys = self.pairs * self._base  # of one replicate
-        if self.replicates * self._keys >= 2**63 or self._keys >= 2**53:
-            raise ValueError("pairs x states is too large to count; use VarianceReducedQ()")
+        if self.replicates * self._keys >= 2**63:
+            raise ValueError("replicates x pairs x states exceeds 2**63; run fewer replicates")
         checks.fits_in_memory(
             f"counts for {self.replicates} replicates of {model.n_pairs:,} pairs",
             self.replicates * (100 * model.n_pairs + 1000),
             "run fewer replicates at a time",
         )
         self._earned = np.zeros((self.replicates, self.repeats, self.pairs))
+        # A pair's unit is the first difference between two of its rewards, so squares stay in range.
         self._units = np.zeros((self.replicates, self.pairs))
-        self._tables = [HashTable(streams.kernels, unit, self._keys) for unit in self._units]
+        self._seen, self._spare = (
+            [Seen(np.zeros(self.pairs + 1, np.int64), np.empty((0, ENTRY))) for _ in self._units]
+            for _ in range(2)
+        )
 
     @cached_property
     def _drawer(self) -> SimulatorDrawer:
         return SimulatorDrawer(self._simulator, self._layout, self.streams, self.team)
 
     def chunk_size(self, wanted: int) -> int:
-        return self._drawer.chunk_size(self.done, wanted)
+        entries = int(self._seen[0].start[-1])
+        least = entries // self.model.n_pairs if entries * self.replicates > MANY_ENTRIES else 0
+        return self._drawer.chunk_size(self.done, max(wanted, least))
+
+    def _reserve(self, r: int, samples: int) -> None:
+        needed = min(int(self._seen[r].start[-1]) + samples, self._keys)
+        if len(self._spare[r].entries) < needed:
+            # Most of this is for outcomes that will not be new, and is never touched.
+            checks.fits_in_memory(
+                f"the counts of {self._seen[r].start[-1]:,} transitions",
+                16 * ENTRY * self._seen[r].start[-1],
+                "use an algorithm that keeps none, such as VarianceReducedQ(), with iterations=",
+            )
+            self._spare[r] = self._spare[r]._replace(entries=np.empty((needed * 5 // 4, ENTRY)))
 
     def _count(self, drawer: SimulatorDrawer, draws: Draws, window: Window, team: Team) -> None:
         first, last, done, n, _ = window
         # Whatever may fail comes first, so that a window is counted wholly or not at all.
-        for table in self._tables[first:last]:
-            table.reserve(n * self.model.n_pairs)
-        kernel = self.streams.kernels.tally_draws
+        for r in range(first, last):
+            self._reserve(r, n * self.model.n_pairs)
+        kernel, seen, spare = self.streams.kernels.tally_draws, self._seen, self._spare
 
         def share(lo: int, hi: int) -> None:
-            for i in range(lo, hi):
-                table, earned = self._tables[first + i], self._earned[first + i]
-                table.size += kernel(table.seen, draws, i * n, n, drawer.places, self._base, earned)
+            scratch = np.empty(self._base, np.int64)
+            for r in range(first + lo, first + hi):
+                sums = self._units[r], self._earned[r]
+                kernel(seen[r], spare[r], draws, (r - first) * n, n, drawer.places, *sums, scratch)
+                seen[r], spare[r] = spare[r], seen[r]
 
         with HeldInterrupt(True):
-            team.split(last - first, 5 * n * (last - first) * self.model.n_pairs, share)
+            team.split(last - first, 4 * n * (last - first) * self.model.n_pairs, share)
             self.done = max(self.done, done + n)
+        drawer.lengthen(SAMPLES_PER_ENTRY * int(seen[first].start[-1]) // self.model.n_pairs)
+
+    def _listing(self, replicate: int) -> Listing:
+        start, entries = self._seen[replicate]
+        keys = (
+            rows_of(start) * self._base + entries[: start[-1], TARGET].astype(np.int64) - TERMINAL
+        )
+        entries = entries.take(order := np.argsort(keys), axis=0)
+        counts = entries[:, TIMES].astype(np.int64)
+        return Listing(keys[order], counts, entries[:, FIRST_REWARD], entries[:, [SUM, SQUARES]])
 
     def add(self, n: int) -> None:
         for draws, window in self._drawer.abreast(self.done, n, self.team):
@@ -127,7 +123,7 @@ class SimulatorCounter(Counter):
         self.streams.listener = self._count
 
     def tally(self, replicate: int) -> Tally:
-        keys, counts, first, moments = self._tables[replicate].listing()
+        keys, counts, first, moments = self._listing(replicate)
         pair, target = np.divmod(keys, self._base)
         unit, (mean, square) = self._units[replicate, pair], moments.T / counts
         _, low, high = limits_of(self._simulator)
@@ -141,13 +137,13 @@ class SimulatorCounter(Counter):
         )
 
     def frequencies(self, replicate: int) -> Outcomes:
-        keys, counts, _, _ = self._tables[replicate].listing()
+        keys, counts, _, _ = self._listing(replicate)
         pair, target = np.divmod(keys, self._base)
         mean = self._earned[replicate].sum(axis=0) / (self.done * self.repeats)
         return self._table(np.bincount(pair, minlength=self.pairs), target + TERMINAL, counts, mean)
 
     def export(self) -> dict[str, Any]:
-        each = [table.listing() for table in self._tables]
+        each = [self._listing(r) for r in range(self.replicates)]
         each = [one._replace(keys=one.keys + r * self._keys) for r, one in enumerate(each)]
         columns: Any = zip(Listing._fields, zip(*each, strict=True), strict=True)
         return {name: np.concatenate(column) for name, column in columns} | {
@@ -162,6 +158,9 @@ class SimulatorCounter(Counter):
             raise ValueError("the counts' keys are out of order")
         self._earned[...], self._units[...] = arrays["earned"], arrays["units"]
         edges = keys.searchsorted(np.arange(self.replicates + 1) * self._keys)
-        for r, table in enumerate(self._tables):
-            own = Listing._make(column[edges[r] : edges[r + 1]] for column in whole)
-            table.fill(own._replace(keys=own.keys - r * self._keys), 2 * len(own.keys) + 1)
+        pair, target = np.divmod(keys % self._keys, self._base)
+        entries = np.empty((len(keys), ENTRY))
+        entries[:, TARGET], entries[:, TIMES] = target + TERMINAL, whole.counts
+        entries[:, FIRST_REWARD], entries[:, [SUM, SQUARES]] = whole.first_rewards, whole.moments
+        for r, own in enumerate(map(slice, edges[:-1], edges[1:])):
+            self._seen[r] = Seen(starts(np.bincount(pair[own], minlength=self.pairs)), entries[own])

@@ -1,73 +1,68 @@
-"""Counting a simulator's outcomes in a hash table, since they are not known beforehand."""
+"""Counting a simulator's outcomes, which are not known beforehand.
+
+Each pair's outcomes lie side by side. A window of draws is counted a pair at a time, while those
+outcomes are copied to a new list, so that memory is read in order and a new outcome has a place.
+"""
 
 from __future__ import annotations
 
 from ..arrays import Floats, Ints
-from ..compiler import inline, kernel
-from ..primitives import as_float, length, prefetch
-from ..structs import ENTRY, FIRST_REWARD, KEY, TERMINAL, TIMES, Draws, Seen
+from ..compiler import kernel
+from ..primitives import as_float, as_int, length, prefetch
+from ..structs import ENTRY, FIRST_REWARD, SQUARES, SUM, TARGET, TERMINAL, TIMES, Draws, Seen
 
-FIBONACCI = 0x61C8864680B583EB
-SEEN_IN_CACHE = 400000  # numbers
-SEEN_AHEAD = 16  # samples
-
-
-@inline
-def home_of(seen: Seen, key: int) -> int:
-    """Where the search for a key begins. The product's high bits spread neighbouring keys out."""
-    return ((key * FIBONACCI) >> seen.shift) & seen.last
-
-
-@inline
-def find_entry(seen: Seen, key: int) -> int:
-    """The entry that holds this key, or else the empty one where it belongs."""
-    entry = home_of(seen, key)
-    wanted = as_float(key)
-    while seen.entries[entry * ENTRY + KEY] != wanted and seen.entries[entry * ENTRY + KEY] != 0.0:
-        entry = (entry + 1) & seen.last
-    return entry
-
-
-@kernel
-def place_keys(seen: Seen, keys: Ints, places: Ints) -> None:
-    for i in range(length(keys)):
-        places[i] = find_entry(seen, keys[i])
-        seen.entries[places[i] * ENTRY + KEY] = as_float(keys[i])
+PAIRS_AHEAD = 32
 
 
 @kernel
 def tally_draws(
-    seen: Seen, draws: Draws, first_line: int, n: int, slots: Ints, base: int, earned: Floats
-) -> int:
-    """Counts n lines of one replicate, and returns how many outcomes are new.
+    old: Seen, new: Seen, draws: Draws, first_line: int, n: int, slots: Ints, unit: Floats,
+    earned: Floats, place: Ints,
+) -> None:  # fmt: skip
+    """Fills `new` with `old` and n lines of one replicate. `place` is scratch space, by next state.
 
-    Samples are taken in the order drawn, so that no sum depends on where a chunk ends.
+    A pair's samples are taken in the order drawn, so that no sum depends on where a chunk ends.
     """
-    pairs = length(seen.unit)
-    new = 0
-    for line in range(first_line, first_line + n):
-        pair = 0
-        for i in range(length(slots)):
-            if length(seen.entries) > SEEN_IN_CACHE and i + SEEN_AHEAD < length(slots):
-                later: int = draws.target[line * draws.pitch + slots[i + SEEN_AHEAD]]
-                home = home_of(seen, (pair + SEEN_AHEAD) * base + later - TERMINAL + 1)
-                prefetch(seen.entries, home * ENTRY)
-            reward = draws.reward[line * draws.pitch + slots[i]]
-            key: int = pair * base + draws.target[line * draws.pitch + slots[i]] - TERMINAL + 1
-            entry = find_entry(seen, key)
-            at = entry * ENTRY
-            if seen.entries[at + KEY] == 0.0:
-                seen.entries[at + KEY] = as_float(key)
-                seen.entries[at + FIRST_REWARD] = reward
-                new += 1
-            seen.entries[at + TIMES] += 1.0
-            earned[i] += reward
-            offset = reward - seen.entries[at + FIRST_REWARD]
+    pairs = length(unit)
+    repeats = length(slots) // pairs
+    for target in range(length(place)):
+        place[target] = -1
+    end = 0
+    for pair in range(pairs):
+        begin = end
+        for i in range(old.start[pair], old.start[pair + 1]):
+            place[as_int(old.entries[i * ENTRY + TARGET]) - TERMINAL] = end
+            for k in range(ENTRY):
+                new.entries[end + k] = old.entries[i * ENTRY + k]
+            end += ENTRY
+        scale = unit[pair]
+        line = first_line * draws.pitch
+        repeat = 0
+        for _ in range(n * repeats):
+            column = repeat * pairs + pair
+            # Lines lie too far apart for the hardware to fetch the later pairs' draws by itself.
+            prefetch(draws.target, line + slots[column] + PAIRS_AHEAD)
+            prefetch(draws.reward, line + slots[column] + PAIRS_AHEAD)
+            target = draws.target[line + slots[column]]
+            reward = draws.reward[line + slots[column]]
+            at = place[target - TERMINAL]
+            if at < begin:  # it was last seen from an earlier pair, or never
+                at = place[target - TERMINAL] = end
+                new.entries[at + TARGET] = as_float(target)
+                new.entries[at + TIMES] = new.entries[at + SUM] = new.entries[at + SQUARES] = 0.0
+                new.entries[at + FIRST_REWARD] = reward
+                end += ENTRY
+            new.entries[at + TIMES] += 1.0
+            earned[column] += reward
+            offset = reward - new.entries[at + FIRST_REWARD]
             if offset != 0.0:
-                if seen.unit[pair] == 0.0:
-                    seen.unit[pair] = max(offset, -offset)
-                offset = offset / seen.unit[pair]
-                seen.moments[2 * entry] += offset
-                seen.moments[2 * entry + 1] += offset * offset
-            pair = pair + 1 if pair + 1 < pairs else 0
-    return new
+                scale = max(offset, -offset) if scale == 0.0 else scale
+                offset = offset / scale
+                new.entries[at + SUM] += offset
+                new.entries[at + SQUARES] += offset * offset
+            repeat += 1
+            if repeat == repeats:
+                repeat = 0
+                line += draws.pitch
+        unit[pair] = scale
+        new.start[pair + 1] = end // ENTRY
