@@ -127,15 +127,15 @@ def policies() -> bool:
         "model",
         "tolerance",
         "proven",
-        "proven, at a tenth of it",
+        "proven, at a fifth of it",
         "asymptotic",
-        "asymptotic, at a tenth",
+        "asymptotic, at a fifth",
     )
     row(*["---"] * 6)
     for name, model, table, tolerance, _ in jobs():
         cells = []
         for guarantee in ("proven", "asymptotic"):
-            for wanted in (tolerance, tolerance / 10):
+            for wanted in (tolerance, tolerance / 5):
                 values, policy = (
                     np.median(runs(model, table, 3, guarantee=guarantee, **{which: wanted})[0])
                     for which in ("tolerance", "policy_tolerance")

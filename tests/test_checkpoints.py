@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from saved_runs import RUNS, TargetQ
+from test_rules import Averaged
 from test_simulators import simulator, step, table
 from zoo import ALGORITHMS, MODELS, python
 
@@ -215,3 +216,17 @@ fq.Learner(fq.problems.hard(0.9), backend="cython").save({str(path)!r})
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
     assert path.read_bytes() == before
+
+
+FORMAT_2 = RUNS | {
+    "async": (simulator("plain", horizon=3), fq.AsyncQ()),
+    "counts": (table(), fq.ModelBased()),
+    "rule": (table(horizon=2), Averaged()),
+}
+
+
+@pytest.mark.parametrize("name", sorted(FORMAT_2.keys() - {"unseeded", "looping"}))
+def test_format_2_still_opens(name):
+    model, algorithm = FORMAT_2[name]
+    resumed = fq.Learner.load(FIXTURES / f"format-2-{name}.npz", model, algorithm).run(18)
+    assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)

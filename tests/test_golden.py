@@ -74,7 +74,7 @@ def learned(name, algorithm, backend):
 
 def certified(name, backend):
     model = models()[name]
-    return digest(round(fq.certify(model, 0.5, 100, rng=2021, backend=backend), 9))
+    return digest(fq.certify(model, 0.5, 1000, rng=2021, backend=backend))
 
 
 @pytest.mark.parametrize("name", models())

@@ -162,7 +162,8 @@ def test_an_absorbing_goal_needs_no_flag():
 @settings(max_examples=150)
 @given(
     lines=st.lists(
-        st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(-2, 2), st.integers(-1, 4), st.booleans()),
+        st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(-2, 2), st.integers(-1, 4),
+                  st.booleans()),
         min_size=1, max_size=15,
     ),
     gamma=st.sampled_from([0, 0.9, 1]),

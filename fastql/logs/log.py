@@ -87,6 +87,15 @@ def _first_states(state: Ints, target: Ints, episode: Any, n_states: int) -> Flo
     return np.asarray(begun if whole_episodes else left, np.float64)
 
 
+def _distinct(key: Ints, limit: int) -> tuple[Ints, Ints]:
+    """The distinct keys in order, and which of them each is. Marking them beats sorting them."""
+    if limit > 4 * len(key):
+        return np.unique(key, return_inverse=True)
+    present = np.zeros(limit, np.bool_)
+    present[key] = True
+    return np.flatnonzero(present), present.cumsum()[key] - 1
+
+
 def _reward_range(reward: Floats, given: Any) -> tuple[float, float]:
     seen = float(reward.min()), float(reward.max())
     if given is None:
@@ -132,9 +141,8 @@ def read_log(
     base = shape[0] - UNRECORDED
     if shape[0] * shape[1] * base >= 2**63:
         raise ValueError("states x actions x states exceeds 2**63; number the states without gaps")
-    keys, outcome = np.unique(
-        (s * shape[1] + a) * base + (target - UNRECORDED), return_inverse=True
-    )
+    key = (s * shape[1] + a) * base + (target - UNRECORDED)
+    keys, outcome = _distinct(key, shape[0] * shape[1] * base)
     if start is None:
         first = _first_states(s, target, labels[0] if labels else None, shape[0])
         begins, episodes = first / first.sum(), float(first.sum())
