@@ -44,6 +44,5 @@ print(f"against the operators' {fit.evaluate(np.tile([0.9, 0.1], (len(fit.v), 1)
 
 trial = operate(lambda wear: fit.policy[wear] == 1, 20_000, rng)
 earned = (trial.profit * 0.95**trial.age).sum() / 20_000
-print(
-    f"Tried on new machines it earns {earned:.1f}, {'in' if low <= earned <= high else 'out'}side that range."
-)
+side = "inside" if low <= earned <= high else "outside"
+print(f"Tried on new machines it earns {earned:.1f}, {side} that range.")
