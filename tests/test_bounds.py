@@ -21,6 +21,7 @@ from fastql._util.threads import Team
 from fastql.confidence import advantages, robust_backup
 from fastql.confidence.evidence import Evidence
 from fastql.confidence.proven import Proven
+from fastql.exact.optimum import Optimum
 from fastql.sampling.tally import Tally
 
 RANGE = {"reward_range": (-1, 2)}
@@ -153,6 +154,28 @@ def test_a_state_that_was_never_reached():
 
     result = proven(fq.Simulator(step, 2, 1, 0.999, vectorized=True, reward_range=(-1, 0)), 1000)
     assert result.q[0, 0] == 0 and result.lower[0, 0] < -999 * 1e-4 / (1 - 0.999 * (1 - 1e-4))
+
+
+@pytest.mark.parametrize("guarantee", ["proven", "asymptotic"])
+def test_rewards_that_differ_by_hundreds_of_orders(guarantee):
+    def step(state, action, rng):
+        return state, rng.random(len(state)) ** 2000, True
+
+    model = fq.Simulator(step, 1, 1, vectorized=True, reward_range=(0, 1))
+    result = fq.learn(model, samples=200_000, guarantee=guarantee, replicates=30, rng=0)
+    deviation = np.sqrt(1 / 4001 / 200_000)
+    assert (result.error_bound > 1.5 * deviation).all()
+    assert (abs(result.q.ravel() - 1 / 2001) > result.error_bound).sum() <= 3
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_the_proof_does_not_trust_the_search(gamma, monkeypatch):
+    def lost(bellman, *_):
+        return Optimum(np.full(len(bellman.q), 0.3), bellman.rows.first[:-1], 0.0)
+
+    monkeypatch.setattr("fastql.confidence.robust_values.optimum", lost)
+    result, exact = proven(table(gamma=gamma), 1000), fq.solve(table(gamma=gamma))
+    assert (result.lower <= exact.q).all() and (exact.q <= result.upper).all()
 
 
 def test_probabilities_too_small_to_be_drawn():

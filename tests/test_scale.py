@@ -140,7 +140,7 @@ def test_the_bound_with_large_rewards_by_outcome(seed, gamma, low):
 
 
 def test_large_rewards_that_cancel_still_give_a_small_bound():
-    error, bound = true_error([1 / 3, 2 / 3], [2e9, -1e9], 0.99, 1e-10)
+    error, bound = true_error([0.1, 0.9], [9e9, -1e9], 0.99, 1e-10)
     assert error <= bound
 
 

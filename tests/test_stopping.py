@@ -126,6 +126,14 @@ def test_the_asymptotic_width_of_one_mean():
         assert width.mean() == pytest.approx(1.15 * z / 100, rel=0.06)
 
 
+def test_asymptotic_bounds_allow_for_the_bias_of_many_ties():
+    """Every state has eight equal actions, so noise raises each step's value in the same way."""
+    s, a, prize = (x.ravel() for x in np.indices((20, 8, 2)))
+    model = fq.MDP.from_transitions(s, a, (s + 1) % 20, 0.5, prize, gamma=0.95)
+    result = fq.learn(model, iterations=1000, guarantee="asymptotic", replicates=10, rng=0)
+    assert (result.error(fq.solve(model)) <= result.error_bound).sum() >= 9
+
+
 def test_an_asymptotic_run_waits_for_a_rare_outcome():
     model = fq.problems.hard(0.999)  # no fall is seen in the first few hundred samples
     result = fq.learn(model, tolerance=100, guarantee="asymptotic", rng=0)

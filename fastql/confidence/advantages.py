@@ -7,7 +7,7 @@ choice between them. To see that cancel takes a dense matrix, so this serves sma
 import numpy as np
 
 from ..kernels.arrays import Flags, Floats
-from .robust_backup import RobustBackup
+from .robust_backup import ROUNDING, RobustBackup
 
 MOST_WORK = 3e7  # outcomes x states, and states cubed / 30
 ROUNDS = 4
@@ -50,7 +50,9 @@ def advantage_bounds(
 
     # The noise at the true values is larger by the probabilities' error times the values' error.
     radius = price / np.maximum(tally.samples, 1)
-    moved = np.minimum(np.sqrt(radius / 2), 1) * (np.diff(tally.start) > 1)  # by Pinsker
+    moved = (np.minimum(np.sqrt(radius / 2), 1) + 16 * ROUNDING) * (
+        np.diff(tally.start) > 1
+    )  # by Pinsker
     unseen = 0 if tally.complete else np.minimum(radius, 1)
     span = max((value[1] - v[1:]).max(), 0) + max((v[1:] - value[0]).max(), 0)
     filled = np.flatnonzero(has)

@@ -93,13 +93,14 @@ def _shortfall(assessor: Assessor, goal: Goal) -> tuple[float, float]:
     """For the first replicate that misses the goal: its bound over the tolerance, and by what
     factor the samples should grow. Both are 0 if every replicate meets it."""
     for replicate in range(assessor.replicates):
-        if goal.tolerance and (ratio := assessor.error_bound(replicate) / goal.tolerance) > 1:
+        ratio = assessor.error_bound(replicate) / goal.tolerance if goal.tolerance else 0
+        if not ratio <= 1:
             # A bound falls as 1/n at first and as 1/sqrt(n) in the end. Far off, assume the faster,
             # so as not to overshoot; close by, the slower, so as not to need another round.
             return ratio, min(16, 1.05 * ratio**2 if ratio < 2 else max(ratio, 4))
         if goal.policy_tolerance:
             ratio = assessor.policy_loss_bound(replicate) / goal.policy_tolerance
-            if ratio > 1:  # this bound can drop to 0 at any time, so it is checked more often
+            if not ratio <= 1:  # this bound can drop to 0 at any time, so it is checked more often
                 return ratio, min(3, max(1.2, math.sqrt(ratio)))
     return 0.0, 0.0
 

@@ -59,7 +59,7 @@ class SimulatorCounter(Counter):
             "run fewer replicates at a time",
         )
         self._earned = np.zeros((self.replicates, self.repeats, self.pairs))
-        # A pair's unit is the first difference between its rewards, so that squares stay in range.
+        # Differences between a pair's rewards are measured in a unit that keeps squares in range.
         self._units = np.zeros((self.replicates, self.pairs))
         self._seen, self._spare = (
             [Seen(np.zeros(self.pairs + 1, np.int64), np.empty((0, ENTRY))) for _ in self._units]

@@ -12,6 +12,7 @@ from ..primitives import as_float, as_int, length, prefetch
 from ..structs import ENTRY, FIRST_REWARD, SQUARES, SUM, TARGET, TERMINAL, TIMES, Draws, Seen
 
 PAIRS_AHEAD = 32
+OUTGROWN = 1e30
 
 
 @kernel
@@ -56,7 +57,12 @@ def tally_draws(
             earned[column] += reward
             offset = reward - new.entries[at + FIRST_REWARD]
             if offset != 0.0:
-                scale = max(offset, -offset) if scale == 0.0 else scale
+                size = max(offset, -offset)
+                if size > scale * OUTGROWN:  # the pair needs a larger unit, or its first
+                    for k in range(begin, end, ENTRY):
+                        new.entries[k + SUM] *= scale / size
+                        new.entries[k + SQUARES] *= (scale / size) * (scale / size)
+                    scale = size
                 offset = offset / scale
                 new.entries[at + SUM] += offset
                 new.entries[at + SQUARES] += offset * offset
