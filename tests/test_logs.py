@@ -205,9 +205,34 @@ def test_a_fit_pickles_and_keeps_no_hold_on_the_log():
      (([], [], [], [], []), {}, "empty"),
      ((0, 0, 1, [0, -1]), {}, "say which with terminated="),
      ((0, 0, 1, [0, 0]), {}, "no episode in the log ends"),
+     ((0, 0, [1, 2], -1, True), {"episode": ["a", None]}, r"episode\[1\] is blank"),
+     ((0, 0, 1, 0, ["no"]), {}, "terminated must hold True or False"),
      ((5, 0, 1, 0, True), {"n_states": 3}, "from 0 to 2"),
      ((0, 0, 4, 0, True), {"reward_range": (0, 1)}, "outside reward_range")],
 )  # fmt: skip
 def test_refusals(columns, options, message):
     with pytest.raises(ValueError, match=message):
         fq.fit(*columns, **options)
+
+
+def test_first_states_of_shuffled_episodes_that_were_cut_short():
+    model = ragged(6, 2, 3, 0, start=[0.7, 0.3, 0, 0, 0, 0])
+    log = play(model, uniform(model), 2000, 0, longest=9)
+    assert_allclose(fitted(log.sample(frac=1, random_state=0), model).start, model.start, atol=0.06)
+
+
+def test_blanks_widen_an_interval():
+    def width(blank):
+        following = np.append(
+            np.where(np.arange(400) < blank, -1, 1 + np.arange(400) % 2), [-1] * 100
+        )
+        state = np.repeat([0, 1, 2], [400, 50, 50])
+        value = fq.fit(state, 0, state == 1, following, state > 0, start=0).evaluate([0, 0, 0])
+        return value.high - value.low
+
+    assert width(300) > 1.5 * width(0)
+
+
+def test_one_line_proves_nothing():
+    value = fq.fit(0, 0, 5, -1, True).value
+    assert value.low < value.high

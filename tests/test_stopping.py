@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -203,6 +204,22 @@ def test_no_finished_sample_is_lost(algorithm, threads):
     whole = fq.learn(simulator("plain"), algorithm, n, replicates=2, rng=0)
     assert_array_equal(learner.result().q, whole.q)
     assert not counted.errors and counted.calls == 2 * whole.samples
+
+
+@pytest.mark.parametrize("algorithm", [None, fq.QLearning(), fq.AsyncQ()], ids=repr)
+@pytest.mark.parametrize("goal", [{"tolerance": 2}, {"samples": 9000, "guarantee": "asymptotic"}])
+def test_an_interrupted_call_can_be_finished(algorithm, goal, monkeypatch):
+    monkeypatch.setattr("fastql.sampling.simulator_drawer.IN_CACHE", 1)  # many windows in a chunk
+    errors = {500: OSError(), 3000: KeyboardInterrupt(), 4100: OSError()}
+    counted, options = Counted(errors=errors, **RANGE), {"rng": 0, "replicates": 2} | goal
+    attempt = partial(fq.learn, counted.model, algorithm, **options)
+    for _ in errors:
+        with pytest.raises((fq.SimulatorError, KeyboardInterrupt)) as caught:
+            attempt()
+        attempt = caught.value.resume
+    result, whole = attempt(), fq.learn(simulator("plain", **RANGE), algorithm, **options)
+    assert_array_equal([result.q, result.upper], [whole.q, whole.upper])
+    assert counted.calls == 2 * (result.samples + result.certificate_samples)
 
 
 def test_a_slow_vectorized_simulator_loses_no_finished_batch():

@@ -93,7 +93,10 @@ def flags(name: str, value: ArrayLike) -> NDArray[np.bool_]:
     array = np.asarray(value)
     if array.dtype == np.bool_:
         return array
-    array = floats(name, array)
+    try:
+        array = floats(name, array)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold True or False, or 1 or 0 ({error})") from None
     good = (array == 0) | (array == 1)
     if not good.all():
         at = good.argmin()

@@ -24,8 +24,9 @@ class Backups:
         unseen: How far one more sample would move it, if that were as odd as any in the log.
     """
 
-    def __init__(self, tally: Tally, y: Floats, shape: tuple[int, int]) -> None:
-        self._n = n = tally.samples.reshape(shape)
+    def __init__(self, tally: Tally, y: Floats, n: Floats) -> None:
+        """`n` counts each pair's complete samples, and is at least 1 if it was tried."""
+        self._n, shape = n, n.shape
         self.usual = n / np.maximum(n.sum(axis=1, keepdims=True), 1)
         self.mean = mean = tally.by_row(tally.frequency * y).reshape(shape)
         self.lead = (mean - (self.usual * mean).sum(axis=1, keepdims=True)) * (n > 0)

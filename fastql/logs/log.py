@@ -52,20 +52,50 @@ class Log:
         )
 
 
-def _is_blank(entry: Any) -> bool:
-    """None, an empty string, or the NA of pandas, which is not even equal to itself."""
-    return entry is None or (entry == entry) is not True or entry == ""
+def _blanks(array: Any) -> Any:
+    """None, empty text, NaN, or the NA of pandas, which is not even equal to itself."""
+
+    def is_blank(entry: Any) -> bool:
+        if isinstance(entry, str):
+            return not entry.strip()
+        return entry is None or str(entry == entry) != "True"
+
+    return np.vectorize(is_blank, otypes=[np.bool_])(array)
 
 
 def _next_states(given: ArrayLike) -> Any:
     """With -1 for every kind of blank."""
     array = np.asarray(given)
     if array.dtype.kind == "O":
-        array = np.frompyfunc(lambda entry: -1 if _is_blank(entry) else entry, 1, 1)(array)
+        array = np.where(_blanks(array), -1, array)
     if array.dtype.kind in "iu":
         return array
     numbers = checks.floats("next_state", array)
     return np.where(np.isnan(numbers), -1, numbers)
+
+
+def _unbalanced_states(state: Ints, target: Ints, episode: Ints, n_states: int) -> Floats:
+    """In any order, an episode begins in the state that it leaves more often than it enters."""
+    keys, which = np.unique(episode * n_states + state, return_inverse=True)
+    entered = (episode * n_states + target)[target >= 0]
+    at = np.minimum(keys.searchsorted(entered), len(keys) - 1)
+    surplus = np.bincount(which) - np.bincount(at[keys[at] == entered], minlength=len(keys))
+    owner, visited = np.divmod(keys, n_states)
+    # One that was cut short where it began has none, so each of its states is as likely as it is
+    # in the other episodes.
+    usual = np.bincount(visited, surplus > 0, n_states)[visited] + 1e-9
+    chance = np.where(np.bincount(owner, surplus > 0)[owner] > 0, surplus > 0, 1) * usual
+    return np.asarray(
+        np.bincount(visited, chance / np.bincount(owner, chance)[owner], n_states), float
+    )
+
+
+def _episodes(given: ArrayLike) -> Any:
+    labels = np.asarray(given)
+    blank = _blanks(labels) if labels.dtype.kind == "O" else labels != labels
+    if np.any(blank):
+        raise ValueError(f"episode[{np.argmax(blank)}] is blank; label every line, or none")
+    return labels.astype(str) if labels.dtype.kind == "O" else labels
 
 
 def _first_states(state: Ints, target: Ints, episode: Any, n_states: int) -> Floats:
@@ -79,6 +109,8 @@ def _first_states(state: Ints, target: Ints, episode: Any, n_states: int) -> Flo
     if np.count_nonzero(follows & goes_on) >= IN_ORDER * np.count_nonzero(goes_on):
         first = state[np.append(True, ~(follows if episode is None else same))]
         return np.bincount(first, minlength=n_states).astype(np.float64)
+    if episode is not None:
+        return _unbalanced_states(state, target, np.append(0, np.cumsum(~same)), n_states)
     # In any order, a state that is left more often than it is entered has begun episodes.
     left = np.bincount(state, minlength=n_states)
     surplus = left - np.bincount(target[target >= 0], minlength=n_states)
@@ -128,7 +160,7 @@ def read_log(
         "reward": checks.finite("reward", reward),
         "next_state": checks.indices("next_state", np.where(blank, 0, following), states),
         "terminated": checks.flags("terminated", False if terminated is None else terminated),
-    } | ({} if episode is None else {"episode": np.asarray(episode)})
+    } | ({} if episode is None else {"episode": _episodes(episode)})
     s, a, r, following, ended, *labels = checks.columns(columns)
     if not len(s):
         raise ValueError("the log is empty; it needs at least one transition")

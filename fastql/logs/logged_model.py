@@ -50,8 +50,11 @@ class LoggedModel:
         from scipy import sparse
 
         self.criterion, self.shape = criterion, (shape[0] + 1, shape[1])
+        blank = tally.by_row(tally.times * (tally.target == UNRECORDED))
         self.tally = tally = _without_gaps(tally, shape[0], self.shape[0] * shape[1])
         self.visits = tally.samples.reshape(self.shape)
+        complete = (self.visits - np.append(blank, np.zeros(shape[1])).reshape(self.shape)).round()
+        self._complete = np.maximum(complete, self.visits > 0)
         self.unknown: Any = self.visits.sum(axis=1) == 0
         self.available = self.visits > 0
         self.available[self.unknown, self.visits.sum(axis=0).argmax()] = True
@@ -137,7 +140,7 @@ class LoggedModel:
 
     def backups(self, v: Floats) -> Backups:
         y = self.tally.reward + self.criterion.gamma * np.append(v, 0.0)[self.tally.target]
-        return Backups(self.tally, y, self.shape)
+        return Backups(self.tally, y, self._complete)
 
     def cautious_optimum(self, v: Floats | None = None) -> Solution:
         """Each backup loses the luck in its lead and some of its noise.

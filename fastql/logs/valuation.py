@@ -156,7 +156,7 @@ def value_of_chosen(log: Log, model: LoggedModel, chosen: Solution, delta: float
     backups = model.backups(followed.v)
     noise = followed.visits * backups.error[own]
     of_start = followed.start_error(log.episodes)
-    if not noise.any():
+    if not noise.any() and model.visits.max() > 1:  # repeated pairs have shown no randomness
         return followed.interval(followed.value, of_start, delta)
     fold = np.random.default_rng(0).integers(FOLDS, size=len(log.outcome), dtype=np.uint8)
     if np.bincount(fold, minlength=FOLDS).min() == 0:

@@ -16,7 +16,7 @@ class SimulatorError(ValueError):
     """A simulator raised an exception, which is then the cause, or returned something invalid."""
 
     def __reduce__(self) -> Any:
-        """The `learner` that `learn` attaches is left out, since its simulator may not pickle."""
+        """What `learn` attaches is left out, since it may not pickle."""
         return type(self), self.args
 
 

@@ -23,7 +23,7 @@ from . import checkpoints
 from .admission import admit, default_algorithm
 from .driver import Driver, Options, Plan, read_replicates
 from .recording import Recording, read_record
-from .stopping import Goal, run_to
+from .stopping import Goal, Job
 
 
 class Learner(Slotted):
@@ -171,7 +171,8 @@ def learn(
 
     Raises:
         BudgetError: The budget ran out first. The error holds the result so far.
-        SimulatorError: This and `KeyboardInterrupt` hold the run so far, as `error.learner`.
+        SimulatorError: Once the run has begun, this and `KeyboardInterrupt` have `resume()`, which
+            finishes this call, and `learner`, the run so far.
     """
     require_model(model)
     goal = Goal.read(iterations, samples, tolerance, policy_tolerance, guarantee, delta)
@@ -194,11 +195,14 @@ def learn(
         model, algorithm, replicates=replicates, rng=rng, q0=q0, record=record, backend=backend,
         threads=threads, progress=progress,
     )  # fmt: skip
-    try:
-        return run_to(learner._driver, goal)
-    except (SimulatorError, KeyboardInterrupt) as error:
-        vars(error)["learner"] = learner
-        error.add_note("The run so far is this exception's .learner, which can go on or be saved.")
-        raise
-    finally:
-        learner._driver.setup.streams.listener = None
+    job = Job(learner._driver, goal)
+
+    def resume() -> Result:
+        try:
+            return job.finish()
+        except (SimulatorError, KeyboardInterrupt) as error:
+            vars(error).update(learner=learner, resume=resume)
+            error.add_note("This exception's .resume() carries on, and its .learner holds the run.")
+            raise
+
+    return resume()

@@ -105,23 +105,49 @@ def _shortfall(assessor: Assessor, goal: Goal) -> tuple[float, float]:
     return 0.0, 0.0
 
 
-def _until_certified(driver: Driver, goal: Goal, assessor: Assessor, budget: int) -> Result:
-    pairs, each = driver.plan.model.n_pairs, driver.engine.samples_per_iteration
-    gives_up = goal.iterations is None and goal.samples is None
-    n, history = FIRST_CHECK[assessor.guarantee], {}
-    while True:
-        driver.run(min(n * pairs // each, budget) - driver.engine.done)
+class Job:
+    """A run on its way to a goal. If `finish` is interrupted, calling it again carries on."""
+
+    def __init__(self, driver: Driver, goal: Goal) -> None:
+        self._driver, self._goal = driver, goal
+        self._assessor = Assessor(driver, goal.guarantee, goal.delta) if goal.guarantee else None
+        self._budget = _budget(driver, goal, self._assessor)
+        self._next_check = FIRST_CHECK[goal.guarantee or "proven"]
+        self._ratios: dict[int, float] = {}  # of the bound to the tolerance, by samples a pair
+
+    def _run_to(self, iterations: int) -> None:
+        self._driver.run(max(iterations - self._driver.engine.done, 0))
+
+    def finish(self) -> Result:
+        driver, assessor = self._driver, self._assessor
+        if assessor and self._goal.seeks_accuracy:
+            return self._until_certified(assessor)
+        if driver.plan.record:
+            driver.plan.record.require_within(self._budget)
+        self._run_to(self._budget)
+        if not assessor:
+            return driver.result()
         assessor.update()
-        ratio, growth = _shortfall(assessor, goal)
-        if not ratio:
-            return assessor.result()
-        # A thousand times the samples should have shrunk the bound thirtyfold, let alone halved it.
-        history[n] = ratio
-        long_ago = [then for at, then in history.items() if 1000 <= at <= n // 1000]
-        stalled = gives_up and bool(long_ago) and ratio >= long_ago[-1] / 2
-        if stalled or driver.engine.done == budget:
-            raise _budget_error(assessor.result(), goal, stalled)
-        n = math.ceil(n * growth)
+        return assessor.result()
+
+    def _until_certified(self, assessor: Assessor) -> Result:
+        engine, goal = self._driver.engine, self._goal
+        gives_up = goal.iterations is None and goal.samples is None
+        while True:
+            n = self._next_check
+            self._run_to(
+                min(n * engine.model.n_pairs // engine.samples_per_iteration, self._budget)
+            )
+            assessor.update()
+            ratio, growth = _shortfall(assessor, goal)
+            if not ratio:
+                return assessor.result()
+            # A thousand times the samples should shrink the bound thirtyfold, let alone halve it.
+            long_ago = [then for at, then in self._ratios.items() if 1000 <= at <= n // 1000]
+            stalled = gives_up and bool(long_ago) and not ratio < long_ago[-1] / 2
+            if stalled or engine.done >= self._budget:
+                raise _budget_error(assessor.result(), goal, stalled)
+            self._ratios[n], self._next_check = ratio, math.ceil(n * growth)
 
 
 def _budget_error(result: Result, goal: Goal, stalled: bool) -> BudgetError:
@@ -130,6 +156,8 @@ def _budget_error(result: Result, goal: Goal, stalled: bool) -> BudgetError:
         what, found = "loss of the policy", np.max(result.policy_loss_bound)
         wanted = goal.policy_tolerance
     advice = f"allow more with {'iterations' if goal.samples is None else 'samples'}="
+    if wanted and found < 1e9 * wanted:
+        advice += f", up to about {(found / wanted) ** 2:,.1f} times as many"
     if stalled:
         advice = "it has stopped falling, as it does with a constant rate or an endless episode"
     return BudgetError(
@@ -137,17 +165,3 @@ def _budget_error(result: Result, goal: Goal, stalled: bool) -> BudgetError:
         f"tolerance {wanted:g}; {advice}. This error's .result is the run so far",
         result,
     )
-
-
-def run_to(driver: Driver, goal: Goal) -> Result:
-    assessor = Assessor(driver, goal.guarantee, goal.delta) if goal.guarantee else None
-    budget = _budget(driver, goal, assessor)
-    if assessor and goal.seeks_accuracy:
-        return _until_certified(driver, goal, assessor, budget)
-    if driver.plan.record:
-        driver.plan.record.require_within(budget)
-    driver.run(budget)
-    if not assessor:
-        return driver.result()
-    assessor.update()
-    return assessor.result()

@@ -61,6 +61,7 @@ class SimulatorCounter(Counter):
         self._earned = np.zeros((self.replicates, self.repeats, self.pairs))
         # Differences between a pair's rewards are measured in a unit that keeps squares in range.
         self._units = np.zeros((self.replicates, self.pairs))
+        self._counted = [0] * self.replicates  # iterations; they differ only within a chunk
         self._seen, self._spare = (
             [Seen(np.zeros(self.pairs + 1, np.int64), np.empty((0, ENTRY))) for _ in self._units]
             for _ in range(2)
@@ -96,8 +97,12 @@ class SimulatorCounter(Counter):
         def share(lo: int, hi: int) -> None:
             scratch = np.empty(self._base, np.int64)
             for r in range(first + lo, first + hi):
-                sums = self._units[r], self._earned[r]
-                kernel(seen[r], spare[r], draws, (r - first) * n, n, drawer.places, *sums, scratch)
+                # An engine that is listened to draws a failed chunk again from its start.
+                if (skip := max(self._counted[r] - done, 0)) >= n:
+                    continue
+                lines, sums = ((r - first) * n + skip, n - skip), (self._units[r], self._earned[r])
+                kernel(seen[r], spare[r], draws, *lines, drawer.places, *sums, scratch)
+                self._counted[r] = done + n
                 seen[r], spare[r] = spare[r], seen[r]
 
         with HeldInterrupt(True):
