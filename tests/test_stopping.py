@@ -210,7 +210,7 @@ def test_no_finished_sample_is_lost(algorithm, threads):
 @pytest.mark.parametrize("goal", [{"tolerance": 2}, {"samples": 9000, "guarantee": "asymptotic"}])
 def test_an_interrupted_call_can_be_finished(algorithm, goal, monkeypatch):
     monkeypatch.setattr("fastql.sampling.simulator_drawer.IN_CACHE", 1)  # many windows in a chunk
-    errors = {500: OSError(), 3000: KeyboardInterrupt(), 4100: OSError()}
+    errors = {500: OSError(), 1200: KeyboardInterrupt(), 2100: OSError()}
     counted, options = Counted(errors=errors, **RANGE), {"rng": 0, "replicates": 2} | goal
     attempt = partial(fq.learn, counted.model, algorithm, **options)
     for _ in errors:
