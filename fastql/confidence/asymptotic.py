@@ -46,7 +46,8 @@ class Asymptotic:
         self._evidence, self._delta, self._seed = evidence, delta, seed
         self._q = q = q.reshape(evidence.shape)
         self._has = has = q > -np.inf
-        self._v = v = greedy(q)[0]
+        v, best = greedy(q)
+        self._v = v
         horizon = evidence.criterion.kind is Kind.HORIZON
         following = np.vstack([v[1:], np.zeros_like(v[:1])]) if horizon else v
         self._future = evidence.criterion.gamma * np.column_stack([following, np.zeros(len(v))])
@@ -61,7 +62,7 @@ class Asymptotic:
             self._floor[stage].flat = (self._unseen_size(y, stage) / n)[own]
             error[stage].flat = (tally.spread_of(y) / np.sqrt(n))[own]
         error = np.hypot(error, self._floor)
-        best_error = np.take_along_axis(error, greedy(q)[1][..., None], axis=2)
+        best_error = np.take_along_axis(error, best[..., None], axis=2)
         gap = np.where(has, v[..., None] - q, 0.0)
         self._lift = np.minimum(gap, TIED_WITHIN * np.hypot(error, best_error))
         self._noisy, self._aim = has.copy(), float(error.max()) / 100
@@ -112,10 +113,9 @@ class Asymptotic:
             rewards[varies] += (scale * tally.deviation)[varies] * rng.standard_normal(len(varies))
             noise, unseen = np.empty(evidence.shape), rng.standard_normal(len(n))
             for stage in range(len(noise)):
-                own = evidence.rows_of_stage(stage)
-                noise[stage].flat = tally.by_row(
-                    rewards + shift * self._future[stage, tally.target]
-                )[own]
+                own, outcomes = evidence.rows_of_stage(stage), evidence.outcomes_of_stage(stage)
+                future = self._future[stage, tally.target[outcomes]]
+                noise[stage] = evidence.by_pair(stage, rewards[outcomes] + shift[outcomes] * future)
                 noise[stage] += self._floor[stage] * unseen[own].reshape(noise.shape[1:])
             yield noise * self._noisy
 
@@ -137,8 +137,9 @@ class Asymptotic:
             return found.q.reshape(q.shape) + self._v[..., None] - q
         later = np.zeros(q.shape[1] + 1)
         for stage in reversed(range(len(q))):
-            expected = tally.by_row(tally.frequency * later[tally.target])
-            advantage[stage] += gamma * expected[evidence.rows_of_stage(stage)].reshape(q.shape[1:])
+            outcomes = evidence.outcomes_of_stage(stage)
+            weighted = tally.frequency[outcomes] * later[tally.target[outcomes]]
+            advantage[stage] += gamma * evidence.by_pair(stage, weighted)
             later[:-1] = advantage[stage].max(axis=1)
         return advantage + self._v[..., None] - q
 

@@ -45,6 +45,17 @@ class Evidence:
         size, table = self.available[0].size, stage % len(self.available)
         return slice(table * size, (table + 1) * size)
 
+    def outcomes_of_stage(self, stage: int) -> slice:
+        rows = self.rows_of_stage(stage)
+        return slice(self.tally.start[rows.start], self.tally.start[rows.stop])
+
+    def by_pair(self, stage: int, amounts: Floats) -> Floats:
+        """The sums, as (S, A), of an amount for each of one stage's outcomes."""
+        rows = self.rows_of_stage(stage)
+        pair = self.tally.row[self.outcomes_of_stage(stage)] - rows.start
+        sums = np.bincount(pair, amounts, rows.stop - rows.start)
+        return np.asarray(sums, np.float64).reshape(self.shape[1:])
+
     def bellman(self, start: Ints, target: Int32s, p: Floats, reward: Floats) -> Bellman:
         """A model with these transitions, of one stage. Outcomes of probability 0 are left out."""
         if not (possible := p > 0).all():
