@@ -1,11 +1,11 @@
 """The most, or the least, that the samples allow each pair's backup to be."""
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..exact.optimum import power_of_two_below
 from ..kernels.arrays import NO_INTS, Floats
 from ..kernels.structs import TERMINAL, Bets, Rows
 from ..models.outcomes import starts
@@ -26,7 +26,7 @@ LARGEST_GAIN = 12.2  # of one bet on one sample: exp(2.5)
 def unit_of(tally: Tally) -> float:
     """The power of two in which rewards are measured. It may not depend on the samples."""
     assert tally.reward_range is not None
-    return math.ldexp(0.5, math.frexp(max(map(abs, tally.reward_range)))[1])
+    return power_of_two_below(max(map(abs, tally.reward_range)))
 
 
 class RobustBackup:

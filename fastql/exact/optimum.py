@@ -22,6 +22,11 @@ class Optimum(NamedTuple):
     bound: float
 
 
+def power_of_two_below(size: float) -> float:
+    """The largest that is at most `size`. As a unit, it rescales numbers without rounding them."""
+    return math.ldexp(0.5, math.frexp(size)[1])
+
+
 def in_ordinary_units(
     solver: Callable[[Bellman, float], Optimum], bellman: Bellman, aim: float
 ) -> Optimum:
@@ -29,7 +34,7 @@ def in_ordinary_units(
     size = bellman.reward_size
     if not size or 1 / ORDINARY < size < ORDINARY:
         return solver(bellman, aim)
-    unit = math.ldexp(0.5, math.frexp(size)[1])
+    unit = power_of_two_below(size)
     scaled = bellman.in_units(unit)
     q, policy, bound = solver(scaled, aim / unit)
     bellman.iterations += scaled.iterations
