@@ -21,7 +21,7 @@ from .algorithms.schedules import (
 from .algorithms.speedy import SpeedyQ
 from .algorithms.variance_reduced import VarianceReducedQ
 from .confidence.certificate import certify
-from .exact.bellman import SolveError
+from .exact.errors import SolveError
 from .exact.evaluation import evaluate
 from .exact.solver import solve
 from .kernels import BackendError

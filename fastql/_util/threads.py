@@ -1,5 +1,6 @@
 """Serial kernels on Python threads. No pool outlives a call, so forking is always safe."""
 
+import contextvars
 from collections.abc import Callable
 from concurrent import futures
 from typing import Self, TypeVar
@@ -11,6 +12,7 @@ T = TypeVar("T")
 
 # Handing work to a thread costs about as much as 100,000 updates.
 WORK_PER_THREAD = 400_000
+LONG_STEP = 500_000
 
 
 class Team:
@@ -19,6 +21,7 @@ class Team:
     def __init__(self, threads: int | None) -> None:
         self.size = cores() if threads is None else count("threads", threads, 1)
         self._pool: futures.ThreadPoolExecutor | None = None
+        self._interrupted = False
 
     def __enter__(self) -> Self:
         return self
@@ -27,6 +30,31 @@ class Team:
         if self._pool is not None:
             self._pool.shutdown()
             self._pool = None
+
+    def run(self, job: Callable[[], T], size: float) -> T:
+        """Does a job of many steps, each of which may pass over `size` numbers.
+
+        Python answers Ctrl-C only between steps. So if they are long the job goes to a thread,
+        which is abandoned on an interrupt, and ends at its next `check`.
+        """
+        if size < LONG_STEP:
+            with self:
+                return job()
+        pool = futures.ThreadPoolExecutor(1, "fastql")
+        try:
+            outcome = pool.submit(contextvars.copy_context().run, self.run, job, 0)
+            while not futures.wait([outcome], 0.05).done:  # Windows interrupts no longer wait
+                pass
+        except BaseException:
+            self._interrupted = True
+            raise
+        finally:
+            pool.shutdown(wait=not self._interrupted)
+        return outcome.result()
+
+    def check(self) -> None:
+        if self._interrupted:
+            raise KeyboardInterrupt
 
     def worth(self, work: float) -> int:
         """How many threads a job can keep busy. `work` is in updates, about 0.5 ns each."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..exact.bellman import SolveError
+from ..exact.errors import SolveError
 from ..exact.graph import Graph
 from ..exact.optimum import in_ordinary_units, optimum
 from ..kernels.arrays import Floats, Ints

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .. import kernels
 from .._util import checks
-from ..exact.bellman import SolveError
+from ..exact.errors import SolveError
 from ..exact.probing import loops_of
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model

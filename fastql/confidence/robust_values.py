@@ -6,7 +6,8 @@ ordinary MDP. Nothing rests on its converging. The proof is one last backup; see
 
 import numpy as np
 
-from ..exact.bellman import EPS, SolveError
+from ..exact.bellman import EPS
+from ..exact.errors import SolveError
 from ..exact.graph import Graph
 from ..exact.optimum import optimum
 from ..kernels.arrays import Flags, Floats

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._util.undo import Undo
 from ..confidence.evidence import evidence_of, solver_method
-from ..exact.bellman import SolveError, Unbounded, overflow
+from ..exact.errors import SolveError, Unbounded, overflow
 from ..exact.probing import SAMPLES_TO_ACCEPT, loops_of
 from ..exact.solver import solve
 from ..kernels.arrays import Floats

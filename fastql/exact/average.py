@@ -7,7 +7,8 @@ from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Kind
 from ..models.table import MDP
-from .bellman import Bellman, SolveError, rows_of_stage
+from .bellman import Bellman, rows_of_stage
+from .errors import SolveError
 from .discounted import solve_discounted
 from .solver import in_proportion
 

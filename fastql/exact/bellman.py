@@ -14,23 +14,12 @@ from ..models.criterion import Kind
 from ..models.outcomes import ROW_ROUNDING, positions, rows_of
 from ..models.table import MDP
 from ..results import greedy
+from .errors import overflow
+from .ordering import Ordered, in_solving_order
 
 EPS = float(np.finfo(np.float64).eps)
 UNDERFLOW = 1e-300
-MAX_BAND = 24
 PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
-
-
-class SolveError(ArithmeticError):
-    """There is no finite answer, or it cannot be proven to the tolerance."""
-
-
-class Unbounded(SolveError):
-    """With gamma = 1, some total reward is infinite or has no limit."""
-
-
-def overflow() -> SolveError:
-    return SolveError("the values overflow float64; scale the rewards down")
 
 
 def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
@@ -66,7 +55,6 @@ class Bellman:
         self.policy: Ints = np.empty(self.n, np.int64)
         self.low = self.high = self.size = 0.0  # new - v lies in [low, high]; |v|, |new| <= size
         self.iterations = 0
-        self.krylov = True  # whether to try BiCGSTAB, which stops once it has failed
         self.reward_remainder = NO_FLOATS  # by row, what rounding took from the reward
         self.reward_rounding = 0.0  # the most of that, beyond a reward's last bit
         self._summary = np.zeros(3)
@@ -85,9 +73,7 @@ class Bellman:
 
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
-        other = type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
-        other.krylov = self.krylov
-        return other
+        return type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
 
     def in_units(self, unit: float) -> Self:
         """The same model and values, divided by a power of two, which rounds nothing."""
@@ -115,15 +101,8 @@ class Bellman:
         return self.v[1:]
 
     @cached_property
-    def boost(self) -> Floats:
-        boost = np.empty(len(self.q))
-        self.kernels.self_loops(self.rows, boost)
-        return boost
-
-    @cached_property
-    def bandwidth(self) -> int:
-        """How far a move goes in a model, such as a queue, where none goes far. Otherwise -1."""
-        return int(self.kernels.bandwidth(self.rows, MAX_BAND))
+    def ordered(self) -> Ordered:
+        return in_solving_order(self.rows)
 
     @cached_property
     def _packed(self) -> tuple[Rows, Ints, Ints]:
@@ -135,6 +114,7 @@ class Bellman:
         return rows, np.arange(0, 2 * self.n, 2), np.full(self.n, -1)
 
     def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
+        self.team.check()
         if self.team.worth(work) == 1:
             kernel(*arguments, self._summary, 0, self.n)
             low, high, size = self._summary.tolist()
@@ -189,39 +169,11 @@ class Bellman:
                 self.accept()
         return high - low
 
-    def residual(self) -> Floats:
-        """The policy's backup of v, less v."""
-        self.kernels.follow(self.rows, self.policy, 1, self.v, self.new, self._summary, 0, self.n)
-        return self.new[1:] - self.values
-
-    def gauss_seidel(self, backward: bool) -> float:
-        self.iterations += 1
-        return float(
-            self.kernels.gauss_seidel(self.rows, self.boost, self.v, self.policy, backward)
-        )
-
-    def follow_in_place(self, directions: tuple[bool, ...]) -> None:
-        for backward in directions:
-            self.kernels.follow_in_place(self.rows, self.boost, self.v, self.policy, backward)
-
-    def directions(self) -> tuple[bool, bool]:
-        """Whether each of two sweeps should run backward: values flow against the policy."""
-        drift = self.kernels.drift(self.rows, self.policy, self.v)
-        return drift > -0.6, drift > 0.6
-
     @property
     def noise(self) -> float:
         """A bound on what rounding adds to one backup, rows that sum to nearly 1 included."""
         relative = (self.widest / 8 + 6) * EPS + ROW_ROUNDING
         return relative * self.size + self.reward_rounding + UNDERFLOW
-
-    def matrix(self, policy: Ints) -> Any:
-        """The policy's transitions, with a first column for TERMINAL."""
-        from scipy import sparse
-
-        start, at = positions(self.rows.start, policy)
-        entries = self.rows.p[at], self.rows.target[at] + 1, start
-        return sparse.csr_array(entries, shape=(self.n, self.n + 1))
 
     def advantages(self) -> tuple[Floats, float]:
         """r + gamma P v - v for each row, to twice the usual digits, and a bound on its rounding.

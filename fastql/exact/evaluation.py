@@ -11,7 +11,8 @@ from ..kernels.arrays import Floats
 from ..kernels.structs import TERMINAL
 from ..models.model import require_model
 from ..models.table import MDP
-from .bellman import Bellman, Unbounded
+from .bellman import Bellman
+from .errors import Unbounded
 from .graph import Graph
 from .optimum import Optimum, in_ordinary_units, optimum
 from .solver import DEFAULT_TOLERANCE, require_within, solve
@@ -39,7 +40,7 @@ def _signs_of_gain(chain: Bellman) -> Floats:
     def reaches(amount: Floats) -> Any:
         """Whether each state can get to an endless one with a positive, and a negative, amount."""
         goals = (np.flatnonzero(endless & (sign * amount > 0)) + 1 for sign in (1, -1))
-        return (np.isfinite(graph.steps_to(each, every)[1:]) for each in goals)
+        return (graph.reaches(each) for each in goals)
 
     rises, falls = reaches(reward)
     if not (mixed := rises & falls).any():

@@ -9,7 +9,8 @@ import numpy as np
 from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Kind
 from ..results import greedy
-from .bellman import Bellman, overflow
+from .bellman import Bellman
+from .errors import overflow
 from .discounted import refine, solve_discounted
 from .total import solve_total
 
@@ -48,7 +49,7 @@ def in_ordinary_units(
 def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = False) -> Optimum:
     """The bound is at most `aim` if float64 allows. `warm` starts from `bellman.values`."""
     if bellman.kind is Kind.TOTAL:
-        return Optimum(*solve_total(bellman))
+        return Optimum(*solve_total(bellman, aim, method, sharp=False))
     q, bound = solve_discounted(bellman, aim, method, warm)
     if bound > aim:
         q, bound = refine(bellman, greedy(q.reshape(bellman.n, -1))[0], aim, method)

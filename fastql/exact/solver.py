@@ -13,7 +13,8 @@ from ..models.criterion import Kind
 from ..models.model import require_model
 from ..models.table import MDP
 from ..results import Solution, greedy
-from .bellman import Bellman, SolveError
+from .bellman import Bellman
+from .errors import SolveError
 from .horizon import backward_induction
 from .optimum import in_ordinary_units, optimum
 from .sharpening import sharp_optimum
@@ -80,8 +81,10 @@ def solve_table(
                 f"{name} is solved by {only.replace('_', ' ')} from its own start; "
                 f"leave out {'method' if v0 is None else 'v0'}"
             )
-    with Team(threads) as team:
-        bellman = Bellman.of(mdp, kernels.load(backend), team)
+    team = Team(threads)
+
+    def job() -> Solution:
+        bellman = Bellman.of(mdp, kernels.for_solving(backend), team)
         if v0 is not None:
             start = checks.finite("v0", v0.v if isinstance(v0, Solution) else v0)
             if start.shape not in ((), (mdp.n_states,)):
@@ -99,6 +102,9 @@ def solve_table(
             )
             q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
             solution = Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations)
+        return solution
+
+    solution = team.run(job, len(mdp.outcomes.p))
     require_within(tolerance, solution.error_bound, solution.v)
     return solution
 

@@ -1,103 +1,108 @@
 """Optimal total reward: gamma = 1, with terminations or absorbing states.
 
-Where an agent can wander for ever at no reward, Bellman's equation has many solutions, and a
-greedy policy may loop without earning its value. So each such region (a maximal end component of
-the zero-reward actions) becomes one state, with all of the region's other actions and a "stay"
-worth 0. In what remains, a finite problem has an optimal policy that ends with probability 1.
+The proof is a guess that one backup confirms (Hartmanns and Kaminski 2020). Suppose that no backup
+changes v by more than a quarter of a margin m. Give each action its advantage plus m as a reward,
+and let e solve that model roughly. Then v + e is strictly above its own backup, and so above V*,
+while v - e is below its backup under the greedy policy, which therefore earns at least that.
+The size of e is about m times the length of the longest episodes that nearly optimal play allows.
 """
 
 import numpy as np
 
-from ..kernels.arrays import Flags, Floats, Ints
-from ..kernels.structs import TERMINAL, Rows
-from ..models.outcomes import positions, starts
-from .bellman import EPS, UNDERFLOW, Bellman, SolveError, Unbounded
+from ..kernels.arrays import Floats, Ints
+from .bellman import EPS, UNDERFLOW, Bellman
+from .descent import descend
+from .errors import endless_cycle, overflow
 from .graph import Graph
-from .policy_iteration import evaluate_policy, iterate_policies
+from .long_episodes import solve_in_integers
+from .ordering import Ordered
+
+USUAL_STEPS = 1e4  # a guess at an episode's length, which sets how far the first search goes
+MOST_STEPS = 1e13  # that float64 can count well enough to confirm e
 
 
-def stranded(state: int) -> Unbounded:
-    return Unbounded(
-        f"with gamma = 1, the total reward from state {state} is unbounded or never settles: "
-        "no policy terminates from it or comes to rest at reward 0; use gamma < 1 or a horizon"
-    )
-
-
-def _collapse(graph: Graph, free: Flags, region: Ints) -> tuple[Rows, Ints]:
-    """The model of regions, and where each of its rows came from: -1 for "stay"."""
-    rows, stays = graph.rows, np.unique(region[graph.owner[free]])
-    origin = np.append(np.flatnonzero(~free & (rows.reward > -np.inf)), np.full(len(stays), -1))
-    owner = np.append(region[graph.owner[origin[origin >= 0]]], stays)
-    origin = origin[np.argsort(owner, kind="stable")]
-    with_stay = np.append(rows.start, rows.start[-1] + 1)
-    start, at = positions(with_stay, np.where(origin < 0, len(free), origin))
-    target = np.append(region, TERMINAL)[np.append(rows.target, np.int32(TERMINAL))[at]].astype(
-        np.int32
-    )
-    p, reward = np.append(rows.p, 1.0)[at], np.append(rows.reward, 0.0)[origin]
-    return Rows(starts(np.bincount(owner)), start, target, p, reward, 1.0, -1), origin
-
-
-def solve_total(bellman: Bellman) -> tuple[Floats, Ints, float]:
-    """Q by row, the rows of a policy that earns it, and a bound on the error."""
-    graph = Graph(bellman.rows)
-    free, region = graph.end_components(bellman.rows.reward == 0)
-    rows, origin = _collapse(graph, free, region)
-    small = Graph(rows)
-
-    def first_stranded(kept: Flags) -> tuple[Floats, int | None]:
-        steps = small.steps_to(0, kept)
-        stranded = np.isinf(steps[1:])[region]
-        return steps, int(stranded.argmax()) if stranded.any() else None
-
-    def require_an_end(searcher: Bellman) -> None:
-        chosen = np.zeros(len(origin), np.bool_)
-        chosen[searcher.policy] = True
-        if (state := first_stranded(chosen)[1]) is not None:
-            raise Unbounded(
-                f"with gamma = 1, the total reward from state {state} is unbounded or never "
-                "settles: a cycle can be repeated for ever at no loss; use gamma < 1 or a horizon"
-            )
-
-    every = np.ones(len(origin), np.bool_)
-    steps, state = first_stranded(every)
-    if state is not None:
-        raise stranded(state)
-    main = Bellman(rows, bellman.kind, bellman.widest, True, bellman.kernels, bellman.team)
-    if len(bellman.reward_remainder):
-        main.reward_remainder = np.append(bellman.reward_remainder, 0.0)[origin]
-    main.policy = small.towards(steps, every)
-    iterate_policies(main, lambda: False, lambda: require_an_end(main))
-    require_an_end(main)
-
-    # The proof. With a bonus on each step, the optimal correction to v bounds V* from above; with
-    # a fine, the value of one policy bounds it from below. Both must exceed their own residuals.
-    advantage, rounding = main.advantages()
-    # A margin far above the rounding leaves space for the corrections' own, on long episodes.
-    margin = rounding + (main.widest + 4) * EPS / 2048 * main.size + 100 * UNDERFLOW
-    margin += 1e-6 * abs(advantage[main.policy]).max()
-    upper, lower = (main.with_reward(advantage + sign * 3 * margin) for sign in (1, -1))
-    upper.policy = main.policy.copy()
-    iterate_policies(upper, lambda: upper.high <= margin / 2, lambda: require_an_end(upper))
-    require_an_end(upper)
-    policy = lower.policy = upper.policy.copy()
-    evaluate_policy(lower)
-    lower.policy = policy.copy()
-    lower.improve()
-    shortfall = (lower.values - lower.q[policy]).max()
-    if max(upper.high + upper.noise, shortfall + lower.noise) > 2 * margin:
-        raise SolveError("episodes can last too long for float64 to bound the error; use gamma < 1")
-
-    bellman.values[:] = (main.values + (upper.values + lower.values) / 2)[region]
+def _search(model: Ordered, bellman: Bellman, method: str, goal: float, like: Bellman | None) -> None:
+    """Moves `bellman` near to its optimum. A correction starts from 0 and the policy of `like`."""
+    start = () if like is None else (np.zeros(bellman.n), like.policy)
+    found = descend(model, bellman.rows.reward, bellman.team, method, goal, 0.0, 1e300, *start)
+    if found.cycle is not None:
+        raise endless_cycle(model.given_state(found.cycle))
+    if found.too_large:
+        raise overflow()
+    bellman.v = found.v
     bellman.improve()
-    bellman.iterations += main.iterations + upper.iterations
-    bound = float((upper.values - lower.values).max()) + bellman.noise + EPS * bellman.size
+    bellman.iterations += found.sweeps
 
-    # Each region leaves by one row. Its other states walk to that row's state, for free.
-    leaving = origin[policy]
-    exits = leaving[leaving >= 0]
-    chosen = graph.towards(graph.steps_to(np.append(graph.owner[exits] + 1, 0), free), free)
-    resting = leaving[region] < 0
-    chosen[resting] = np.lexsort((~free, graph.owner))[bellman.rows.first[:-1]][resting]
-    chosen[graph.owner[exits]] = exits
-    return bellman.q, chosen, bound
+
+def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tuple[float, int | None]:
+    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way.
+
+    `rounding` is how far the rewards may be from the true ones.
+    """
+    residual = max(bellman.high, -bellman.low) + bellman.noise + rounding
+    margin = 4 * residual + 100 * UNDERFLOW
+    reward = bellman.q - np.repeat(bellman.values, np.diff(model.rows.first))
+    np.maximum(reward, -4 * MOST_STEPS * margin, out=reward)  # which only makes e larger
+    reward /= margin
+    reward += 1
+    steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
+    found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
+    if found.cycle is not None or found.too_large:
+        return np.inf, found.cycle
+    steps.v = found.v
+    steps.improve()
+    confirmed = steps.high + steps.noise < 0.49
+    return margin * float(found.v.max()) * (1 + 4 * EPS) if confirmed else np.inf, None
+
+
+def _optimum(model: Ordered, main: Bellman, aim: float, method: str, sharp: bool) -> tuple[Floats, Ints, float]:
+    """In float64, then with a correction to twice the digits, and at last in integers."""
+    _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS, None)
+    bound, _ = _proven_error(model, main)
+    if bound <= aim:
+        return main.values, main.policy, bound
+
+    advantage, rounding = main.advantages()
+    correction, v = main.with_reward(advantage), main.values
+    _search(model, correction, method, 0.0, main)
+    main.iterations += correction.iterations
+    bound, cycle = _proven_error(model, correction, rounding)
+    if bound <= max(aim, EPS * main.size):
+        return v + correction.values, correction.policy, bound + EPS * (main.size + correction.size)
+    if cycle is not None:
+        # Without a gain on some cycle, this one merely costs less than the margin.
+        endless, _ = Graph(model.rows).end_components(np.ones(len(advantage), np.bool_))
+        if (model.rows.reward[endless] > 0).any():
+            raise endless_cycle(model.given_state(cycle))
+    return solve_in_integers(model, main, aim)
+
+
+def _given_policy(bellman: Bellman, model: Ordered, policy: Ints) -> Ints:
+    """Each region leaves, or comes to rest, by one row. Its other states walk to it for free."""
+    chosen = model.origin[policy][model.number]
+    if len(policy) < bellman.n:
+        rows, graph = bellman.rows, Graph(bellman.rows)
+        elsewhere = np.append(model.number, -1)[rows.target] != np.repeat(
+            model.number[graph.owner], np.diff(rows.start)
+        )
+        leaves = np.empty(len(rows.reward))
+        bellman.kernels.row_totals(rows.start, elsewhere.astype(np.float64), leaves)
+        graph.head_for(graph.owner[model.origin[policy]] + 1, chosen, (rows.reward == 0) & (leaves == 0))
+    return chosen
+
+
+def solve_total(bellman: Bellman, aim: float, method: str, sharp: bool) -> tuple[Floats, Ints, float]:
+    """Q by row, the rows of a policy that earns it, and a bound on the error.
+
+    `sharp` asks for each value to its own last digits, however small it is.
+    """
+    model = bellman.ordered
+    main = Bellman(model.rows, bellman.kind, bellman.widest, True, bellman.kernels, bellman.team)
+    main.reward_rounding = bellman.reward_rounding
+    if len(bellman.reward_remainder):
+        main.reward_remainder = bellman.reward_remainder[model.origin]
+    v, policy, bound = _optimum(model, main, aim / 2, method, sharp)
+    np.take(v, model.number, out=bellman.values, mode="clip")
+    bellman.improve()
+    bellman.iterations += main.iterations
+    return bellman.q, _given_policy(bellman, model, policy), bound + bellman.noise

@@ -12,10 +12,11 @@ import numpy as np
 
 from ..kernels.arrays import Flags
 from ..models.table import MDP
-from .bellman import Bellman, SolveError, Unbounded, rows_of_stage
+from .bellman import Bellman, rows_of_stage
+from .errors import SolveError, Unbounded
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
-from .total import stranded
+from .errors import stranded
 
 
 class Loops(NamedTuple):
@@ -30,12 +31,11 @@ class Loops(NamedTuple):
 
 def _why_unbounded(bellman: Bellman, graph: Graph, inside: Flags) -> str | None:
     reward = bellman.rows.reward
-    steps = graph.steps_to(np.append(0, graph.owner[inside] + 1), reward > -np.inf)
-    if np.isinf(steps).any():
-        return str(stranded(int(np.isinf(steps).argmax()) - 1))
+    ends = graph.reaches(np.append(0, graph.owner[inside] + 1), reward > -np.inf)
+    if not ends.all():
+        return str(stranded(int(ends.argmin())))
     # Only a cycle that earns something can do more harm, and only solving tells whether it does.
-    earns = (reward > 0) & ~graph.any_outcome(graph.head == 0)
-    if earns.any() and (earns & graph.end_components(reward > -np.inf)[0]).any():
+    if (reward[graph.end_components(reward > -np.inf)[0]] > 0).any():
         with suppress(SolveError):  # a model that is too hard to solve can still be learned
             try:
                 in_ordinary_units(optimum, bellman, 1.0)
@@ -46,10 +46,10 @@ def _why_unbounded(bellman: Bellman, graph: Graph, inside: Flags) -> str | None:
 
 def find_loops(bellman: Bellman, gains: Flags, losses: Flags) -> Loops:
     """`gains` and `losses` mark the pairs that have an outcome with such a reward."""
-    graph, every = Graph(bellman.rows), np.ones(len(gains), np.bool_)
+    graph = Graph(bellman.rows)
     inside, _ = graph.end_components(bellman.rows.reward == 0)
     may_gain, may_lose = (
-        np.isfinite(graph.steps_to(graph.owner[marked] + 1, every))[graph.owner + 1]
+        graph.reaches(graph.owner[marked] + 1)[graph.owner]
         for marked in (gains, losses)
     )
     onward = graph.reached_from(graph.owner[inside])[graph.owner]

@@ -101,3 +101,8 @@ def load(backend: str) -> Kernels:
 def nearest() -> Kernels:
     """The back end that starts soonest, for work that has no `backend` argument."""
     return _first_of("cython", "numba")
+
+
+def for_solving(backend: str) -> Kernels:
+    """Exact sweeps are as fast under either compiler, so "auto" takes the one that is ready."""
+    return nearest() if backend == "auto" else load(backend)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .arrays import Flags, Floats, Int32s, Ints
 
 TERMINAL = -1  # the next state of a transition that ends the episode
+UNREACHED = 2147483647  # as a number of steps in a search
 LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
 
 # Seeded results depend on these two, as on everything in sampling/streams.py.
@@ -109,6 +110,88 @@ class Rows(NamedTuple):
     reward: Floats  # by row; -inf for an unavailable action
     gamma: float
     full: int  # a row this wide lists each state once, so its targets need not be read
+
+
+class Inward(NamedTuple):
+    """A model's moves by where they lead: those into node i are start[i]:start[i + 1]."""
+
+    start: Ints
+    row: Ints
+    source: Int32s  # the state that has the row
+
+
+class Additions(NamedTuple):
+    """A triangular matrix, as the steps x[into] += times * x[of]."""
+
+    into: Int32s
+    of: Int32s
+    times: Floats
+
+
+# The entries of `Elimination.count`.
+REMAINING = 0  # states
+REMOVED = 1
+FORWARD_STEPS = 2
+NONZEROS = 3  # in the remaining rows
+EFFORT = 4  # the entries that have been read
+WIDEST = 5  # that the next pass may remove
+HALF = 6  # of the row storage, that the next pass writes to
+ELIMINATION_COUNTS = 7
+
+
+class Elimination(NamedTuple):
+    """A chain's equations, as its states are removed; see loops/elimination.py."""
+
+    count: Ints
+    remaining: Int32s  # the states that are not removed yet
+    removed: Int32s  # the others, in order
+    rank: Int32s  # by state, its place among those
+    chain: Int32s  # by state, how many rows of this pass lead to it one through another
+    heap: Int32s  # the ranks that a row still has to substitute
+    begin: Ints  # the row of remaining state i is begin[i]:end[i] of `target` and `p`
+    end: Ints
+    row_start: Ints  # by rank, into `back`
+    leak: Floats  # by state, the chance of leaving the system
+    scale: Floats  # by removed state, 1 / the chance of moving on
+    weight: Floats  # by state, zeros between rows
+    target: Int32s
+    p: Floats
+    forward: Additions  # what substitution does to the right-hand side
+    back: Additions  # the removed rows
+
+
+# Why `descend` stopped, or did not.
+SOLVING = 0
+FINISHED = 1
+PAUSED = 2
+EVALUATE = 3  # the caller is to evaluate the policy on this component
+CYCLE = 4  # with gamma = 1, play can go on for ever at no loss
+TOO_LARGE = 5
+
+# The entries of `Descent.progress` that Python reads or writes.
+COMPONENT = 0
+MOST_SWEEPS = 1  # improving ones, of any finished component
+CYCLING = 2  # a state of the cycle
+PRICE = 3  # the work that an evaluation is expected to take
+EXACT = 4  # 1 if the values are exactly the policy's
+PROGRESS_ENTRIES = 15
+
+
+class Descent(NamedTuple):
+    """How to solve a model component by component; see loops/component_sweeps.py."""
+
+    bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
+    boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
+    way_out: Ints  # with gamma = 1, a policy that leaves every component; else empty
+    change: Floats  # space for the largest component
+    progress: Floats
+    goal: float  # sweeps end once no change exceeds this, plus `relative` times the value
+    relative: float
+    ceiling: float  # on the values' size
+    patience: float
+    warm: bool
+    follows: bool  # whether to sweep one policy between improving sweeps
+    evaluates: bool  # whether to solve for a policy's values
 
 
 class Bets(NamedTuple):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..exact.bellman import SolveError, rows_of_stage
+from ..exact.bellman import rows_of_stage
+from ..exact.errors import SolveError
 from ..exact.graph import Graph
 from ..exact.solver import solve
 from ..kernels.arrays import NO_FLOATS, Floats
@@ -85,7 +86,7 @@ class LoggedModel:
         has, doubt = self.available.ravel(), 1 / (self.tally.samples + 1)
         ways_on = np.append(0, graph.owner[reward > 0] + 1)
         idle = graph.end_components(has & (reward == 0))[0]
-        idle &= np.isinf(graph.steps_to(ways_on, has))[graph.owner + 1]
+        idle &= ~graph.reaches(ways_on, has)[graph.owner]
         self._divert(idle.astype(np.float64), TERMINAL)
         self._divert(idle * doubt, self.shape[0] - 1)
 

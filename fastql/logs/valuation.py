@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import kernels
 from .._util.threads import Team
-from ..exact.bellman import Bellman
+from ..exact.equations import Equations
 from ..exact.graph import Graph
-from ..exact.policy_iteration import solve_linear
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Criterion, Kind
@@ -55,30 +53,25 @@ class Followed:
         leaves = np.where(logged.sum(axis=1) < 1 - 1e-9, 1 - logged.sum(axis=1), 0.0)
         if model.criterion.kind is Kind.TOTAL:
             # The log cannot tell whether a loop would truly go on for ever.
-            chain = self._chain(P, leaves)
-            endless = Graph(chain.rows).end_components(np.ones(chain.n, np.bool_))[0]
+            endless = Graph(self._chain(P, leaves)).end_components(np.ones(len(leaves), np.bool_))[0]
             P, leaves = sparse.diags_array(1.0 * ~endless) @ P, np.where(endless, 1.0, leaves)
             reward, logged = reward * ~endless, logged * ~endless[:, None]
-        chain = self._chain(P, leaves)
-        visits = solve_linear(chain, self._start, transposed=True)
+        n = len(leaves)
+        equations = Equations(self._chain(P, leaves), np.arange(n), 0, n, np.zeros(n + 1), Team(1))
+        visits = equations.solve(self._start, transposed=True)
         self.visits = visits
         self.uses, self.off_log = (visits[:, None] * logged).ravel(), float(visits @ leaves)
         self.assumed = _typical_value(model)
-        self.v = solve_linear(chain, reward + leaves * self.assumed)
+        self.v = equations.solve(reward + leaves * self.assumed)
         self.value = float(self._start @ self.v)
 
-    def _chain(self, P: Any, leaves: Floats) -> Bellman:
+    def _chain(self, P: Any, leaves: Floats) -> Rows:
         from scipy import sparse
 
         n, criterion = len(leaves), self.model.criterion
         whole = P + sparse.csr_array((leaves, (np.arange(n), np.zeros(n, np.int64))), P.shape)
         start, target = whole.indptr.astype(np.int64), whole.indices.astype(np.int32) + TERMINAL
-        rows = Rows(np.arange(n + 1), start, target, whole.data, np.zeros(n), criterion.gamma, -1)
-        chain = Bellman(
-            rows, criterion.kind, int(np.diff(start).max()), True, kernels.nearest(), Team(1)
-        )
-        chain.policy = np.arange(n)
-        return chain
+        return Rows(np.arange(n + 1), start, target, whole.data, np.zeros(n), criterion.gamma, -1)
 
     def start_error(self, episodes: float) -> float:
         """The standard error that comes from counting the first states of so many episodes."""

@@ -5,7 +5,7 @@ import numpy as np
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
-from ..exact.bellman import SolveError
+from ..exact.errors import SolveError
 from ..exact.probing import loops_of
 from ..exact.solver import solve
 from ..exact.zero_loops import has_cheap_loop

@@ -12,7 +12,7 @@ from .._util import checks
 from .._util.threads import Team
 from ..algorithms.algorithm import Algorithm
 from ..algorithms.variance_reduced import VarianceReducedQ
-from ..exact.bellman import SolveError
+from ..exact.errors import SolveError
 from ..models.model import Model
 from ..models.simulator import SimulatorError
 from ..sampling.sampler import sampler_for

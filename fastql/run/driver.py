@@ -11,7 +11,7 @@ from .._util import checks
 from .._util.interactive import HeldInterrupt, Progress
 from ..algorithms.algorithm import Algorithm
 from ..engines.engine import Setup
-from ..exact.bellman import overflow
+from ..exact.errors import overflow
 from ..kernels.arrays import Floats
 from ..models.model import Model
 from ..results import Result

@@ -50,18 +50,6 @@ def expected(rows: Rows, row: int, v: Floats) -> float:
 
 
 @inline
-def solve_own_row(rows: Rows, boost: Floats, row: int, v: Floats, old: float) -> float:
-    """The value that solves a row's own equation.
-
-    The terms that do not depend on v come first, since in a sweep v has only just been written.
-    """
-    if boost[row] > 16.0:  # that order would lose too much to cancellation
-        return old + (rows.reward[row] + rows.gamma * expected(rows, row, v) - old) * boost[row]
-    known = old + (rows.reward[row] - old) * boost[row]
-    return known + (rows.gamma * boost[row]) * expected(rows, row, v)
-
-
-@inline
 def fetch_ahead(rows: Rows, policy: Ints, state: int) -> None:
     """One policy's rows lie far apart, at gaps that no hardware prefetcher can follow."""
     if length(rows.p) > IN_CACHE and 0 <= state < length(policy):
@@ -167,44 +155,6 @@ def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, 
 
 
 @kernel
-def bandwidth(rows: Rows, limit: int) -> int:
-    """The longest move between state numbers, or -1 as soon as one exceeds the limit."""
-    longest: int = 0
-    for state in range(length(rows.first) - 1):
-        for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
-            if rows.target[j] >= 0:
-                longest = max(longest, max(rows.target[j] - state, state - rows.target[j]))
-        if longest > limit:
-            return -1
-    return longest
-
-
-@kernel
-def fill_band(rows: Rows, policy: Ints, width: int, band: Floats) -> None:
-    """Adds I - gamma P to `band`, in LAPACK's layout with a row for each diagonal."""
-    n = length(policy)
-    for state in range(n):
-        band[width * n + state] += 1.0
-        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
-            if rows.target[j] >= 0:
-                band[(width + state - rows.target[j]) * n + rows.target[j]] -= (
-                    rows.gamma * rows.p[j]
-                )
-
-
-@kernel
-def self_loops(rows: Rows, boost: Floats) -> None:
-    """By row, 1 / (1 - gamma * the chance of staying), by which a residual moves the value."""
-    for state in range(length(rows.first) - 1):
-        for row in range(rows.first[state], rows.first[state + 1]):
-            stay = 0.0
-            for j in range(rows.start[row], rows.start[row + 1]):
-                stay += rows.p[j] if rows.target[j] == state else 0.0
-            leave = 1.0 - rows.gamma * stay
-            boost[row] = 1.0 / leave if leave > 1e-12 else 1.0
-
-
-@kernel
 def has_absorbing_state(rows: Rows) -> bool:
     """Whether some state cannot be left. Rows must be sorted."""
     for state in range(length(rows.first) - 1):
@@ -217,53 +167,6 @@ def has_absorbing_state(rows: Rows) -> bool:
         if absorbs:
             return True
     return False
-
-
-@kernel
-def gauss_seidel(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> float:
-    """An improving sweep in place, which carries changes far. Returns the largest change."""
-    n = length(policy)
-    largest = 0.0
-    for i in range(n):
-        state = n - 1 - i if backward else i
-        old = v[state + 1]
-        best = -INFINITY
-        choice = policy[state]
-        for row in range(rows.first[state], rows.first[state + 1]):
-            value = solve_own_row(rows, boost, row, v, old)
-            choice = row if value > best else choice
-            best = value if value > best else best
-        v[state + 1] = best
-        policy[state] = choice
-        largest = max(largest, max(best - old, old - best))
-    return largest
-
-
-@kernel
-def follow_in_place(rows: Rows, boost: Floats, v: Floats, policy: Ints, backward: bool) -> None:
-    """A Gauss-Seidel sweep of one policy."""
-    n = length(policy)
-    for i in range(n):
-        state = n - 1 - i if backward else i
-        fetch_ahead(rows, policy, state - AHEAD if backward else state + AHEAD)
-        v[state + 1] = solve_own_row(rows, boost, policy[state], v, v[state + 1])
-
-
-@kernel
-def drift(rows: Rows, policy: Ints, v: Floats) -> float:
-    """From 1 if the policy only moves to higher states to -1 if only to lower, on a sample.
-
-    Moves are weighted by the change in value, since the policy is arbitrary where values are flat.
-    """
-    up = down = 0.0
-    state: int = 0
-    while state < length(policy):
-        for j in range(rows.start[policy[state]], rows.start[policy[state] + 1]):
-            change = rows.p[j] * (v[rows.target[j] + 1] - v[state + 1])
-            up += max(change, -change) if rows.target[j] > state else 0.0
-            down += max(change, -change) if 0 <= rows.target[j] < state else 0.0
-        state += length(policy) // 509 + 1
-    return (up - down) / (up + down + 1e-300)
 
 
 @inline

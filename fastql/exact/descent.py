@@ -1,0 +1,87 @@
+"""The search for optimal values, one strongly connected component after another."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import kernels
+from .._util.threads import Team
+from ..kernels import structs
+from ..kernels.arrays import Floats, Ints
+from ..kernels.structs import Descent, Rows
+from .equations import Equations, workspace
+from .ordering import Ordered
+
+EPS = float(np.finfo(np.float64).eps)
+LARGEST = 1e300
+KERNEL_FILL = 16  # the space for an elimination inside the kernel, in policies of the component
+
+
+class Found(NamedTuple):
+    v: Floats  # by node
+    policy: Ints
+    sweeps: int  # improving ones, in the component that took most
+    cycle: int | None = None  # a state from which play can go on for ever at no loss
+    too_large: bool = False
+
+
+def _evaluate(rows: Rows, plan: Descent, found: Found, team: Team, fill: float) -> Equations:
+    component, v = int(plan.progress[structs.COMPONENT]), found.v
+    lo, hi = plan.bounds[component : component + 2].tolist()
+    equations = Equations(rows, found.policy, lo, hi, v, team, fill)
+    own = v[lo + 1 : hi + 1]
+    own[:] = equations.solve(equations.b, np.where(own > -np.inf, own, 0.0))
+    plan.progress[structs.PRICE] = max(equations.work, plan.progress[structs.PRICE])
+    plan.progress[structs.EXACT] = equations.complete or len(equations.endless) > 0
+    return equations
+
+
+def descend(
+    model: Ordered,
+    reward: Floats,
+    team: Team,
+    method: str,
+    goal: float,
+    relative: float = 0.0,
+    ceiling: float = LARGEST,
+    v0: Floats | None = None,
+    policy: Ints | None = None,
+) -> Found:
+    """Values that a backup changes by at most `goal` plus `relative` times their size.
+
+    Rounding may prevent that. The search gives up once a value's size passes the ceiling.
+    """
+    rows, bounds, total = model.rows._replace(reward=reward), model.bounds, model.rows.gamma == 1
+    n, largest = int(bounds[-1]), int((bounds[1:] - bounds[:-1]).max())
+    v = np.zeros(n + 1)
+    if v0 is not None:
+        v[1:] = v0
+    if policy is None:
+        policy = model.way_out if total else rows.first[:-1]
+    found = Found(v, policy.copy(), 0)
+    evaluates = method in ("auto", "policy_iteration")
+    patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
+    follows = method in ("auto", "modified_policy_iteration")
+    progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 2 * EPS)
+    settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
+    plan = Descent(bounds, model.boost, model.way_out, np.empty(largest), progress, *settings)
+    entries = min(len(rows.p), largest * largest)
+    space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
+    system, fill = workspace(largest, max(space, entries + largest) if evaluates else 0), 1.0
+    while True:
+        team.check()
+        status = kernels.nearest().descend(rows, plan, system, v, found.policy)
+        if status == structs.EVALUATE:
+            equations = _evaluate(rows, plan, found, team, fill)
+            fill, endless = equations.fill, equations.endless
+            if len(endless) and (gains := equations.carried(equations.b)[endless] >= 0).any():
+                lo = bounds[int(progress[structs.COMPONENT])]
+                return found._replace(cycle=int(lo + endless[gains.argmax()]))
+        elif status != structs.PAUSED:
+            break
+    return found._replace(
+        sweeps=max(1, int(progress[structs.MOST_SWEEPS])),
+        cycle=int(progress[structs.CYCLING]) if status == structs.CYCLE else None,
+        too_large=status == structs.TOO_LARGE or not abs(v).max() <= ceiling,
+    )

@@ -1,0 +1,186 @@
+"""The linear equations of one policy, x = b + gamma P x, in bounded memory.
+
+Removing states is cheap where the chain is like a line, a tree or a plane, and Krylov iteration is
+quick where it mixes well, which is just where removal fills the matrix in. A chain may have parts
+of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is tried on the rest,
+and each gets more room in turn until one succeeds.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .. import kernels
+from .._util.limits import free_memory
+from .._util.threads import Team
+from ..kernels.arrays import Floats, Ints
+from ..kernels.structs import (
+    EFFORT,
+    ELIMINATION_COUNTS,
+    FORWARD_STEPS,
+    NONZEROS,
+    REMAINING,
+    REMOVED,
+    WIDEST,
+    Additions,
+    Elimination,
+    Rows,
+)
+
+BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
+MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
+NO_BUDGET = 2**62
+FIRST_ITERATIONS = 60
+
+
+def workspace(n: int, capacity: int) -> Elimination:
+    """For chains of up to n states."""
+    short, whole, real = np.empty((5, n + 1), np.int32), np.empty((3, n + 1), np.int64), np.empty((3, n))
+    places, weights = np.empty((6, capacity), np.int32), np.empty((4, capacity))
+    forward, back = Additions(*places[2:4], weights[2]), Additions(*places[4:], weights[3])
+    count = np.empty(ELIMINATION_COUNTS, np.int64)
+    parts: Any = *short, *whole, *real, places[:2], weights[:2], forward, back
+    return Elimination(count, *parts)
+
+
+class Equations:
+    """Of the states lo:hi. `b` is the policy's reward, with what leaving for values `v` earns.
+
+    Attributes:
+        fill: How far the matrix may grow before Krylov iteration is tried.
+        work: What has been spent, in matrix entries.
+    """
+
+    def __init__(
+        self, rows: Rows, policy: Ints, lo: int, hi: int, v: Floats, team: Team, fill: float = 1.0
+    ) -> None:
+        self.n, self.fill, self.work = hi - lo, fill, 0.0
+        self._kernels, self._team = kernels.nearest(), team
+        chosen = policy[lo:hi]
+        self._size = int((rows.start[chosen + 1] - rows.start[chosen]).sum()) + self.n
+        capacity = min(MOST_FILL * self._size + 2**22, 4 * self.n**2)
+        if capacity > 2**24:
+            capacity = min(capacity, int(free_memory() / 2 / BYTES_PER_ENTRY))
+        self._capacity = max(capacity, 2 * self._size)
+        self._system, self.b = workspace(self.n, self._capacity), np.empty(self.n)
+        self._load = lambda: self._kernels.load_equations(
+            self._system, rows, policy, lo, hi, v, self.b
+        )
+        self._load()
+        self._most = np.inf  # the states that may be removed before the space runs out
+        self._core: tuple[Any, Any, Floats] | None = None
+
+    @property
+    def complete(self) -> bool:
+        return not self._system.count[REMAINING]
+
+    @property
+    def endless(self) -> Ints:
+        """One state of each class that is never left, as far as the removals show."""
+        removed = self._system.removed[: self._system.count[REMOVED]]
+        return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
+
+    def remove_states(self) -> bool:
+        """As far as `fill` allows. False if it is the space that allows no more."""
+        system, count, self._core = self._system, self._system.count, None
+        began, safe = count[EFFORT], count[REMOVED]
+        while count[REMAINING] and count[REMOVED] < self._most:
+            self._team.check()
+            widest = int(count[WIDEST])
+            crowded = count[NONZEROS] > self.fill * self._size or widest > 6 * self.fill**2
+            if crowded and count[REMAINING] > 200:
+                break
+            before = count[REMOVED]
+            if self._kernels.remove_narrow_rows(system, widest, NO_BUDGET):
+                safe = before
+            else:
+                self._most = safe
+                self._load()
+        if count[REMAINING] and not self._kernels.remove_narrow_rows(system, -1, NO_BUDGET):
+            self._most = count[REMOVED] // 2
+            self._load()
+            return self.remove_states()
+        self.work += 2 * max(count[EFFORT] - began, 0)
+        return bool(count[REMOVED] < self._most)
+
+    def _remaining(self) -> tuple[Any, Any, Floats]:
+        """The states that are left, their moves to one another, and their chances of moving on."""
+        from scipy import sparse
+
+        if self._core is None:
+            system = self._system
+            states = system.remaining[: system.count[REMAINING]].astype(np.int64)
+            start = np.append(system.begin[states], system.end[states[-1]])
+            stored = slice(start[0], start[-1])
+            number = np.empty(self.n, np.int32)
+            number[states] = np.arange(len(states))
+            entries = system.p.ravel()[stored], number[system.target.ravel()[stored]], start - start[0]
+            moves = sparse.csr_array(entries, shape=(len(states),) * 2)
+            self._core = states, moves, np.maximum(moves.sum(axis=1) + system.leak[states], 1e-300)
+        return self._core
+
+    def _iterate(self, x: Floats, guess: Floats, transposed: bool) -> bool:
+        """Solves for the remaining states, in place. False if it has not converged."""
+        from scipy.sparse import linalg
+
+        states, moves, total = self._remaining()
+        moves = moves.T if transposed else moves
+
+        def product(y: Floats) -> Any:
+            self._team.check()
+            self.work += moves.nnz + 8 * len(y)
+            return y - (moves @ y) / total
+
+        x[states], residual = guess[states], x[states] / total - product(guess[states])
+        if not (scale := abs(residual).max()):
+            return True
+        residual /= scale  # SciPy's tests for breakdown are absolute
+        operator = linalg.LinearOperator(moves.shape, product, dtype=np.float64)
+        most = int(FIRST_ITERATIONS * self.fill**2)
+        with np.errstate(all="ignore"):
+            correction, _ = linalg.bicgstab(operator, residual, rtol=1e-10, maxiter=most)
+            left = abs(product(correction) - residual).max()
+        if left < 1:
+            x[states] += correction * scale
+        return bool(left < 1e-5)
+
+    def carried(self, b: Floats) -> Floats:
+        """The right-hand side, once each removed state's share has gone to those that lead to it."""
+        x, system = b.copy(), self._system
+        self._kernels.apply_additions(system.forward, int(system.count[FORWARD_STEPS]), False, x)
+        return x
+
+    def substituted(self, x: Floats) -> Floats:
+        """The solution, in place, from a carried side that is solved for the remaining states."""
+        system, count = self._system, self._system.count[REMOVED]
+        removed = system.removed[:count]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scale = system.scale[removed]
+            x[removed] = np.where(scale > 0, x[removed] * scale, -np.inf)
+        self._kernels.apply_additions(system.back, int(system.row_start[count]), True, x)
+        return x
+
+    def _attempt(self, b: Floats, guess: Floats, transposed: bool) -> tuple[Floats, bool]:
+        system = self._system
+        if not transposed:
+            x = self.carried(b)
+            converged = self.complete or self._iterate(x, guess, False)
+            return self.substituted(x), converged
+        x, removed = b.copy(), system.removed[: system.count[REMOVED]]
+        forward, back = (Additions(a.of, a.into, a.times) for a in (system.forward, system.back))
+        self._kernels.apply_additions(back, int(system.row_start[len(removed)]), False, x)
+        converged = self.complete or self._iterate(x, guess, True)
+        x[removed] *= system.scale[removed]
+        self._kernels.apply_additions(forward, int(system.count[FORWARD_STEPS]), True, x)
+        return x, converged
+
+    def solve(self, b: Floats, guess: Floats | None = None, transposed: bool = False) -> Floats:
+        """Exact if `complete`, and otherwise as near as the iteration comes."""
+        x = np.zeros(self.n) if guess is None else guess
+        room = self._core is not None or self.remove_states()
+        while True:
+            x, converged = self._attempt(b, x, transposed)
+            if converged or len(self.endless) or self.fill >= MOST_FILL:
+                return x
+            self.fill *= 2
+            room = room and self.remove_states()
