@@ -15,6 +15,7 @@ from .ordering import Ordered
 
 EPS = float(np.finfo(np.float64).eps)
 LARGEST = 1e300
+PAUSE = 3e7  # the work between two chances to answer Ctrl-C
 KERNEL_FILL = 16  # the space for an elimination inside the kernel, in policies of the component
 
 
@@ -63,15 +64,15 @@ def descend(
     evaluates = method in ("auto", "policy_iteration")
     patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
     follows = method in ("auto", "modified_policy_iteration")
-    progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 2 * EPS)
+    progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 16 * EPS)
     settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
-    plan = Descent(bounds, model.boost, model.way_out, np.empty(largest), progress, *settings)
+    plan = Descent(bounds, model.two_way, model.boost, model.way_out, np.empty(largest), progress, *settings)
     entries = min(len(rows.p), largest * largest)
     space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
     system, fill = workspace(largest, max(space, entries + largest) if evaluates else 0), 1.0
     while True:
         team.check()
-        status = kernels.nearest().descend(rows, plan, system, v, found.policy)
+        status = kernels.nearest().descend(rows, plan, system, v, found.policy, PAUSE)
         if status == structs.EVALUATE:
             equations = _evaluate(rows, plan, found, team, fill)
             fill, endless = equations.fill, equations.endless

@@ -6,14 +6,14 @@ of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is 
 and each gets more room in turn until one succeeds.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import kernels
 from .._util.limits import free_memory
 from .._util.threads import Team
-from ..kernels.arrays import Floats, Ints
+from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import (
     EFFORT,
     ELIMINATION_COUNTS,
@@ -31,6 +31,17 @@ BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
 MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
 NO_BUDGET = 2**62
 FIRST_ITERATIONS = 60
+
+
+class Triangle(NamedTuple):
+    """The rows of a complete elimination, each of which leads only to those after it."""
+
+    states: Int32s
+    start: Ints
+    target: Int32s
+    p: Floats
+    leak: Floats  # by state
+    scale: Floats  # by state, the factor on its carried side
 
 
 def workspace(n: int, capacity: int) -> Elimination:
@@ -146,11 +157,17 @@ class Equations:
 
     def carried(self, b: Floats) -> Floats:
         """The right-hand side, once each removed state's share has gone to those that lead to it."""
-        x, system = b.copy(), self._system
-        self._kernels.apply_additions(system.forward, int(system.count[FORWARD_STEPS]), False, x)
+        x, count = b.copy(), int(self._system.count[FORWARD_STEPS])
+        self._kernels.apply_additions(self._system.forward, count, False, x)
         return x
 
-    def substituted(self, x: Floats) -> Floats:
+    def triangle(self) -> Triangle:
+        system = self._system
+        size = system.row_start[self.n]
+        moves = system.row_start[: self.n + 1], system.back.of[:size], system.back.times[:size]
+        return Triangle(system.removed[: self.n], *moves, system.leak, system.scale)
+
+    def _substituted(self, x: Floats) -> Floats:
         """The solution, in place, from a carried side that is solved for the remaining states."""
         system, count = self._system, self._system.count[REMOVED]
         removed = system.removed[:count]
@@ -165,7 +182,7 @@ class Equations:
         if not transposed:
             x = self.carried(b)
             converged = self.complete or self._iterate(x, guess, False)
-            return self.substituted(x), converged
+            return self._substituted(x), converged
         x, removed = b.copy(), system.removed[: system.count[REMOVED]]
         forward, back = (Additions(a.of, a.into, a.times) for a in (system.forward, system.back))
         self._kernels.apply_additions(back, int(system.row_start[len(removed)]), False, x)

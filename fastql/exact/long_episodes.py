@@ -9,6 +9,8 @@ values of the same policy bound it from below. The bonus shrinks until the two a
 """
 
 import math
+from itertools import pairwise
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,8 @@ from .equations import MOST_FILL, Equations
 from .errors import SolveError, endless_cycle
 from .ordering import Ordered
 
-FIRST_BONUS = 2.0**-70  # as a share of the largest value
-LEAST_BONUS = 2.0**-700
-GUARD = 2.0**-40  # the unit of the values, as a share of the bonus
+FIRST_BITS = 70  # by which the bonus lies below the largest value
+MOST_BITS = 700
 MOST_CORRECTIONS = 100  # to one policy's values; each gains about twelve digits
 BYTES_PER_OUTCOME = 600
 
@@ -35,32 +36,39 @@ def _whole(x: Floats, exponent: int) -> Any:
     return (digits << np.maximum(shift, 0).astype(object)) >> np.maximum(-shift, 0).astype(object)
 
 
+def _last_bit(x: Floats) -> int:
+    """An exponent at which `_whole` rounds none of these chances."""
+    return math.frexp(x.min(where=x > 0, initial=1))[1] - 53
+
+
 def _beyond_reach(why: str) -> SolveError:
     return SolveError(f"with gamma = 1 the error cannot be bounded: {why}; use gamma < 1")
 
 
 class WholeValues:
-    """Values `v`, by node, in units of 2**exponent, under a bonus on each step."""
+    """Values `v`, by node, in units of 2**unit, under a bonus of 2**bonus on each step."""
 
-    def __init__(self, model: Ordered, main: Bellman) -> None:
-        self.model, self.main, rows = model, main, model.rows
+    def __init__(self, model: Ordered, main: Bellman, top: int) -> None:
+        """No value is much above 2**top."""
+        self.model, self.main, self.top, rows = model, main, top, model.rows
         self.owner = rows_of(rows.first)
-        self.p = _whole(rows.p, int(np.frexp(rows.p.min())[1]) - 53)
+        self.p = _whole(rows.p, _last_bit(rows.p))
         self.total = np.add.reduceat(self.p, rows.start[:-1])
-        self.v: Any = None
-        self.exponent, self.bonus = 0, 0.0
+        self.unit = self.bonus = top - FIRST_BITS
+        self.v = _whole(main.v, self.unit)
 
-    def set_bonus(self, bonus: float) -> None:
-        """It may only shrink. The part of each mean reward that is in doubt goes with it."""
-        main, before = self.main, self.exponent
-        self.bonus, self.exponent = bonus, math.frexp(bonus * GUARD)[1]
-        self.v = _whole(main.v, self.exponent) if self.v is None else self.v << before - self.exponent
-        self.reward = _whole(main.rows.reward, self.exponent)
+    def set_bonus(self, bonus: int) -> None:
+        """It may only shrink. Whatever is in doubt of a mean reward is added to it."""
+        main, before = self.main, self.unit
+        # Even over the longest episodes that this bonus allows, units must add up to less than it.
+        self.bonus, self.unit = bonus, 2 * bonus - self.top
+        self.v <<= before - self.unit
+        self.reward = _whole(main.rows.reward, self.unit)
         doubt = np.zeros(len(self.reward))
-        if len(main.reward_remainder):
-            self.reward += _whole(main.reward_remainder, self.exponent)
-            doubt = (main.widest + 16) ** 2 * EPS * (abs(main.reward_remainder) + EPS * abs(main.rows.reward))
-        self.extra = _whole(doubt + bonus, self.exponent)
+        if len(remainder := main.reward_remainder):
+            self.reward += _whole(remainder, self.unit)
+            doubt = (main.widest + 16) ** 2 * EPS * (abs(remainder) + EPS * abs(main.rows.reward))
+        self.extra = _whole(doubt, self.unit) + (1 << bonus - self.unit)
 
     def advantages(self, rows: Ints, sign: int) -> Floats:
         """With the bonus (1) or the fine (-1), as multiples of it."""
@@ -68,26 +76,34 @@ class WholeValues:
         weighted = np.add.reduceat(self.p[at] * self.v[self.model.rows.target[at] + 1], start[:-1])
         gain = self.reward[rows] + sign * self.extra[rows] - self.v[self.owner[rows] + 1]
         whole = weighted // self.total[rows] + gain
-        return np.asarray(whole.astype(np.float64) * (2.0**self.exponent / self.bonus))
+        return np.asarray(whole / (1 << self.bonus - self.unit), np.float64)
 
     def evaluate(self, equations: Equations, policy: Ints, sign: int) -> None:
-        """Makes the policy's advantages less than a quarter of the bonus in size."""
+        """Makes the policy's advantages less than a quarter of the bonus in size.
+
+        Corrections are substituted back in integers. Floats would leave ripples on a plateau of
+        equal values, and over so many steps the rounding of those would add up to more than them.
+        """
+        states, start, target, p, leak, scale = equations.triangle()
+        unit = _last_bit(np.append(p, leak))
+        weights, leaks = _whole(p, unit).tolist(), _whole(leak, unit).tolist()
+        targets, rows = target.tolist(), []
+        for state, (lo, hi) in zip(states.tolist(), pairwise(start.tolist()), strict=True):
+            rows.append((state, targets[lo:hi], weights[lo:hi], sum(weights[lo:hi], leaks[state])))
         for _ in range(MOST_CORRECTIONS):
             self.main.team.check()
             residual = self.advantages(policy, sign)
             if abs(residual).max() < 0.25:
                 return
-            # Over so many steps, a sum that is all rounding would grow into a large false move.
-            carried, size = equations.carried(residual), equations.carried(abs(residual))
-            carried[abs(carried) < 256 * EPS * size] = 0
-            correction = equations.substituted(carried) * self.bonus
-            if not np.isfinite(correction).all():
-                break
-            self.v[1:] += _whole(correction, self.exponent)
+            own = equations.carried(residual) * scale
+            x = _whole(own, self.unit - self.bonus).tolist()
+            for state, following, weight, total in reversed(rows):
+                x[state] += sum(map(mul, weight, map(x.__getitem__, following))) // total
+            self.v[1:] += np.array(x, object)
         raise _beyond_reach("the equations of a nearly optimal policy are too ill-conditioned")
 
     def floats(self) -> Floats:
-        return np.asarray(self.v[1:].astype(np.float64) * 2.0**self.exponent)
+        return (np.ldexp(np.asarray(self.v[1:] / (1 << self.top - self.unit), np.float64), self.top))
 
 
 def _equations(model: Ordered, main: Bellman, policy: Ints) -> Equations:
@@ -101,17 +117,17 @@ def _equations(model: Ordered, main: Bellman, policy: Ints) -> Equations:
     return equations
 
 
-def solve_in_integers(model: Ordered, main: Bellman, aim: float) -> tuple[Floats, Ints, float]:
-    """The values, a policy that earns them, and the bound, by policy iteration from `main`."""
+def solve_in_integers(model: Ordered, main: Bellman, policy: Ints, aim: float) -> tuple[Floats, Ints, float]:
+    """The values, a policy that earns them, and the bound, by policy iteration from this one."""
     checks.fits_in_memory(
         "proving the values of episodes that can last over 1e13 steps",
         BYTES_PER_OUTCOME * main.entries,
         "use gamma < 1",
     )
-    size = max(main.size, aim)
-    aim, values, every = max(aim, EPS * size), WholeValues(model, main), np.arange(len(main.q))
-    values.set_bonus(min(FIRST_BONUS * size, aim / 1e6))
-    policy, proper = main.policy.copy(), model.way_out
+    top, every = math.frexp(max(main.size, aim))[1], np.arange(len(main.q))
+    aim, values = max(aim, math.ldexp(EPS, top)), WholeValues(model, main, top)
+    values.set_bonus(values.bonus)
+    proper = model.way_out
     while True:
         equations = _equations(model, main, policy)
         endless = equations.endless
@@ -119,13 +135,14 @@ def solve_in_integers(model: Ordered, main: Bellman, aim: float) -> tuple[Floats
             if (gains := equations.carried(equations.b)[endless] >= 0).any():
                 raise endless_cycle(model.given_state(int(endless[gains.argmax()])))
             trapped = np.isinf(equations.solve(np.zeros(main.n)))
-            policy[trapped], wanted = proper[trapped], values.bonus * FIRST_BONUS
+            policy[trapped], wanted = proper[trapped], values.bonus - 1  # the bonus paid for a loop
         else:
-            wanted = aim / 8 / equations.solve(np.ones(main.n)).max()
+            steps = min(equations.solve(np.ones(main.n)).max(), 1e300)
+            wanted = math.frexp(aim)[1] - math.frexp(steps)[1] - 4
         if wanted < values.bonus:
-            if not wanted > LEAST_BONUS * size:
-                raise _beyond_reach("nearly optimal play can last over 1e200 steps")
-            values.set_bonus(wanted / 2**20)
+            if wanted < top - MOST_BITS:
+                raise _beyond_reach("nearly optimal play can last over 1e190 steps")
+            values.set_bonus(wanted - 20)
         if len(endless):
             continue
         values.evaluate(equations, policy, 1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import kernels
-from ..kernels.arrays import NO_INTS, Floats, Int32s, Ints
+from ..kernels.arrays import NO_INTS, Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.outcomes import positions
 from .errors import endless_cycle, stranded
@@ -24,6 +24,7 @@ class Ordered(NamedTuple):
     number: Int32s  # by given state
     boost: Floats
     bounds: Int32s  # of the strongly connected components
+    two_way: Flags  # by component
     way_out: Ints = NO_INTS
 
     def given_state(self, state: int) -> int:
@@ -48,7 +49,7 @@ def _gathered(model: Ordered | Rows, members: Int32s, place: Int32s, bounds: Int
     out = Rows(first, start[: count + 1], target[:filled], p[:filled], reward[:count], *out[-2:])
     if isinstance(model, Ordered):
         origin, number = model.origin[origin], number[model.number]
-    return Ordered(out, origin, number, boost[:count], bounds)
+    return Ordered(out, origin, number, boost[:count], bounds, np.zeros(len(bounds), np.bool_))
 
 
 def _inner_graph(model: Ordered, components: Ints) -> Graph:
@@ -73,7 +74,7 @@ def _survey(model: Ordered, cyclic: Ints) -> tuple[Ints, Ints, Ints]:
     """The nodes that are exits, those that are sources, and the components that are tangled."""
     exits, sources = np.zeros((2, model.bounds[-1]), np.bool_)
     tangled = np.empty(len(cyclic), np.bool_)
-    kernels.nearest().survey_components(model.rows, model.bounds, cyclic, exits, sources, tangled)
+    kernels.nearest().survey_components(model.rows, model.bounds, cyclic, exits, sources, model.two_way, tangled)
     return np.flatnonzero(exits) + 1, np.flatnonzero(sources) + 1, cyclic[tangled]
 
 
@@ -98,7 +99,7 @@ def _nearest_first(model: Ordered, graph: Graph, sources: Ints, tangled: Ints) -
         return model
     members = same.copy()
     members[places] = met if len(tangled) == 1 else met[np.argsort(graph.label[met + 1], stable=True)]
-    moved = _gathered(model, members, same, model.bounds)
+    moved = _gathered(model, members, same, model.bounds)._replace(two_way=model.two_way)
     if not len(model.way_out):
         return moved
     action = model.way_out - model.rows.first[:-1]

@@ -18,13 +18,17 @@ from .long_episodes import solve_in_integers
 from .ordering import Ordered
 
 USUAL_STEPS = 1e4  # a guess at an episode's length, which sets how far the first search goes
+MOST_CORRECTIONS = 3
 MOST_STEPS = 1e13  # that float64 can count well enough to confirm e
 
 
-def _search(model: Ordered, bellman: Bellman, method: str, goal: float, like: Bellman | None) -> None:
-    """Moves `bellman` near to its optimum. A correction starts from 0 and the policy of `like`."""
-    start = () if like is None else (np.zeros(bellman.n), like.policy)
-    found = descend(model, bellman.rows.reward, bellman.team, method, goal, 0.0, 1e300, *start)
+def _search(model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None) -> Ints:
+    """Moves `bellman` near to its optimum, from 0 if given a policy. Returns the last policy.
+
+    Unlike the greedy one, that has not been chosen by rounding.
+    """
+    v0 = None if policy is None else np.zeros(bellman.n)
+    found = descend(model, bellman.rows.reward, bellman.team, method, goal, v0=v0, policy=policy)
     if found.cycle is not None:
         raise endless_cycle(model.given_state(found.cycle))
     if found.too_large:
@@ -32,15 +36,17 @@ def _search(model: Ordered, bellman: Bellman, method: str, goal: float, like: Be
     bellman.v = found.v
     bellman.improve()
     bellman.iterations += found.sweeps
+    return found.policy
+
+
+def _margin(bellman: Bellman, rounding: float = 0.0) -> float:
+    """`rounding` is how far the rewards may be from the true ones."""
+    return 4 * (max(bellman.high, -bellman.low) + bellman.noise + rounding) + 100 * UNDERFLOW
 
 
 def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tuple[float, int | None]:
-    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way.
-
-    `rounding` is how far the rewards may be from the true ones.
-    """
-    residual = max(bellman.high, -bellman.low) + bellman.noise + rounding
-    margin = 4 * residual + 100 * UNDERFLOW
+    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way."""
+    margin = _margin(bellman, rounding)
     reward = bellman.q - np.repeat(bellman.values, np.diff(model.rows.first))
     np.maximum(reward, -4 * MOST_STEPS * margin, out=reward)  # which only makes e larger
     reward /= margin
@@ -57,24 +63,31 @@ def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tu
 
 def _optimum(model: Ordered, main: Bellman, aim: float, method: str, sharp: bool) -> tuple[Floats, Ints, float]:
     """In float64, then with a correction to twice the digits, and at last in integers."""
-    _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS, None)
-    bound, _ = _proven_error(model, main)
-    if bound <= aim:
+    policy = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
+    # Episodes last at least as long as their rewards take to add up, which can rule a proof out.
+    steps = main.size / (abs(model.rows.reward).max() or 1.0)
+    if _margin(main) * steps <= aim and (bound := _proven_error(model, main)[0]) <= aim:
         return main.values, main.policy, bound
 
-    advantage, rounding = main.advantages()
-    correction, v = main.with_reward(advantage), main.values
-    _search(model, correction, method, 0.0, main)
-    main.iterations += correction.iterations
-    bound, cycle = _proven_error(model, correction, rounding)
-    if bound <= max(aim, EPS * main.size):
-        return v + correction.values, correction.policy, bound + EPS * (main.size + correction.size)
+    aim, cycle = max(aim, EPS * main.size), None
+    for _ in range(MOST_CORRECTIONS):
+        advantage, rounding = main.advantages()
+        correction = main.with_reward(advantage)
+        policy = _search(model, correction, method, rounding / 4, policy)
+        main.iterations += correction.iterations
+        main.v += correction.v
+        if _margin(correction, rounding) * steps <= aim:
+            bound, cycle = _proven_error(model, correction, rounding)
+            if bound <= aim:
+                return main.values, correction.policy, bound + EPS * (main.size + correction.size)
+            if bound == np.inf:
+                break
     if cycle is not None:
         # Without a gain on some cycle, this one merely costs less than the margin.
-        endless, _ = Graph(model.rows).end_components(np.ones(len(advantage), np.bool_))
+        endless, _ = Graph(model.rows).end_components(np.ones(len(main.q), np.bool_))
         if (model.rows.reward[endless] > 0).any():
             raise endless_cycle(model.given_state(cycle))
-    return solve_in_integers(model, main, aim)
+    return solve_in_integers(model, main, policy, aim)
 
 
 def _given_policy(bellman: Bellman, model: Ordered, policy: Ints) -> Ints:

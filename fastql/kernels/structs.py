@@ -174,13 +174,14 @@ MOST_SWEEPS = 1  # improving ones, of any finished component
 CYCLING = 2  # a state of the cycle
 PRICE = 3  # the work that an evaluation is expected to take
 EXACT = 4  # 1 if the values are exactly the policy's
-PROGRESS_ENTRIES = 15
+PROGRESS_ENTRIES = 22
 
 
 class Descent(NamedTuple):
     """How to solve a model component by component; see loops/component_sweeps.py."""
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
+    two_way: Flags  # by component, whether values may flow against its order too
     boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
     way_out: Ints  # with gamma = 1, a policy that leaves every component; else empty
     change: Floats  # space for the largest component

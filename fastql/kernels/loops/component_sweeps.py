@@ -32,22 +32,29 @@ from ..structs import (
 from .elimination import load_rows, removal_pass, substitute
 from .exact_sweeps import AHEAD, expected, fetch_ahead
 
-SLICE = 30000000.0  # the work between two returns to Python
-REMOVAL_COST = 2.0  # of one entry, in an elimination
-KERNEL_BUDGET = 100.0  # sweeps; an elimination that costs more is left to Python
+REMOVAL_COST = 3.0  # of one entry, in an elimination
+FIRST_PRICE = 16.0  # sweeps of a policy, which is about what eliminating a chain or a tree costs
+KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps than this is left to Python
 ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
 
 # The entries of `Descent.progress` that Python does not read.
-IDLE = 5  # evaluations, or else sweeps, in which only rounding seemed left
+IDLE = 5  # evaluations, or else sweeps, since the last sign of progress
 SWEEPS = 6  # improving ones, of this component
 SPENT = 7  # since the last evaluation
 EVALUATIONS = 8
-EXCESS = 9  # the largest change of the last sweep, beyond what is small for its state
+EXCESS = 9  # the largest change of the last improving sweep, beyond what is small for its state
 LEAST_EXCESS = 10
 SIZE = 11  # of the largest value
-SWITCHES = 12  # of actions, in the last sweep
-LAST_SQUARES = 13  # of the changes in the sweep before
-CYCLE_WORK = 14  # of the last improving sweep and what followed it
+SWITCHES = 12  # of actions
+LAST_SQUARES = 13  # of the changes in the last sweep
+TOTAL = 14  # of the values
+BEST_TOTAL = 15  # after any evaluation
+RECENT_WORK = 16  # of sweeps, with older ones counted less
+RECENT_DIGITS = 17  # that they gained
+KNOWN_RATIO = 21  # of the last extrapolation under this policy
+BEYOND_ROUNDING = 20  # the largest change, less ROUNDING times its value
+MISMATCH = 18  # the share of the last changes that was no multiple of those before
+NARROWING = 19  # positive if that has lately fallen fast, so that an extrapolation is near
 
 
 @inline
@@ -58,7 +65,7 @@ def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
 
 @inline
 def improve_state(rows: Rows, plan: Descent, v: Floats, policy: Ints, state: int) -> float:
-    """The best value. The policy changes only for more than rounding could explain."""
+    """The best value. Only a gain that matters counts as a switch, or upsets an exact policy."""
     v[state + 1] = 0.0
     best = held = -INFINITY
     choice = former = policy[state]
@@ -67,8 +74,34 @@ def improve_state(rows: Rows, plan: Descent, v: Floats, policy: Ints, state: int
         held = value if row == former else held
         choice = row if value > best else choice
         best = value if value > best else best
-    policy[state] = choice if best - held > plan.relative * max(best, -best) else former
+    if best - held > plan.relative * max(best, -best) + 0.5 * plan.goal:
+        plan.progress[SWITCHES] += 1.0
+        policy[state] = choice
+    elif best > held and plan.progress[EVALUATIONS] == 0.0:
+        policy[state] = choice
     return best
+
+
+@inline
+def extrapolate(plan: Descent, v: Floats, lo: int, hi: int, squares: float, products: float) -> None:
+    """If one slow mode has made the last two changes, sums its series at once (Aitken)."""
+    progress = plan.progress
+    ratio = products / (progress[LAST_SQUARES] + 1e-300)
+    mismatch = 1.0 - ratio * products / (squares + 1e-300)
+    narrows = 0.0 < mismatch < 0.6 * progress[MISMATCH]
+    progress[NARROWING] = 3.0 if narrows else progress[NARROWING] - 1.0
+    progress[MISMATCH] = mismatch
+    rest = 1.0 - ratio
+    if not (1e-7 < rest < 0.7 and mismatch < 0.01 * rest * rest):
+        # Near the end, rounding blurs a ratio that was clear before.
+        shift = ratio - progress[KNOWN_RATIO]
+        if narrows or progress[KNOWN_RATIO] == 0.0 or not shift * shift < mismatch < 1e-3:
+            return
+        ratio = progress[KNOWN_RATIO]
+    progress[KNOWN_RATIO] = ratio
+    for state in range(lo, hi):
+        v[state + 1] += plan.change[state - lo] * (ratio / (1.0 - ratio))
+        plan.change[state - lo] = 0.0
 
 
 @inline
@@ -82,40 +115,38 @@ def sweep_in_place(
     improving: bool,
     backward: bool,
 ) -> None:
-    """If one slow mode has made the last two changes, its series is summed at once (Aitken)."""
-    excess = size = squares = products = 0.0
-    switches = 0
+    excess = beyond_rounding = size = total = squares = products = 0.0
+    progress = plan.progress
+    if improving:
+        progress[SWITCHES] = 0.0
     for i in range(lo, hi):
         state = lo + hi - 1 - i if backward else i
         old = v[state + 1]
         if improving:
-            former = policy[state]
             new = improve_state(rows, plan, v, policy, state)
-            switches += 1 if policy[state] != former else 0
         else:
             fetch_ahead(rows, policy, state + AHEAD)
             v[state + 1] = 0.0
             new = own_value(rows, plan.boost, policy[state], v)
         v[state + 1] = new
+        total += new
         change = new - old
         squares += change * change
         products += change * plan.change[state - lo]
         plan.change[state - lo] = change
         size = max(size, max(new, -new))
         excess = max(excess, max(change, -change) - plan.relative * max(new, -new))
-    progress = plan.progress
+        beyond_rounding = max(beyond_rounding, max(change, -change) - ROUNDING * max(new, -new))
     if improving:
         progress[EXCESS] = excess
+        progress[BEYOND_ROUNDING] = beyond_rounding
         progress[SIZE] = size
-        progress[SWITCHES] = as_float(switches)
-    ratio = products / (progress[LAST_SQUARES] + 1e-300)
-    rest = 1.0 - ratio
+        progress[TOTAL] = total
+    if improving and progress[SWITCHES] > 0.0:
+        progress[KNOWN_RATIO] = 0.0
+    elif plan.follows and excess > plan.goal:
+        extrapolate(plan, v, lo, hi, squares, products)
     progress[LAST_SQUARES] = squares
-    if plan.follows and switches == 0 and excess > plan.goal and 1e-6 < rest < 0.7:
-        if squares - ratio * products < 0.01 * rest * rest * squares:
-            for state in range(lo, hi):
-                v[state + 1] += plan.change[state - lo] * (ratio / rest)
-                plan.change[state - lo] = 0.0
 
 
 @inline
@@ -183,81 +214,75 @@ def binary_digits(x: float) -> float:
 
 
 @inline
-def is_settled(plan: Descent) -> bool:
+def improve_component(
+    rows: Rows, plan: Descent, v: Floats, policy: Ints, lo: int, hi: int, two_way: int
+) -> None:
+    """An improving sweep, and what it tells of the progress."""
+    progress = plan.progress
+    before = progress[EXCESS]
+    turn = as_int(progress[SWEEPS]) + 1
+    spreading = two_way > 0 and progress[SWITCHES] > 0.0  # better actions may spread either way
+    backward = spreading and turn % (2 if progress[EVALUATIONS] > 0.0 else 8) == 0
+    sweep_in_place(rows, plan, v, policy, lo, hi, True, backward)
+    progress[SWEEPS] += 1.0
+    if progress[SPENT] > 0.0:
+        progress[RECENT_DIGITS] += binary_digits(before) - binary_digits(progress[EXCESS])
+    if progress[EXCESS] < 0.5 * progress[LEAST_EXCESS]:
+        progress[LEAST_EXCESS] = progress[EXCESS]
+        progress[IDLE] = 0.0
+    elif not plan.evaluates:
+        progress[IDLE] += 1.0 if progress[EXCESS] <= ROUNDING * progress[SIZE] else 0.0
+    elif progress[SPENT] == 0.0:
+        # Each policy is better than the last, until rounding hides the difference.
+        gained = progress[TOTAL] > progress[BEST_TOTAL] + ROUNDING * progress[SIZE] * (hi - lo)
+        progress[IDLE] = 0.0 if gained else progress[IDLE] + 1.0
+        progress[BEST_TOTAL] = max(progress[BEST_TOTAL], progress[TOTAL])
+
+
+@inline
+def is_settled(plan: Descent, before: float) -> bool:
     progress = plan.progress
     return (
         progress[EXCESS] <= plan.goal
         or (progress[EXACT] > 0.0 and progress[SWITCHES] == 0.0)
+        or (progress[BEYOND_ROUNDING] <= plan.goal and progress[EXCESS] > 0.9 * before)
         or progress[IDLE] > plan.patience
     )
 
 
 @inline
-def is_slow(plan: Descent, before: float) -> bool:
-    """Whether sweeps, at their latest rate, would cost more than a few evaluations."""
+def evaluation_is_due(plan: Descent) -> bool:
+    """Whether sweeps have cost about as much as one, and at their rate would cost several more."""
+    if not (plan.evaluates and plan.follows):
+        return plan.evaluates
     progress = plan.progress
+    if progress[SPENT] < progress[PRICE] * (0.25 if progress[EVALUATIONS] > 0.0 else 0.75):
+        return False
     wanted = max(plan.goal, plan.relative * progress[SIZE])
-    gained = binary_digits(before) - binary_digits(progress[EXCESS])
     left = max(binary_digits(progress[EXCESS]) - binary_digits(wanted), 4.0)
-    return left * progress[CYCLE_WORK] > 3.0 * gained * progress[PRICE]
+    slow = left * progress[RECENT_WORK] > 3.0 * progress[RECENT_DIGITS] * progress[PRICE]
+    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 6.0 * progress[PRICE]
+    return slow and not (hopeful and progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0)
 
 
 @inline
-def advance_component(
-    rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints, lo: int, hi: int
+def evaluate_component(
+    rows: Rows,
+    plan: Descent,
+    system: Elimination,
+    v: Floats,
+    policy: Ints,
+    lo: int,
+    hi: int,
+    limit: float,
 ) -> int:
-    """One improving sweep, and whatever should follow it."""
+    """Unless it proves dearer than was thought, and sweeps deserve another chance."""
     progress = plan.progress
-    actions = (rows.first[hi] - rows.first[lo]) / (hi - lo)
-    work = rows.start[rows.first[hi]] - rows.start[rows.first[lo]] + (2 * actions + 3) * (hi - lo)
-    policy_work = (work - 3 * (hi - lo)) / actions + 3 * (hi - lo)
-    if progress[SWEEPS] == 0.0:
-        progress[PRICE] = 8.0 * policy_work
-        progress[EXCESS] = progress[LEAST_EXCESS] = INFINITY
-        for state in range(lo, hi):
-            plan.change[state - lo] = 0.0
-        if not plan.warm:
-            start_low(rows, v, lo, hi)
-
-    evaluates = False
-    if progress[EXACT] > 0.0 and length(plan.way_out):
-        trapped = leave_traps(plan, v, policy, lo, hi)
-        evaluates = trapped > 0
-    if not evaluates:
-        before = progress[EXCESS]
-        turn = as_int(progress[SWEEPS])
-        backward = (turn + 1) % (2 if progress[EVALUATIONS] > 0.0 else 8) == 0
-        sweep_in_place(rows, plan, v, policy, lo, hi, True, backward)
-        progress[SWEEPS] += 1.0
-        progress[SPENT] += work
-        if not progress[SIZE] <= plan.ceiling:
-            return TOO_LARGE
-        if progress[EXCESS] < 0.5 * progress[LEAST_EXCESS]:
-            progress[LEAST_EXCESS] = progress[EXCESS]
-            progress[IDLE] = 0.0
-        if is_settled(plan):
-            return FINISHED
-        progress[EXACT] = 0.0
-        due = progress[SPENT] >= progress[PRICE]
-        if progress[EVALUATIONS] > 0.0:
-            due = progress[SPENT] >= max(2.0 * work, progress[PRICE] / 2)
-        evaluates = plan.evaluates and (not plan.follows or (due and is_slow(plan, before)))
-        if progress[EXCESS] <= ROUNDING * progress[SIZE] and (evaluates or not plan.evaluates):
-            progress[IDLE] += 1.0
-        progress[CYCLE_WORK] = work
-        if not evaluates:
-            if plan.follows and actions > 1.5 and progress[EXCESS] > before / 8:
-                for _ in range(as_int(min(actions + 1, 8.0))):
-                    sweep_in_place(rows, plan, v, policy, lo, hi, False, False)
-                    progress[SPENT] += policy_work
-                    progress[CYCLE_WORK] += policy_work
-            return SOLVING
-
     progress[LAST_SQUARES] = INFINITY  # the changes are about to be overwritten
     progress[EXACT] = 0.0
     status: int = SOLVING
     while status == SOLVING and progress[EXACT] == 0.0:
-        if progress[PRICE] > KERNEL_BUDGET * policy_work:
+        if progress[PRICE] > limit:
             status = EVALUATE
         else:
             status = evaluate_exactly(rows, plan, system, v, policy, lo, hi)
@@ -268,11 +293,24 @@ def advance_component(
     return status
 
 
+@inline
+def begin_component(rows: Rows, plan: Descent, v: Floats, lo: int, hi: int, price: float) -> None:
+    plan.progress[PRICE] = price
+    plan.progress[EXCESS] = plan.progress[LEAST_EXCESS] = INFINITY
+    plan.progress[BEST_TOTAL] = -INFINITY
+    for i in range(hi - lo):
+        plan.change[i] = 0.0
+    if not plan.warm:
+        start_low(rows, v, lo, hi)
+
+
 @kernel
-def descend(rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints) -> int:
-    """Goes on from `plan.progress`, and returns why it stopped."""
+def descend(
+    rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints, pause: float
+) -> int:
+    """Goes on from `plan.progress` for about `pause` work, and returns why it stopped."""
     progress = plan.progress
-    work = 0.0
+    done = 0.0
     for component in range(as_int(progress[COMPONENT]), length(plan.bounds) - 1):
         lo = plan.bounds[component]
         hi = plan.bounds[component + 1]
@@ -281,14 +319,46 @@ def descend(rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: I
             v[hi] = best
             continue
         progress[COMPONENT] = as_float(component)
-        status: int = SOLVING
-        while status == SOLVING:
-            if work > SLICE:
+        actions = (rows.first[hi] - rows.first[lo]) / (hi - lo)
+        width = (rows.start[rows.first[hi]] - rows.start[rows.first[lo]]) / (actions * (hi - lo))
+        improving_work = (actions * (width + 2.0) + 3.0) * (hi - lo)
+        policy_work = (width + 5.0) * (hi - lo)
+        if progress[SWEEPS] == 0.0 and done <= pause:
+            begin_component(rows, plan, v, lo, hi, FIRST_PRICE * policy_work)
+
+        while True:
+            if done > pause:
                 return PAUSED
-            status = advance_component(rows, plan, system, v, policy, lo, hi)
-            work += progress[CYCLE_WORK] + (progress[PRICE] if progress[SPENT] == 0.0 else 0.0)
-        if status != FINISHED:
-            return status
+            trapped = 0
+            if progress[EXACT] > 0.0 and length(plan.way_out):
+                trapped = leave_traps(plan, v, policy, lo, hi)
+            if not trapped:
+                before = progress[EXCESS]
+                improve_component(rows, plan, v, policy, lo, hi, plan.two_way[component])
+                if not progress[SIZE] <= plan.ceiling:
+                    return TOO_LARGE
+                if is_settled(plan, before):
+                    break
+                progress[EXACT] = 0.0
+                if not evaluation_is_due(plan):
+                    work = improving_work
+                    pays = actions > 2.0 and progress[EXCESS] > before / 8
+                    if plan.follows and pays and progress[EVALUATIONS] == 0.0:
+                        for _ in range(as_int(min(actions + 1.0, 8.0))):
+                            sweep_in_place(rows, plan, v, policy, lo, hi, False, False)
+                            work += policy_work
+                    progress[RECENT_DIGITS] *= 0.75
+                    progress[RECENT_WORK] = 0.75 * progress[RECENT_WORK] + work
+                    progress[SPENT] += work
+                    done += work
+                    continue
+            limit = KERNEL_PRICE * policy_work
+            status = evaluate_component(rows, plan, system, v, policy, lo, hi, limit)
+            if status != SOLVING:
+                return status
+            done += progress[PRICE]
+
+        done += improving_work
         progress[MOST_SWEEPS] = max(progress[MOST_SWEEPS], progress[SWEEPS])
         for k in range(PRICE, length(progress)):
             progress[k] = 0.0

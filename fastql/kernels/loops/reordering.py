@@ -64,26 +64,30 @@ def gather_rows(
 
 @kernel
 def survey_components(
-    rows: Rows, bounds: Int32s, cyclic: Ints, exits: Flags, sources: Flags, tangled: Flags
+    rows: Rows, bounds: Int32s, cyclic: Ints, exits: Flags, sources: Flags, two_way: Flags, tangled: Flags
 ) -> None:
     """Marks the states that can leave their component, and those from which its values spread.
 
     The second are the states with the best reward if those are few, or else the first. A
-    component is `tangled` if so many moves go far against its order that another would do better.
+    component is `two_way` if many moves go against its order, and `tangled` if they go so far that
+    another order would do better. Moves to its last state, as in a restart, do not count.
     """
     for c in range(length(cyclic)):
         lo = bounds[cyclic[c]]
         hi = bounds[cyclic[c] + 1]
         best = -INFINITY
-        against = leaving = richest = 0
+        against = far_against = leaving = richest = 0
         for state in range(lo, hi):
             leaves = 0
             for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
                 leaves |= 1 if rows.target[j] < lo else 0
-                against += 1 if rows.target[j] > state + NEAR else 0
+                against += 1 if state < rows.target[j] < hi - 1 else 0
+                far_against += 1 if state + NEAR < rows.target[j] < hi - 1 else 0
             exits[state] = leaves
             leaving += leaves
-        tangled[c] = 1 if 6 * against > rows.start[rows.first[hi]] - rows.start[rows.first[lo]] else 0
+        moves = rows.start[rows.first[hi]] - rows.start[rows.first[lo]]
+        two_way[cyclic[c]] = 1 if 8 * against > moves else 0
+        tangled[c] = 1 if 6 * far_against > moves else 0
         if not tangled[c]:
             continue
         for row in range(rows.first[lo], rows.first[hi]):
