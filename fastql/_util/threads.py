@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 # Handing work to a thread costs about as much as 100,000 updates.
 WORK_PER_THREAD = 400_000
-LONG_STEP = 500_000
+LONG_STEP = 1_500_000  # numbers, which one pass in any order reads within a third of a second
 
 
 class Team:

@@ -15,11 +15,10 @@ from ..models.outcomes import ROW_ROUNDING, positions, rows_of
 from ..models.table import MDP
 from ..results import greedy
 from .errors import overflow
-from .ordering import Ordered, in_solving_order
+from .ordering import Ordered
 
 EPS = float(np.finfo(np.float64).eps)
 UNDERFLOW = 1e-300
-PACK_FROM = 200_000  # outcomes; fewer stay in the cache where they are
 
 
 def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
@@ -102,21 +101,13 @@ class Bellman:
 
     @cached_property
     def ordered(self) -> Ordered:
-        return in_solving_order(self.rows)
+        return Ordered(self.rows)
 
-    @cached_property
-    def _packed(self) -> tuple[Rows, Ints, Ints]:
-        """Space for one policy's rows side by side, which sweep far faster than scattered ones."""
-        start = np.zeros(2 * self.n + 1, np.int64)
-        self.kernels.lay_out_policy(self.rows, start)
-        target, p = np.empty(start[-1], np.int32), np.empty(start[-1])
-        rows = self.rows._replace(start=start, target=target, p=p, reward=np.empty(2 * self.n))
-        return rows, np.arange(0, 2 * self.n, 2), np.full(self.n, -1)
-
-    def _ranges(self, kernel: Any, arguments: tuple[Any, ...], work: float) -> tuple[float, ...]:
+    def summarised(self, kernel: Any, arguments: tuple[Any, ...], n: int, work: float) -> tuple[float, ...]:
+        """Shares out a sweep over n items. Returns the range of its changes, and the values' size."""
         self.team.check()
         if self.team.worth(work) == 1:
-            kernel(*arguments, self._summary, 0, self.n)
+            kernel(*arguments, self._summary, 0, n)
             low, high, size = self._summary.tolist()
         else:
 
@@ -125,7 +116,7 @@ class Bellman:
                 kernel(*arguments, out, lo, hi)
                 return out
 
-            outs = np.array(self.team.split(self.n, work, share))
+            outs = np.array(self.team.split(n, work, share))
             low, (_, high, size) = float(outs[:, 0].min()), outs.max(axis=0).tolist()
         if self.terminates:  # TERMINAL is a state whose value never changes
             return min(low, 0.0), max(high, 0.0), size
@@ -134,7 +125,7 @@ class Bellman:
     def improve(self) -> None:
         arguments = self.rows, self.v, self.new, self.q, self.policy
         work = self.entries + 4 * len(self.q)
-        self.low, self.high, size = self._ranges(self.kernels.improve, arguments, work)
+        self.low, self.high, size = self.summarised(self.kernels.improve, arguments, self.n, work)
         self.size = size + max(self.high, -self.low)
         self.iterations += 1
         if not math.isfinite(self.size):
@@ -152,22 +143,6 @@ class Bellman:
 
     def accept(self) -> None:
         self.v, self.new = self.new, self.v
-
-    def follow(self, sweeps: int) -> float:
-        """Applies the policy's backup an even number of times. Returns the last change's span."""
-        work = self.entries * self.n / len(self.q) + 4 * self.n
-        rows, policy = self.rows, self.policy
-        if self.entries > PACK_FROM and len(self.q) > self.n and self.rows.full < 0:
-            rows, policy, held = self._packed
-            pack = partial(self.kernels.pack_policy, self.rows, self.policy, rows, held)
-            self.team.split(self.n, work, pack)
-        together = sweeps if self.team.worth(work) == 1 and work * sweeps < 1e8 else 1
-        for _ in range(sweeps // together):
-            arguments = rows, policy, together, self.v, self.new
-            low, high, _size = self._ranges(self.kernels.follow, arguments, work)
-            if together == 1:
-                self.accept()
-        return high - low
 
     @property
     def noise(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import kernels
 from .._util.threads import Team
 from ..kernels import structs
-from ..kernels.arrays import Floats, Ints
+from ..kernels.arrays import NO_INTS, Floats, Ints
 from ..kernels.structs import Descent, Rows
 from .equations import Equations, workspace
 from .ordering import Ordered
@@ -53,20 +53,18 @@ def descend(
 
     Rounding may prevent that. The search gives up once a value's size passes the ceiling.
     """
-    rows, bounds, total = model.rows._replace(reward=reward), model.bounds, model.rows.gamma == 1
+    rows, bounds = model.rows._replace(reward=reward), model.bounds
     n, largest = int(bounds[-1]), int((bounds[1:] - bounds[:-1]).max())
     v = np.zeros(n + 1)
     if v0 is not None:
         v[1:] = v0
-    if policy is None:
-        policy = model.way_out if total else rows.first[:-1]
-    found = Found(v, policy.copy(), 0)
+    found = Found(v, (rows.first[:-1] if policy is None else policy).copy(), 0)
     evaluates = method in ("auto", "policy_iteration")
     patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
     follows = method in ("auto", "modified_policy_iteration")
     progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 16 * EPS)
     settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
-    plan = Descent(bounds, model.two_way, model.boost, model.way_out, np.empty(largest), progress, *settings)
+    plan = Descent(bounds, model.two_way, model.first_price, model.boost, NO_INTS, np.empty(largest), progress, *settings)
     entries = min(len(rows.p), largest * largest)
     space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
     system, fill = workspace(largest, max(space, entries + largest) if evaluates else 0), 1.0
@@ -79,6 +77,8 @@ def descend(
             if len(endless) and (gains := equations.carried(equations.b)[endless] >= 0).any():
                 lo = bounds[int(progress[structs.COMPONENT])]
                 return found._replace(cycle=int(lo + endless[gains.argmax()]))
+        elif status == structs.TRAPPED:
+            plan = plan._replace(way_out=model.way_out)
         elif status != structs.PAUSED:
             break
     return found._replace(

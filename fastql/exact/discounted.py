@@ -11,8 +11,9 @@ from ..kernels.arrays import Floats
 from .bellman import EPS, Bellman
 from .descent import descend
 from .errors import overflow
+from .mixing import sweep_while_mixing
 
-ORDERING_COST = 12  # in sweeps over all actions
+QUEUE_MOVE = 4  # states; a model with no longer move mixes slowly
 
 
 class Search:
@@ -22,12 +23,8 @@ class Search:
         self.bellman, self.tolerance = bellman, tolerance
         self.gamma = bellman.rows.gamma
         self.horizon = 1 / (1 - self.gamma)
-        self.evaluates = method != "value_iteration"
         self.goal = tolerance / self.horizon  # about the residual that would do
         self.method = method
-        self.actions = len(bellman.q) / bellman.n
-        self.first_span = 0.0
-        self.slow = False
 
     def shift(self) -> float:
         b = self.bellman
@@ -44,37 +41,6 @@ class Search:
     def finished(self) -> bool:
         b = self.bellman
         return self.bound() <= self.tolerance or b.high - b.low <= b.noise
-
-    def jacobi(self) -> None:
-        """For models in which play goes on for ever, until they prove to mix slowly.
-
-        The error's slowest part is then a constant, which the proof removes for nothing, so the
-        rest shrinks as fast as the chain mixes, whatever gamma is.
-        """
-        b = self.bellman
-        while not self.finished() and not self.slow:
-            span = b.high - b.low
-            b.accept()
-            if self.evaluates:
-                self._evaluate(span)
-            b.improve()
-            self.slow |= b.iterations > 60
-
-    def _evaluate(self, span: float) -> None:
-        """An early policy will change, so only a late one is worth evaluating to the end."""
-        b = self.bellman
-        self.first_span = self.first_span or span
-        wanted = max(self.goal, span * min(0.03, span / self.first_span), b.noise)
-        sweeps, total = 2 if b.entries > 100_000 else 8, 0
-        while span > wanted and not self.slow:
-            before, span = span, b.follow(sweeps)
-            total += sweeps
-            if span > before / 2:
-                # At this rate, would the sweeps that remain cost more than looking at the graph?
-                allowed = ORDERING_COST * self.actions + 200 + 1e5 / b.entries
-                left = span * (span / before) ** (allowed / sweeps) if span < before else span
-                self.slow = total >= 14 and left > max(self.goal, b.noise)
-                sweeps *= 2
 
     def descend(self, warm: bool, goal: float, relative: float = 0.0) -> None:
         b, model = self.bellman, self.bellman.ordered
@@ -96,11 +62,8 @@ class Search:
             b.improve()
             if self.finished():
                 return
-        if not sinks and self.method != "policy_iteration":
-            if not warm:
-                b.values[:] = b.best_rewards
-                b.improve()
-            self.jacobi()
+        if not sinks and self.method != "policy_iteration" and not b.kernels.moves_are_short(b.rows, QUEUE_MOVE):
+            sweep_while_mixing(b, self.goal, self.finished, self.method != "value_iteration", warm)
             if self.finished():
                 return
             b.values[:] = b.new[1:] + self.shift()

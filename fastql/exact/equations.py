@@ -6,6 +6,7 @@ of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is 
 and each gets more room in turn until one succeeds.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,10 @@ class Equations:
         removed = self._system.removed[: self._system.count[REMOVED]]
         return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
 
+    def _pass(self, widest: int) -> bool:
+        job = partial(self._kernels.remove_narrow_rows, self._system, widest, NO_BUDGET)
+        return bool(self._team.run(job, self._system.count[NONZEROS] * abs(widest)))
+
     def remove_states(self) -> bool:
         """As far as `fill` allows. False if it is the space that allows no more."""
         system, count, self._core = self._system, self._system.count, None
@@ -102,12 +107,12 @@ class Equations:
             if crowded and count[REMAINING] > 200:
                 break
             before = count[REMOVED]
-            if self._kernels.remove_narrow_rows(system, widest, NO_BUDGET):
+            if self._pass(widest):
                 safe = before
             else:
                 self._most = safe
                 self._load()
-        if count[REMAINING] and not self._kernels.remove_narrow_rows(system, -1, NO_BUDGET):
+        if count[REMAINING] and not self._pass(-1):
             self._most = count[REMOVED] // 2
             self._load()
             return self.remove_states()

@@ -72,11 +72,9 @@ class Graph:
         """The states from which the kept rows, or else any, may lead to one of these nodes."""
         return np.asarray(self.search_back(goals, kept)[0][1:] != UNREACHED)
 
-    def head_for(self, goals: Any, policy: Ints, kept: Flags = NO_FLAGS) -> Flags:
-        """Makes the policy approach these nodes wherever it can, and returns where that is."""
-        steps, _ = self.search_back(goals, kept)
-        self.kernels.choose_towards(self.rows, self.states, self.label, kept, steps, policy)
-        return np.asarray(steps[1:] != UNREACHED)
+    def head_for(self, goals: Any, policy: Ints, kept: Flags = NO_FLAGS) -> None:
+        """Makes the policy approach these nodes wherever the kept rows, or else any, can."""
+        self.kernels.choose_towards(self.rows, kept, self.search_back(goals, kept)[0], policy)
 
     def reached_from(self, states: Ints) -> Flags:
         """The states to which some policy may lead from these, which are included."""

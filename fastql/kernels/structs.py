@@ -112,12 +112,35 @@ class Rows(NamedTuple):
     full: int  # a row this wide lists each state once, so its targets need not be read
 
 
+BLOCK = 8  # states
+
+
+class PackedPolicy(NamedTuple):
+    """One policy's rows, with a lane for each state; see loops/policy_sweeps.py."""
+
+    start: Ints  # the outcomes of block b are start[b]:start[b + 1]
+    target: Int32s
+    p: Floats  # times gamma
+    reward: Floats
+    held: Ints  # by state, the row that is in its lane
+
+
 class Inward(NamedTuple):
     """A model's moves by where they lead: those into node i are start[i]:start[i + 1]."""
 
     start: Ints
     row: Ints
     source: Int32s  # the state that has the row
+
+
+class Survey(NamedTuple):
+    """How the moves of each component lie in an order of its states."""
+
+    pairs: Ints
+    moves: Ints
+    against: Ints  # the moves to later states, whose values a sweep has yet to update
+    far: Ints  # those of them that are long
+    exits: Flags  # by state, whether it has a move out of its component
 
 
 class Additions(NamedTuple):
@@ -167,6 +190,7 @@ PAUSED = 2
 EVALUATE = 3  # the caller is to evaluate the policy on this component
 CYCLE = 4  # with gamma = 1, play can go on for ever at no loss
 TOO_LARGE = 5
+TRAPPED = 6  # the caller is to supply `way_out`
 
 # The entries of `Descent.progress` that Python reads or writes.
 COMPONENT = 0
@@ -182,8 +206,9 @@ class Descent(NamedTuple):
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
     two_way: Flags  # by component, whether values may flow against its order too
+    first_price: Floats  # by component, a guess at an evaluation's cost in sweeps of a policy
     boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
-    way_out: Ints  # with gamma = 1, a policy that leaves every component; else empty
+    way_out: Ints  # a policy that ends, once one has been needed
     change: Floats  # space for the largest component
     progress: Floats
     goal: float  # sweeps end once no change exceeds this, plus `relative` times the value

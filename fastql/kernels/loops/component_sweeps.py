@@ -25,6 +25,7 @@ from ..structs import (
     REMAINING,
     WIDEST,
     TOO_LARGE,
+    TRAPPED,
     Descent,
     Elimination,
     Rows,
@@ -33,8 +34,8 @@ from .elimination import load_rows, removal_pass, substitute
 from .exact_sweeps import AHEAD, expected, fetch_ahead
 
 REMOVAL_COST = 3.0  # of one entry, in an elimination
-FIRST_PRICE = 16.0  # sweeps of a policy, which is about what eliminating a chain or a tree costs
-KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps than this is left to Python
+KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps of the policy is left to Python
+KERNEL_WORK = 2e7  # as is one that would keep Ctrl-C waiting
 ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
 
 # The entries of `Descent.progress` that Python does not read.
@@ -198,9 +199,11 @@ def evaluate_exactly(
 
 @inline
 def leave_traps(plan: Descent, v: Floats, policy: Ints, lo: int, hi: int) -> int:
-    """Where the policy is worth -inf it takes the way out. Counts the changes."""
+    """Where the policy is worth -inf it takes the way out. Counts the changes; -1 if it has none."""
     changed = 0
     for state in range(lo, hi):
+        if v[state + 1] == -INFINITY and length(plan.way_out) == 0:
+            return -1
         if v[state + 1] == -INFINITY and policy[state] != plan.way_out[state]:
             policy[state] = plan.way_out[state]
             changed += 1
@@ -261,7 +264,7 @@ def evaluation_is_due(plan: Descent) -> bool:
     wanted = max(plan.goal, plan.relative * progress[SIZE])
     left = max(binary_digits(progress[EXCESS]) - binary_digits(wanted), 4.0)
     slow = left * progress[RECENT_WORK] > 3.0 * progress[RECENT_DIGITS] * progress[PRICE]
-    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 6.0 * progress[PRICE]
+    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 4.0 * progress[PRICE]
     return slow and not (hopeful and progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0)
 
 
@@ -324,14 +327,16 @@ def descend(
         improving_work = (actions * (width + 2.0) + 3.0) * (hi - lo)
         policy_work = (width + 5.0) * (hi - lo)
         if progress[SWEEPS] == 0.0 and done <= pause:
-            begin_component(rows, plan, v, lo, hi, FIRST_PRICE * policy_work)
+            begin_component(rows, plan, v, lo, hi, plan.first_price[component] * policy_work)
 
         while True:
             if done > pause:
                 return PAUSED
             trapped = 0
-            if progress[EXACT] > 0.0 and length(plan.way_out):
+            if progress[EXACT] > 0.0 and rows.gamma == 1.0:
                 trapped = leave_traps(plan, v, policy, lo, hi)
+            if trapped < 0:
+                return TRAPPED
             if not trapped:
                 before = progress[EXCESS]
                 improve_component(rows, plan, v, policy, lo, hi, plan.two_way[component])
@@ -352,7 +357,7 @@ def descend(
                     progress[SPENT] += work
                     done += work
                     continue
-            limit = KERNEL_PRICE * policy_work
+            limit = min(KERNEL_PRICE * policy_work, KERNEL_WORK)
             status = evaluate_component(rows, plan, system, v, policy, lo, hi, limit)
             if status != SOLVING:
                 return status

@@ -94,64 +94,49 @@ def improve(
     summary[LARGEST] = size
 
 
-@inline
-def follow_once(
-    rows: Rows, policy: Ints, v: Floats, new: Floats, summary: Floats, first: int, last: int
+@kernel
+def improve_contenders(
+    rows: Rows,
+    v: Floats,
+    new: Floats,
+    q: Floats,
+    policy: Ints,
+    slack: float,
+    summary: Floats,
+    first: int,
+    last: int,
 ) -> None:
+    """`improve`, among the rows whose earlier q was within `slack` of the policy's. q is kept."""
     low = INFINITY
     high = -INFINITY
     for state in range(first, last):
-        value = rows.reward[policy[state]] + rows.gamma * expected(rows, policy[state], v)
-        new[state + 1] = value
-        low = min(low, value - v[state + 1])
-        high = max(high, value - v[state + 1])
+        fetch_ahead(rows, policy, state + AHEAD)
+        best = -INFINITY
+        choice = policy[state]
+        least = q[choice] - slack
+        for row in range(rows.first[state], rows.first[state + 1]):
+            if q[row] >= least:
+                value = rows.reward[row] + rows.gamma * expected(rows, row, v)
+                choice = row if value > best else choice
+                best = value if value > best else best
+        new[state + 1] = best
+        policy[state] = choice
+        low = min(low, best - v[state + 1])
+        high = max(high, best - v[state + 1])
     summary[LOWEST] = low
     summary[HIGHEST] = high
 
 
 @kernel
-def follow(
-    rows: Rows,
-    policy: Ints,
-    sweeps: int,
-    v: Floats,
-    new: Floats,
-    summary: Floats,
-    first: int,
-    last: int,
-) -> None:
-    """Sweeps of one policy, from v to new and back in turn. The summary is of the last one."""
-    for sweep in range(sweeps):
-        if sweep & 1:
-            follow_once(rows, policy, new, v, summary, first, last)
-        else:
-            follow_once(rows, policy, v, new, summary, first, last)
-
-
-@kernel
-def lay_out_policy(rows: Rows, start: Ints) -> None:
-    """Two rows a state: one for its chosen action, and a gap up to the size of its widest."""
+def moves_are_short(rows: Rows, limit: int) -> bool:
+    """Whether no move, as in a queue, goes further than this. Rows must be sorted."""
     for state in range(length(rows.first) - 1):
-        widest: int = 0
         for row in range(rows.first[state], rows.first[state + 1]):
-            widest = max(widest, rows.start[row + 1] - rows.start[row])
-        start[2 * state + 2] = start[2 * state] + widest
-
-
-@kernel
-def pack_policy(rows: Rows, policy: Ints, packed: Rows, held: Ints, first: int, last: int) -> None:
-    """Copies the policy's rows into the space made for them, unless they are `held` already."""
-    for state in range(first, last):
-        row = policy[state]
-        if row != held[state]:
-            fetch_ahead(rows, policy, state + AHEAD)
-            held[state] = row
-            shift = packed.start[2 * state] - rows.start[row]
-            for j in range(rows.start[row], rows.start[row + 1]):
-                packed.target[j + shift] = rows.target[j]
-                packed.p[j + shift] = rows.p[j]
-            packed.start[2 * state + 1] = rows.start[row + 1] + shift
-            packed.reward[2 * state] = rows.reward[row]
+            lo = rows.start[row]
+            hi = rows.start[row + 1]
+            if hi > lo and max(state - rows.target[lo], rows.target[hi - 1] - state) > limit:
+                return False
+    return True
 
 
 @kernel

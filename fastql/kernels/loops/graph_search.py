@@ -99,17 +99,22 @@ def together(label: Int32s, state: int, other: int) -> bool:
 
 @kernel
 def list_inward(rows: Rows, states: Int32s, label: Int32s, inward: Inward) -> None:
-    """The moves from these states to others of the same label. `inward.start` starts as zeros."""
+    """The available moves from these states to others of their label. `inward.start` is zeros."""
     for i in range(length(states)):
         state = states[i]
-        for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
-            if rows.target[j] != state and together(label, state, rows.target[j]):
-                inward.start[rows.target[j] + 3] += 1
+        for row in range(rows.first[state], rows.first[state + 1]):
+            if rows.reward[row] == -INFINITY:
+                continue
+            for j in range(rows.start[row], rows.start[row + 1]):
+                if rows.target[j] != state and together(label, state, rows.target[j]):
+                    inward.start[rows.target[j] + 3] += 1
     for node in range(2, length(inward.start)):
         inward.start[node] += inward.start[node - 1]
     for i in range(length(states)):
         state = states[i]
         for row in range(rows.first[state], rows.first[state + 1]):
+            if rows.reward[row] == -INFINITY:
+                continue
             for j in range(rows.start[row], rows.start[row + 1]):
                 if rows.target[j] != state and together(label, state, rows.target[j]):
                     at = inward.start[rows.target[j] + 2]
@@ -136,23 +141,16 @@ def search_back(inward: Inward, kept: Flags, steps: Int32s, queue: Int32s, goals
 
 
 @kernel
-def choose_towards(
-    rows: Rows, states: Int32s, label: Int32s, kept: Flags, steps: Int32s, policy: Ints
-) -> None:
-    """Of the kept rows that may get closer, the one that does so most on average.
-
-    A state of another label is no steps away.
-    """
-    for i in range(length(states)):
-        state = states[i]
+def choose_towards(rows: Rows, kept: Flags, steps: Int32s, policy: Ints) -> None:
+    """Of the kept rows that may get closer, the one that does so most on average."""
+    for state in range(length(policy)):
         least = INFINITY
         for row in range(rows.first[state], rows.first[state + 1]):
             mean = 0.0
             nearest: int = UNREACHED
             for j in range(rows.start[row], rows.start[row + 1]):
-                far = steps[rows.target[j] + 1] if together(label, state, rows.target[j]) else 0
-                nearest = min(nearest, far)
-                mean += rows.p[j] * min(far, length(steps))
+                nearest = min(nearest, steps[rows.target[j] + 1])
+                mean += rows.p[j] * min(steps[rows.target[j] + 1], length(steps))
             if nearest < steps[state + 1] and mean < least and (length(kept) == 0 or kept[row]):
                 least = mean
                 policy[state] = row

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..arrays import Flags, Floats, Int32s, Ints
 from ..compiler import kernel
 from ..primitives import INFINITY, length, prefetch
-from ..structs import TERMINAL, Rows
+from ..structs import TERMINAL, Rows, Survey
 
 NEAR = 8  # states; sweeps in both directions suit a model whose moves back are no longer than this
 
@@ -63,39 +63,72 @@ def gather_rows(
 
 
 @kernel
-def survey_components(
-    rows: Rows, bounds: Int32s, cyclic: Ints, exits: Flags, sources: Flags, two_way: Flags, tangled: Flags
+def survey_moves(
+    rows: Rows, states: Int32s, label: Int32s, position: Int32s, bounds: Int32s, survey: Survey
 ) -> None:
-    """Marks the states that can leave their component, and those from which its values spread.
+    """Moves to a component's last state, as in a restart, do not count as against its order."""
+    for i in range(length(states)):
+        state = states[i]
+        component = label[state + 1]
+        own = position[state + 1]
+        lo = bounds[component]
+        last = bounds[component + 1] - 1
+        pairs = against = far = leaves = 0
+        for row in range(rows.first[state], rows.first[state + 1]):
+            pairs += 1 if rows.start[row + 1] > rows.start[row] else 0
+        for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
+            other = position[rows.target[j] + 1]
+            leaves |= 1 if other < lo else 0
+            other = other if other < last else 0
+            against += 1 if other > own else 0
+            far += 1 if other > own + NEAR else 0
+        survey.pairs[component] += pairs
+        survey.moves[component] += rows.start[rows.first[state + 1]] - rows.start[rows.first[state]]
+        survey.against[component] += against
+        survey.far[component] += far
+        survey.exits[state] = leaves
 
-    The second are the states with the best reward if those are few, or else the first. A
-    component is `two_way` if many moves go against its order, and `tangled` if they go so far that
-    another order would do better. Moves to its last state, as in a restart, do not count.
-    """
-    for c in range(length(cyclic)):
-        lo = bounds[cyclic[c]]
-        hi = bounds[cyclic[c] + 1]
+
+@kernel
+def mark_sources(
+    rows: Rows, order: Int32s, bounds: Int32s, components: Ints, exits: Flags, sources: Flags
+) -> None:
+    """In each component, the states with the best reward if they are few, and else the exits."""
+    for c in range(length(components)):
+        lo = bounds[components[c]]
+        hi = bounds[components[c] + 1]
         best = -INFINITY
-        against = far_against = leaving = richest = 0
-        for state in range(lo, hi):
-            leaves = 0
-            for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
-                leaves |= 1 if rows.target[j] < lo else 0
-                against += 1 if state < rows.target[j] < hi - 1 else 0
-                far_against += 1 if state + NEAR < rows.target[j] < hi - 1 else 0
-            exits[state] = leaves
-            leaving += leaves
-        moves = rows.start[rows.first[hi]] - rows.start[rows.first[lo]]
-        two_way[cyclic[c]] = 1 if 8 * against > moves else 0
-        tangled[c] = 1 if 6 * far_against > moves else 0
-        if not tangled[c]:
-            continue
-        for row in range(rows.first[lo], rows.first[hi]):
-            best = max(best, rows.reward[row])
-        for state in range(lo, hi):
-            for row in range(rows.first[state], rows.first[state + 1]):
-                sources[state] |= 1 if rows.reward[row] == best else 0
-            richest += sources[state]
+        richest = leaving = 0
+        for i in range(lo, hi):
+            for row in range(rows.first[order[i]], rows.first[order[i] + 1]):
+                best = max(best, rows.reward[row])
+        for i in range(lo, hi):
+            for row in range(rows.first[order[i]], rows.first[order[i] + 1]):
+                sources[order[i]] |= 1 if rows.reward[row] == best else 0
+            richest += sources[order[i]]
+            leaving += exits[order[i]]
         if leaving and 2 * richest > hi - lo:
-            for state in range(lo, hi):
-                sources[state] = exits[state]
+            for i in range(lo, hi):
+                sources[order[i]] = exits[order[i]]
+
+
+@kernel
+def deal_states(nodes: Int32s, label: Int32s, place: Int32s, order: Int32s) -> None:
+    """Gives each node's state, in turn, the next `place` of its component."""
+    for i in range(length(nodes)):
+        order[place[label[nodes[i]]]] = nodes[i] - 1
+        place[label[nodes[i]]] += 1
+
+
+@kernel
+def closed_component(rows: Rows, bounds: Int32s) -> int:
+    """The first component of an ordered model that cannot be left, or -1."""
+    for component in range(length(bounds) - 1):
+        lo = bounds[component]
+        j = rows.start[rows.first[lo]]
+        end = rows.start[rows.first[bounds[component + 1]]]
+        while j < end and rows.target[j] >= lo:
+            j += 1
+        if j == end:
+            return component
+    return -1
