@@ -12,8 +12,10 @@ from .bellman import EPS, Bellman
 from .descent import descend
 from .errors import overflow
 from .mixing import sweep_while_mixing
+from .ordering import Ordered
 
 QUEUE_MOVE = 4  # states; a model with no longer move mixes slowly
+SHORT_LINE = 100  # outcomes; unless it is this small
 
 
 class Search:
@@ -62,7 +64,9 @@ class Search:
             b.improve()
             if self.finished():
                 return
-        if not sinks and self.method != "policy_iteration" and not b.kernels.moves_are_short(b.rows, QUEUE_MOVE):
+        if not sinks and b.entries > SHORT_LINE and b.kernels.moves_are_short(b.rows, QUEUE_MOVE):
+            b.ordered = Ordered(b.rows, line=True)
+        elif not sinks and self.method != "policy_iteration":
             sweep_while_mixing(b, self.goal, self.finished, self.method != "value_iteration", warm)
             if self.finished():
                 return

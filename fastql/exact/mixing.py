@@ -81,7 +81,7 @@ def sweep_while_mixing(
         wanted = floor
         if follower and span > floor:
             # An early policy will change, so only a late one is worth evaluating to the end.
-            wanted = max(floor, span * min(0.03, span / first_span))
+            wanted = max(floor, span * min(0.1, span / first_span))
             slow = 0 if follower.settle(span, wanted, floor) else slow + 1
         if reference is not None and wanted > floor and not slow and steps_left:
             # No action can have gained more on another than the span of the values' move.

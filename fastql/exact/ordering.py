@@ -16,7 +16,9 @@ from ..kernels.structs import TERMINAL, Rows, Survey
 from .errors import endless_cycle, stranded
 from .graph import Components, Graph
 
-CHAIN_PRICE = 8.0  # of evaluating a policy on a line or a tree, in sweeps of it
+# Guesses at what evaluating a policy costs, in sweeps of it.
+LINE_PRICE = 4.0
+TREE_PRICE = 20.0
 KRYLOV_PRICE = 256.0
 
 
@@ -38,10 +40,16 @@ class Ordered:
         Unbounded: With gamma = 1, the graph alone shows that some value is not finite.
     """
 
-    def __init__(self, given: Rows) -> None:
+    def __init__(self, given: Rows, line: bool = False) -> None:
+        """A `line` of discounted states with short moves is best left as it is, in one piece."""
+        place = np.arange(len(given.first) - 1, dtype=np.int32)
+        if line:
+            self.bounds = np.array([0, len(place)], np.int32)
+            self.two_way, self.first_price = np.ones(1, np.bool_), np.full(1, LINE_PRICE)
+            self._gather(given, place, place)
+            return
         label, order, self.bounds = _components(given)
         sizes = self.bounds[1:] - self.bounds[:-1]
-        place = np.arange(len(order), dtype=np.int32)
         self.two_way, self.first_price = np.zeros(len(sizes), np.bool_), np.empty(len(sizes))
         if len(sizes) < len(order):
             cyclic = sizes > 1
@@ -67,7 +75,7 @@ class Ordered:
         self.two_way[cyclic], tangled = 8 * against > moves, 6 * far > moves
         # Eliminating a plane costs sweeps in proportion to its side, and certain moves cost nothing.
         side = tangled * (moves / pairs - 1) * np.sqrt(sizes[cyclic])
-        self.first_price[cyclic] = np.minimum(CHAIN_PRICE + side, KRYLOV_PRICE)
+        self.first_price[cyclic] = np.where(8 * (against - far) > moves + 8 * far, LINE_PRICE, np.minimum(TREE_PRICE + side, KRYLOV_PRICE))
         if tangled.any():
             chosen, sources = cyclic[tangled], np.zeros(graph.n, np.bool_)
             graph.kernels.mark_sources(graph.rows, order, self.bounds, chosen, survey.exits, sources)

@@ -264,7 +264,7 @@ def evaluation_is_due(plan: Descent) -> bool:
     wanted = max(plan.goal, plan.relative * progress[SIZE])
     left = max(binary_digits(progress[EXCESS]) - binary_digits(wanted), 4.0)
     slow = left * progress[RECENT_WORK] > 3.0 * progress[RECENT_DIGITS] * progress[PRICE]
-    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 4.0 * progress[PRICE]
+    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 2.0 * progress[PRICE]
     return slow and not (hopeful and progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0)
 
 
@@ -347,7 +347,8 @@ def descend(
                 progress[EXACT] = 0.0
                 if not evaluation_is_due(plan):
                     work = improving_work
-                    pays = actions > 2.0 and progress[EXCESS] > before / 8
+                    dear = progress[PRICE] > 8.0 * policy_work
+                    pays = dear and actions > 2.0 and progress[EXCESS] > before / 8
                     if plan.follows and pays and progress[EVALUATIONS] == 0.0:
                         for _ in range(as_int(min(actions + 1.0, 8.0))):
                             sweep_in_place(rows, plan, v, policy, lo, hi, False, False)
