@@ -8,6 +8,7 @@ from .algorithms.asynchronous import AsyncQ
 from .algorithms.double import DoubleQ
 from .algorithms.model_based import ModelBased
 from .algorithms.qlearning import QLearning
+from .algorithms.relative import RelativeQ
 from .algorithms.schedules import (
     Constant,
     Linear,
@@ -24,6 +25,7 @@ from .confidence.certificate import certify
 from .exact.errors import SolveError
 from .exact.evaluation import evaluate
 from .exact.solver import solve
+from .exact.textbook import iterates
 from .kernels import BackendError
 from .logs.fitting import Fit, fit
 from .models.simulator import Simulator, SimulatorError
@@ -52,6 +54,7 @@ __all__ = [
     "QLearning",
     "QTable",
     "Record",
+    "RelativeQ",
     "RescaledLinear",
     "RescaledPolynomial",
     "Result",
@@ -67,6 +70,7 @@ __all__ = [
     "certify",
     "evaluate",
     "fit",
+    "iterates",
     "learn",
     "problems",
     "solve",

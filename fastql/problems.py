@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ._util import checks
 from .kernels.arrays import Floats, Ints
@@ -69,6 +70,8 @@ def garnet(
     gamma: float | None = None,
     *,
     horizon: int | None = None,
+    terminal: ArrayLike | None = None,
+    average: bool = False,
     rng: Any = None,
 ) -> MDP:
     """A random MDP: each pair has `branching` distinct successors, chosen uniformly.
@@ -89,7 +92,14 @@ def garnet(
     target = _subsets(rng, pairs, n_states, branching).ravel()
     p = rng.dirichlet(np.ones(branching), pairs).ravel()
     P = sparse.csr_array((p, target, np.arange(pairs + 1) * branching), shape=(pairs, n_states))
-    return MDP(P, rng.random(pairs).reshape(n_states, -1), gamma, horizon=horizon)
+    return MDP(
+        P,
+        rng.random(pairs).reshape(n_states, -1),
+        gamma,
+        horizon=horizon,
+        terminal=terminal,
+        average=average,
+    )
 
 
 def forest_arrays(n_states: int, r1: float, r2: float, p: float) -> tuple[Ints, Floats, Floats]:
@@ -111,6 +121,8 @@ def forest(
     r2: float = 2.0,
     p: float = 0.1,
     horizon: int | None = None,
+    terminal: ArrayLike | None = None,
+    average: bool = False,
 ) -> MDP:
     """Forest management. The state is the forest's age; action 0 waits and action 1 cuts.
 
@@ -127,6 +139,8 @@ def forest(
         r[:, [0, 0, 1]].ravel(),
         gamma=gamma,
         horizon=horizon,
+        terminal=terminal,
+        average=average,
     )
 
 
@@ -138,6 +152,8 @@ def gridworld(
     slip: float = 0.2,
     walls: Iterable[tuple[int, int]] = (),
     horizon: int | None = None,
+    terminal: ArrayLike | None = None,
+    average: bool = False,
 ) -> MDP:
     """A walk from the top left corner to the bottom right, at a reward of -1 a step.
 
@@ -167,5 +183,14 @@ def gridworld(
     p = np.array([slip / 2, 1 - slip, slip / 2])[turn]
     reward = np.where(rests, 0.0, -1.0)
     return MDP.from_transitions(
-        state, action, following, p, reward, gamma=gamma, horizon=horizon, start=0
+        state,
+        action,
+        following,
+        p,
+        reward,
+        gamma=gamma,
+        horizon=horizon,
+        terminal=terminal,
+        average=average,
+        start=0,
     )

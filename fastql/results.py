@@ -21,20 +21,35 @@ def greedy(q: Floats) -> tuple[Floats, Ints]:
     return v, policy
 
 
+def _gain_shown(gain: Floats | None) -> str:
+    if gain is None:
+        return ""
+    low, high = f"{gain.min():.6g}", f"{gain.max():.6g}"
+    return f"gain={low}, " if low == high else f"gain={low} to {high}, "
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """An exact answer: `q` and `v` lie within `error_bound` of Q* and V*."""
+    """An exact answer: `q` and `v` lie within `error_bound` of Q* and V*.
+
+    Attributes:
+        iterations: Sweeps over all actions. Where a model is solved in parts, it counts those of
+            the part that took most. Sweeps and evaluations of one policy are not counted.
+        gain: With `average=True`, the reward per step from each state, to which `error_bound`
+            then applies. `v` and `q` are then the bias.
+    """
 
     q: Floats
     v: Floats
     policy: Ints
     error_bound: float
     iterations: int
+    gain: Floats | None = None
 
     def __repr__(self) -> str:
         return (
-            f"Solution(shape={self.q.shape}, error_bound={self.error_bound:.2g}, "
-            f"iterations={self.iterations})"
+            f"Solution(shape={self.q.shape}, {_gain_shown(self.gain)}"
+            f"error_bound={self.error_bound:.2g}, iterations={self.iterations})"
         )
 
 
@@ -45,10 +60,16 @@ def reference(name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...]) 
     return q
 
 
-def distance(q: Floats, exact: Floats) -> Floats:
-    """max |q - exact| over the available pairs of each table in `q`."""
-    gap = np.subtract(q, exact, out=np.zeros_like(q), where=q != -np.inf)
-    return np.abs(gap, out=gap).reshape(*q.shape[: q.ndim - exact.ndim], -1).max(axis=-1)
+def distance(q: Floats, exact: Floats, relative: bool) -> Floats:
+    """max |q - exact| over the available pairs of each table in `q`.
+
+    If the values are only `relative`, each table is first shifted by the constant that suits it.
+    """
+    gap = np.subtract(q, exact, out=np.full_like(q, np.nan if relative else 0), where=q != -np.inf)
+    gap = gap.reshape(*q.shape[: q.ndim - exact.ndim], -1)
+    if relative:
+        return (np.nanmax(gap, axis=-1) - np.nanmin(gap, axis=-1)) / 2
+    return np.abs(gap, out=gap).max(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +113,8 @@ class Result:
         error_bound: The bound on max |q - Q*|.
         policy_loss_bound: The bound on max(V* - the values of `policy`).
         certificate_samples: What the bounds took on top of `samples`; 0 except for `AsyncQ`.
+        gain: With `average=True`, the estimated reward per step from each state. `q` and `v` are
+            then relative: only their differences mean anything.
     """
 
     q: Floats
@@ -105,6 +128,7 @@ class Result:
     lower: Floats | None = None
     upper: Floats | None = None
     policy_loss_bound: Any = None
+    gain: Floats | None = None
     _policy: Ints | None = field(default=None, repr=False)
 
     @cached_property
@@ -121,14 +145,17 @@ class Result:
         return self._greedy[1] if self._policy is None else self._policy
 
     def error(self, exact: Solution | ArrayLike) -> Any:
-        """max |Q - Q*| over available pairs: a float, or an array with one for each replicate."""
-        if self.replicates is None:
-            return float(distance(self.q, reference("exact", exact, self.q.shape)))
-        return distance(self.q, reference("exact", exact, self.q.shape[1:]))
+        """max |Q - Q*| over available pairs: a float, or an array with one for each replicate.
+
+        With `average=True`, it is the least over all constants added to Q.
+        """
+        shape = self.q.shape if self.replicates is None else self.q.shape[1:]
+        found = distance(self.q, reference("exact", exact, shape), self.gain is not None)
+        return float(found) if self.replicates is None else found
 
     def __repr__(self) -> str:
         bound = "" if self.error_bound is None else f", error_bound={np.max(self.error_bound):.3g}"
         return (
-            f"Result(shape={self.q.shape}, iterations={self.iterations}, samples={self.samples}, "
-            f"backend={self.backend!r}{bound})"
+            f"Result(shape={self.q.shape}, {_gain_shown(self.gain)}iterations={self.iterations}, "
+            f"samples={self.samples}, backend={self.backend!r}{bound})"
         )

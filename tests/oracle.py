@@ -202,7 +202,7 @@ def optimal(mdp):
     P = mdp.P.toarray().reshape(-1, n_states, n_actions, n_states)
     r = mdp.r.reshape(-1, n_states, n_actions)
     if mdp.horizon:
-        q, v = np.zeros(mdp.shape), np.zeros(n_states)
+        q, v = np.zeros(mdp.shape), np.zeros(n_states) if mdp.terminal is None else mdp.terminal
         for h in range(mdp.horizon)[::-1]:
             q[h] = r[h % len(r)] + mdp.gamma * P[h % len(P)] @ v
             v = q[h].max(axis=1)
@@ -213,3 +213,28 @@ def optimal(mdp):
         v = np.linalg.solve(np.eye(n_states) - mdp.gamma * P[0][chosen], r[0][chosen])
         q = r[0] + mdp.gamma * P[0] @ v
     return q
+
+
+def optimal_gain(mdp):
+    """By the linear programme for multichain models (Puterman 1994, section 9.3)."""
+    from scipy.optimize import linprog
+
+    n, has = mdp.n_states, mdp.available.ravel()
+    own = np.repeat(np.eye(n), mdp.n_actions, axis=0)[has]
+    step = mdp.P.toarray()[has] - own
+    rows = np.block([[step, 0 * own], [-own, step]])
+    limits = np.append(np.zeros(len(own)), -mdp.r.ravel()[has])
+    return linprog(np.repeat([1, 0], n), rows, limits, bounds=(None, None)).x[:n]
+
+
+def gain_and_bias(mdp, policy):
+    """From the limit of the lazy chain's powers, which is the chain's own Cesaro limit."""
+    n, chosen = mdp.n_states, (np.arange(mdp.n_states), policy)
+    P = np.eye(n + 1)
+    P[:n, :n] = mdp.P.toarray().reshape(n, -1, n)[chosen]
+    P[:n, n] = np.round(1 - P[:n, :n].sum(axis=1), 12)
+    limit, r = (P + np.eye(n + 1)) / 2, np.append(mdp.r[chosen], 0)
+    for _ in range(60):
+        limit = limit @ limit
+        limit /= limit.sum(axis=1, keepdims=True)
+    return (limit @ r)[:n], np.linalg.solve(np.eye(n + 1) - P + limit, r - limit @ r)[:n]

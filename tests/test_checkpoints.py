@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from saved_runs import RUNS, TargetQ
 from test_rules import Averaged
 from test_simulators import simulator, step, table
@@ -66,7 +66,11 @@ def test_format_1_still_opens(kind, name):
     whole = fq.learn(model, ALGORITHMS[name], 30, rng=1, replicates=2, record=[5, 20])
     if name == "variance-reduced":  # 0.1.0 recorded its start throughout the first recentring
         whole.history.q[:, 0] = np.where(model.available, 0, -np.inf)
-    same(fq.Learner.load(file, model).run(18).result(), whole)
+    resumed = fq.Learner.load(file, model).run(18).result()
+    if isinstance(ALGORITHMS[name], fq.ModelBased):  # 0.1.0 solved its record in another order
+        assert_allclose(resumed.history.q[:, 0], whole.history.q[:, 0], atol=2e-8, rtol=0)
+        whole.history.q[:, 0] = resumed.history.q[:, 0]
+    same(resumed, whole)
 
 
 @pytest.mark.parametrize("name", ["custom", "vectorized", "undiscounted-counts"])

@@ -60,3 +60,27 @@ def python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def sparse_model(n_states, n_actions, seed, *, ends=False, rewards=None, **options):
+    """Few outcomes, often to lower states, so that there are many components, cycles and ties."""
+    rng = np.random.default_rng(seed)
+    s, a, _ = (x.ravel() for x in np.indices((n_states, n_actions, 2)))
+    near = np.clip(s + rng.integers(-2, 2, len(s)), 0, n_states - 1)
+    following = np.where(rng.random(len(s)) < rng.random() / 2, rng.permutation(s), near)
+    p = np.repeat(rng.choice([0, 0, 0.25, 0.5], len(s) // 2), 2)
+    p[1::2] = 1 - p[1::2]
+    r = rng.normal(size=len(s) // 2) if rewards is None else rng.choice(rewards, len(s) // 2)
+    r = np.where((a[::2] > 0) & (rng.random(len(r)) < 0.3), -np.inf, r)
+    over, name = rng.random(len(s)) < 0.15 * ends, rng.permutation(n_states)
+    columns = name[s], a, name[following], p, np.repeat(r, 2), over
+    return fq.MDP.from_transitions(*columns, n_states=n_states, **options)
+
+
+def queue(n, arrival=0.3, **options):
+    """Faster service costs more, and so does each customer who waits."""
+    state, action, event = (x.ravel() for x in np.indices((n, 3, 3)))
+    service = np.array([0.2, 0.35, 0.5])[action]
+    p = np.choose(event, [service, 1 - arrival - service, arrival])
+    following, cost = np.clip(state + event - 1, 0, n - 1), state / 100 + 0.3 * action**2
+    return fq.MDP.from_transitions(state, action, following, p, -cost, **options)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ..engines.engine import Engine, Setup
 from ..kernels.arrays import Floats, Ints
@@ -16,10 +16,19 @@ class LoopSafety(Enum):
     ANY = auto()
 
 
+class Conclusion(NamedTuple):
+    """Each has replicates in front."""
+
+    q: Floats
+    policy: Ints | None = None  # if it is not simply the greedy one
+    gain: Floats | None = None  # with average=True
+
+
 class Algorithm(ABC):
     """Settings only, as a frozen dataclass. All that changes during a run lives in the engine."""
 
     loop_safety: ClassVar[LoopSafety] = LoopSafety.NO_REWARDS
+    learns_averages: ClassVar[bool] = True  # a user's own algorithm is taken on trust
 
     @abstractmethod
     def begin(self, setup: Setup) -> Engine:
@@ -33,9 +42,6 @@ class Algorithm(ABC):
     def estimate(self, engine: Any) -> Floats:
         """New Q-tables, with replicates in front."""
 
-    def conclude(self, engine: Any, final: bool) -> tuple[Floats, Ints | None]:
-        """The estimate, and its policies if they are not simply the greedy ones.
-
-        A `final` one goes to the user as an answer, so it may be refused.
-        """
-        return self.estimate(engine), None
+    def conclude(self, engine: Any, final: bool) -> Conclusion:
+        """A `final` one goes to the user as an answer, so it may be refused."""
+        return Conclusion(self.estimate(engine))

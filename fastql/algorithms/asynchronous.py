@@ -44,6 +44,7 @@ class AsyncQ(Algorithm):
     time_limit: int | str | None = "auto"
 
     loop_safety = LoopSafety.NO_GAINS
+    learns_averages = False
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

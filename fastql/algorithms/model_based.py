@@ -7,9 +7,8 @@ import numpy as np
 from .._util import checks
 from ..engines.empirical import Empirical, counted_optimum
 from ..engines.engine import Setup
-from ..kernels.arrays import Floats, Ints
-from ..results import greedy
-from .algorithm import Algorithm, LoopSafety
+from ..kernels.arrays import Floats
+from .algorithm import Algorithm, Conclusion, LoopSafety
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,14 @@ class ModelBased(Algorithm):
         counts.counter.add(n)
 
     def estimate(self, counts: Empirical) -> Floats:
-        return self.conclude(counts, final=False)[0]
+        return self.conclude(counts, final=False).q
 
-    def conclude(self, counts: Empirical, final: bool) -> tuple[Floats, Ints]:
+    def conclude(self, counts: Empirical, final: bool) -> Conclusion:
         q = np.empty((counts.replicates, *counts.model.shape))
+        gain = np.zeros(q.shape[:-1]) if counts.model.average else None
         if not counts.done:
             q[...] = np.where(counts.model.available, 0.0, -np.inf)
-            return q, greedy(q)[1]
+            return Conclusion(q, gain=gain)
         policy = np.empty(q.shape[:-1], np.int64)
         for replicate in range(counts.replicates):
             bonus = self.perturbation and self.perturbation * counts.counter.streams.uniform(
@@ -56,4 +56,6 @@ class ModelBased(Algorithm):
             )
             solution = counted_optimum(counts.counter, replicate, bonus, final)
             q[replicate], policy[replicate] = solution.q, solution.policy
-        return q, policy
+            if gain is not None:
+                gain[replicate] = solution.gain
+        return Conclusion(q, policy, gain)

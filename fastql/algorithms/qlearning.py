@@ -27,6 +27,7 @@ class QLearning(Algorithm):
     average: bool = False
 
     loop_safety = LoopSafety.NO_GAINS
+    learns_averages = False
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from .. import kernels
 from .._util import checks
 from ..kernels.arrays import Floats, whole_vectors
-from ..models.criterion import Criterion, Kind
+from ..models.criterion import Criterion
 
 
 class Schedule(ABC):
@@ -158,7 +158,7 @@ class Theorem1Constant(_Theorem1):
 
 def default_rate(criterion: Criterion, scaled: Schedule) -> Schedule:
     """With gamma = 1 nothing says how long episodes last, so the rate must suit any length."""
-    return Polynomial(0.6) if criterion.kind is Kind.TOTAL else scaled
+    return Polynomial(0.6) if criterion.effective_horizon == math.inf else scaled
 
 
 def check_rate(lr: Any) -> None:

@@ -17,6 +17,8 @@ class SpeedyQ(Algorithm):
     With a horizon, each stage extrapolates the values that the next has just reached.
     """
 
+    learns_averages = False
+
     def begin(self, setup: Setup) -> Backup:
         return Backup(setup, memory=True)
 

@@ -76,6 +76,8 @@ class VarianceReducedQ(Algorithm):
     growth: float | None = None
     inner_growth: float | None = None
 
+    learns_averages = False
+
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
         for name, value in ({"growth": 2} | given if given else {}).items():

@@ -49,7 +49,7 @@ class Asymptotic:
         v, best = greedy(q)
         self._v = v
         horizon = evidence.criterion.kind is Kind.HORIZON
-        following = np.vstack([v[1:], np.zeros_like(v[:1])]) if horizon else v
+        following = np.vstack([v[1:], evidence.final_values]) if horizon else v
         self._future = evidence.criterion.gamma * np.column_stack([following, np.zeros(len(v))])
 
         # Noise makes tied actions look different, and raises the best of them. So the trials take

@@ -17,8 +17,18 @@ from .evidence import evidence_of
 from .proven import Proven
 
 
+def require_bounds(model: Model) -> None:
+    if model.average:
+        raise ValueError(
+            "bounds from samples need a discount, a horizon or episodes that end: with "
+            "average=True, a move too rare to have been seen can change the gain by any amount; "
+            "give iterations= or samples=, or use gamma near 1"
+        )
+
+
 def require_provable(model: Model, may_probe: bool = True) -> None:
     """Refuses a model on which no number of samples gives finite, proven bounds."""
+    require_bounds(model)
     sampler = sampler_for(model)
     if not sampler.rewards_are_bounded:
         raise ValueError(

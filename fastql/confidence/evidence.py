@@ -41,6 +41,10 @@ class Evidence:
     def shape(self) -> tuple[int, int, int]:
         return self.criterion.stages, self.available.shape[1], self.available.shape[2]
 
+    @property
+    def final_values(self) -> Floats:
+        return self.criterion.final_values(self.shape[1])
+
     def rows_of_stage(self, stage: int) -> slice:
         size, table = self.available[0].size, stage % len(self.available)
         return slice(table * size, (table + 1) * size)

@@ -29,13 +29,17 @@ class Proven:
     def __init__(self, evidence: Evidence, delta: float, guess: Floats | None = None) -> None:
         tally, self._delta = evidence.tally, delta
         assert tally.reward_range is not None
-        self._unit = unit = unit_of(tally)
+        self._unit = unit = unit_of(evidence)
         low, high = tally.reward_range
         scaled = replace(
             tally, reward=tally.reward / unit, deviation=tally.deviation / unit,
             reward_range=(low / unit, high / unit),
         )  # fmt: skip
-        self._evidence = replace(evidence, tally=scaled)
+        self._evidence = replace(
+            evidence,
+            tally=scaled,
+            criterion=replace(evidence.criterion, terminal=evidence.final_values / unit),
+        )
         shape = evidence.shape
         self._guess = np.zeros(shape[:2]) if guess is None else guess.reshape(shape[:2]) / unit
         self._allowed = np.broadcast_to(np.where(evidence.available, 0.0, -np.inf), shape)
@@ -83,9 +87,10 @@ class Proven:
         chosen = policy.reshape(*evidence.shape[:2], 1) == np.arange(evidence.shape[2])
         nothing, price = np.zeros(len(tally.times)), self._distribution_price()
         moves = replace(tally, reward=nothing, deviation=nothing, reward_range=(0.0, 0.0))
-        below, above = (
-            RobustBackup(replace(evidence, tally=moves), sign, price, fixed=False)
-            for sign in (-1, 1)
+        below = RobustBackup(replace(evidence, tally=moves), -1, price, fixed=False)
+        losses = replace(evidence.criterion, terminal=None)  # none is left after the last stage
+        above = RobustBackup(
+            replace(evidence, tally=moves, criterion=losses), 1, price, fixed=False
         )
         least_reward, no_loss = self._mean_reward(-1), np.zeros(evidence.shape[:2])
 

@@ -23,10 +23,12 @@ ROUNDING = 2.0**-32
 LARGEST_GAIN = 12.2  # of one bet on one sample: exp(2.5)
 
 
-def unit_of(tally: Tally) -> float:
+def unit_of(evidence: Evidence) -> float:
     """The power of two in which rewards are measured. It may not depend on the samples."""
-    assert tally.reward_range is not None
-    return power_of_two_below(max(map(abs, tally.reward_range)))
+    assert evidence.tally.reward_range is not None
+    return power_of_two_below(
+        abs(np.append(evidence.tally.reward_range, evidence.final_values)).max()
+    )
 
 
 class RobustBackup:

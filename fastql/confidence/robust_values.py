@@ -29,7 +29,7 @@ def _rounding(backup: RobustBackup, v: Floats) -> float:
 
 
 def _by_stage(backup: RobustBackup, extra: Floats) -> Floats:
-    q, v = np.empty(backup.evidence.shape), np.zeros(backup.evidence.shape[1])
+    q, v = np.empty(backup.evidence.shape), backup.evidence.final_values
     for stage in reversed(range(len(q))):
         q[stage] = backup(v, stage) + extra[stage] + backup.sign * _rounding(backup, v)
         v = q[stage].max(axis=1)
@@ -72,7 +72,7 @@ def _total(backup: RobustBackup, extra: Floats, guess: Floats, free_rows: Flags 
     """
     evidence, sign, tally = backup.evidence, backup.sign, backup.evidence.tally
     n_states, allowed = len(guess), extra > -np.inf
-    inside, region = np.zeros(extra.size, np.bool_), np.arange(n_states)
+    inside, region = np.zeros(extra.size, np.bool_), np.arange(n_states, dtype=np.int32)
     if free_rows is not None:
         even = 1 / np.diff(tally.start)[tally.row]
         support = evidence.bellman(tally.start, tally.target, even, extra.ravel())
@@ -127,5 +127,5 @@ def robust_values(
             return _by_stage(backup, extra)
         case Kind.DISCOUNTED:
             return _discounted(backup, extra[0], guess[0])[None]
-        case Kind.TOTAL:
+        case _:
             return _total(backup, extra[0], guess[0], free_rows)[None]

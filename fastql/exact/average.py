@@ -1,51 +1,89 @@
-"""The optimal reward per step, as the limit of discounted problems."""
+"""Average reward: the gain, a policy that earns it, and the bias.
 
-from typing import NamedTuple
+The bias is what a start is worth beyond the gain of every step. It solves a problem of total
+reward, among the actions that keep the gain, in which play comes to rest in the best classes.
+"""
 
-from .. import kernels
-from .._util.threads import Team
-from ..kernels.arrays import Floats, Ints
+import numpy as np
+
+from ..kernels.arrays import Flags, Floats, Ints
 from ..models.criterion import Kind
-from ..models.table import MDP
-from .bellman import Bellman, rows_of_stage
-from .errors import SolveError
-from .discounted import solve_discounted
-from .solver import in_proportion
+from .bellman import EPS, Bellman
+from .gains import Classes, best_of_classes, class_range, classes_of, optimal_gain
+from .optimum import Optimum, optimum
 
 
-class Average(NamedTuple):
-    gain: float
-    bias: Floats  # relative to the last state
-    policy: Ints
-    iterations: int
+def _backup(bellman: Bellman, reward: Floats, v: Floats) -> Floats:
+    """reward + P v, by row."""
+    other = bellman.with_reward(reward)
+    other.values[:] = v
+    other.improve()
+    return other.q
 
 
-def solve_average(mdp: MDP, tolerance: float) -> Average:
-    """The gain, and a policy that earns it, to within the tolerance. The model may not terminate.
+def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
+    """h, less its long-run mean in each class."""
+    policy = bellman.rows.first[:-1].copy()
+    policy[classes.states] = classes.policy
+    chain = bellman.following(policy)
+    chain = chain.restricted(classes.states) if len(classes.states) < chain.n else chain
+    means = classes_of(chain.with_reward(classes.h), max(aim, 1e-12 * float(abs(classes.h).max())))
+    mean = np.full(chain.n, -np.inf)
+    mean[means.states] = means.gain
+    return classes.h - class_range(classes.label, mean)[1]
 
-    For any h, the optimal gain and that of the greedy policy lie between the least and the greatest
-    entry of T h - h (Odoni 1969). Discounted values give an h for which those are close, and unlike
-    undiscounted sweeps they converge on periodic chains too.
-    """
-    rows, widest, iterations = rows_of_stage(mdp), mdp.outcomes.widest, 0
-    with Team(None) as team:
-        plain = Bellman(
-            rows._replace(gamma=1.0), Kind.TOTAL, widest, False, kernels.load("auto"), team
-        )
-        tolerance = in_proportion(tolerance, plain)
-        for leak in (1e-6, 1e-8, 1e-10, 1e-12):
-            near = Bellman(
-                rows._replace(gamma=1 - leak), Kind.DISCOUNTED, widest, False, plain.kernels, team
-            )
-            near.values[:] = plain.values
-            solve_discounted(near, tolerance / 100 / leak, "auto", warm=True)
-            plain.values[:] = near.new[1:] - near.new[-1]
-            plain.improve()
-            iterations += near.iterations
-            if plain.high - plain.low + 2 * plain.noise <= tolerance:
-                gain = (plain.low + plain.high) / 2
-                return Average(gain, plain.values, plain.policy % mdp.n_actions, iterations)
-    raise SolveError(
-        f"no one average reward fits all states to within {tolerance:g}: it depends on where play "
-        "starts, or the tolerance is too small for float64; use a discount below 1"
+
+def _bias(
+    bellman: Bellman, classes: Classes, gain: Floats, rests: Flags, allowed: Flags, aim: float
+) -> tuple[Floats, Ints]:
+    """The best bias of the allowed rows, and its policy. `rests` follows `classes.states`."""
+    actions, h, resting = (
+        len(allowed) // bellman.n,
+        np.zeros(bellman.n),
+        np.zeros(bellman.n, np.bool_),
     )
+    h[classes.states[rests]], resting[classes.states[rests]] = classes.h[rests], True
+    reward = _backup(bellman, bellman.rows.reward, h) - np.repeat(h + gain, actions)
+    # Within a class h is already optimal, and what little says otherwise must not add up.
+    np.minimum(reward, 0, out=reward, where=classes.inside & np.repeat(resting, actions))
+    reward[classes.policy[rests]], reward[~allowed] = 0, -np.inf
+    excess = bellman.with_reward(reward)
+    excess.kind = Kind.TOTAL
+    found = optimum(excess, aim)
+    bellman.iterations += excess.iterations
+    return h + found.q[found.policy], found.policy
+
+
+def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
+    """The bound is on the gain, and on how far the policy's falls short of it."""
+    classes, reward = classes_of(bellman, aim / 4, method), bellman.rows.reward
+    gain, route, bound = best_of_classes(bellman, classes, aim / 4)
+    if len(classes.states):
+        classes = classes._replace(h=_centred(bellman, classes, aim))
+    allowed, actions, loss = reward > -np.inf, len(reward) // bellman.n, np.zeros(len(reward))
+    if np.array_equal(classes.inside, allowed):
+        v, policy = classes.h, classes.policy
+    elif route is None:
+        v, policy = _bias(
+            bellman, classes, gain, np.ones(len(classes.states), np.bool_), allowed, aim
+        )
+    else:
+        doubt = 2 * bound + bellman.widest * EPS * float(abs(gain).max())
+        rests = class_range(classes.label, gain[classes.states] - classes.gain)[0] <= doubt
+        loss = np.repeat(gain, actions) - _backup(bellman, np.zeros(len(reward)), gain)
+        safe = classes.inside.copy()
+        safe[route[route >= 0]] = True
+        # A loss too small to see can add up, so the policy's own gain is checked.
+        for kept in (allowed & (loss <= doubt) | safe, safe):
+            v, policy = _bias(bellman, classes, gain, rests, kept, aim)
+            own, own_bound = optimal_gain(bellman.following(policy), aim / 4)
+            shortfall = float((gain - own).max()) + own_bound
+            if shortfall <= max(aim, 2 * doubt):
+                break
+        bound, loss = max(bound, shortfall), np.where(kept, 0, np.maximum(loss, doubt))
+
+    # An action that loses gain is worse than any bias can say, and is only put below the best.
+    q = _backup(bellman, reward, v) - np.repeat(gain, actions)
+    np.minimum(q, np.repeat(v, actions) - loss, out=q)
+    q[policy] = v
+    return Optimum(q, policy, bound, gain)

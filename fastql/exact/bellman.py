@@ -1,7 +1,7 @@
 """A model's Bellman operator, with the working arrays that every exact method shares."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -82,18 +82,33 @@ class Bellman:
         other.v[:], other.reward_rounding = self.v / unit, self.reward_rounding / unit
         return other
 
-    def restricted(self, states: Ints, v: Floats) -> Self:
-        """The model of these states, in this order. Leaving them ends the episode, and earns v."""
+    def restricted(self, states: Ints) -> Self:
+        """The model of these states alone. Leaving them ends the episode."""
         rows = self.rows
         first, kept = positions(rows.first, states)
         start, at = positions(rows.start, kept)
-        number, outside = np.full(self.n + 1, TERMINAL, np.int32), np.append(0.0, v)
-        number[states + 1], outside[states + 1] = np.arange(len(states)), 0
-        following, p, earned = rows.target[at] + 1, rows.p[at], np.empty(len(kept))
-        self.kernels.row_totals(start, p * outside[following], earned)
-        reward = rows.reward[kept] + rows.gamma * earned
-        part = Rows(first, start, number[following], p, reward, rows.gamma, -1)
-        return type(self)(part, self.kind, self.widest, True, self.kernels, self.team)
+        number = np.full(self.n + 1, TERMINAL, np.int32)
+        number[states + 1] = np.arange(len(states))
+        target = number[rows.target[at] + 1]
+        return self.derived(
+            Rows(first, start, target, rows.p[at], rows.reward[kept], rows.gamma, -1), kept
+        )
+
+    def derived(self, rows: Rows, origin: Ints | slice) -> Self:
+        """A model whose rows have the rewards of these rows of this one."""
+        ends = bool(rows.target.min(initial=0) == TERMINAL)
+        other = type(self)(rows, self.kind, self.widest, ends, self.kernels, self.team)
+        other.reward_rounding = self.reward_rounding
+        if len(self.reward_remainder):
+            other.reward_remainder = self.reward_remainder[origin]
+        return other
+
+    def following(self, policy: Ints) -> Self:
+        """The chain of one row in each state."""
+        rows = self.rows
+        start, at = positions(rows.start, policy)
+        entries = start, rows.target[at], rows.p[at], rows.reward[policy]
+        return self.derived(Rows(np.arange(self.n + 1), *entries, rows.gamma, rows.full), policy)
 
     @property
     def values(self) -> Floats:
@@ -103,8 +118,10 @@ class Bellman:
     def ordered(self) -> Ordered:
         return Ordered(self.rows)
 
-    def summarised(self, kernel: Any, arguments: tuple[Any, ...], n: int, work: float) -> tuple[float, ...]:
-        """Shares out a sweep over n items. Returns the range of its changes, and the values' size."""
+    def summarised(
+        self, kernel: Any, arguments: tuple[Any, ...], n: int, work: float
+    ) -> tuple[float, ...]:
+        """Shares out a sweep over n items. Returns its changes' range and the values' size."""
         self.team.check()
         if self.team.worth(work) == 1:
             kernel(*arguments, self._summary, 0, n)

@@ -64,7 +64,16 @@ def descend(
     follows = method in ("auto", "modified_policy_iteration")
     progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 16 * EPS)
     settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
-    plan = Descent(bounds, model.two_way, model.first_price, model.boost, NO_INTS, np.empty(largest), progress, *settings)
+    plan = Descent(
+        bounds,
+        model.two_way,
+        model.first_price,
+        model.boost,
+        NO_INTS,
+        np.empty(largest),
+        progress,
+        *settings,
+    )
     entries = min(len(rows.p), largest * largest)
     space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
     system, fill = workspace(largest, max(space, entries + largest) if evaluates else 0), 1.0

@@ -18,6 +18,16 @@ QUEUE_MOVE = 4  # states; a model with no longer move mixes slowly
 SHORT_LINE = 100  # outcomes; unless it is this small
 
 
+def has_sinks(bellman: Bellman) -> bool:
+    return bellman.terminates or bool(bellman.kernels.has_absorbing_state(bellman.rows))
+
+
+def is_line(bellman: Bellman) -> bool:
+    return bellman.entries > SHORT_LINE and bool(
+        bellman.kernels.moves_are_short(bellman.rows, QUEUE_MOVE)
+    )
+
+
 class Search:
     """Moves `bellman.v` until one backup of it proves the tolerance, or rounding prevents that."""
 
@@ -50,7 +60,9 @@ class Search:
         if warm:
             v0 = np.empty(b.n)
             v0[model.number] = b.values
-        found = descend(model, b.rows.reward[model.origin], b.team, self.method, goal, relative, v0=v0)
+        found = descend(
+            model, b.rows.reward[model.origin], b.team, self.method, goal, relative, v0=v0
+        )
         if found.too_large:
             raise overflow()
         np.take(found.v[1:], model.number, out=b.values, mode="clip")
@@ -59,12 +71,12 @@ class Search:
 
     def run(self, warm: bool) -> None:
         b = self.bellman
-        sinks = b.terminates or b.kernels.has_absorbing_state(b.rows)
+        sinks = has_sinks(b)
         if warm or not self.gamma:
             b.improve()
             if self.finished():
                 return
-        if not sinks and b.entries > SHORT_LINE and b.kernels.moves_are_short(b.rows, QUEUE_MOVE):
+        if not sinks and is_line(b):
             b.ordered = Ordered(b.rows, line=True)
         elif not sinks and self.method != "policy_iteration":
             sweep_while_mixing(b, self.goal, self.finished, self.method != "value_iteration", warm)

@@ -30,6 +30,7 @@ from ..kernels.structs import (
 
 BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
 MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
+LEAST_CAPACITY = 2**22
 NO_BUDGET = 2**62
 FIRST_ITERATIONS = 60
 
@@ -47,9 +48,13 @@ class Triangle(NamedTuple):
 
 def workspace(n: int, capacity: int) -> Elimination:
     """For chains of up to n states."""
-    short, whole, real = np.empty((5, n + 1), np.int32), np.empty((3, n + 1), np.int64), np.empty((3, n))
+    short, whole, real = (
+        np.empty((5, n + 1), np.int32),
+        np.empty((3, n + 1), np.int64),
+        np.empty((3, n)),
+    )
     places, weights = np.empty((6, capacity), np.int32), np.empty((4, capacity))
-    forward, back = Additions(*places[2:4], weights[2]), Additions(*places[4:], weights[3])
+    forward, back = (Additions(places[2 * k], places[2 * k + 1], weights[k + 1]) for k in (1, 2))
     count = np.empty(ELIMINATION_COUNTS, np.int64)
     parts: Any = *short, *whole, *real, places[:2], weights[:2], forward, back
     return Elimination(count, *parts)
@@ -70,7 +75,7 @@ class Equations:
         self._kernels, self._team = kernels.nearest(), team
         chosen = policy[lo:hi]
         self._size = int((rows.start[chosen + 1] - rows.start[chosen]).sum()) + self.n
-        capacity = min(MOST_FILL * self._size + 2**22, 4 * self.n**2)
+        capacity = min(MOST_FILL * self._size + LEAST_CAPACITY, 4 * self.n**2)
         if capacity > 2**24:
             capacity = min(capacity, int(free_memory() / 2 / BYTES_PER_ENTRY))
         self._capacity = max(capacity, 2 * self._size)
@@ -84,21 +89,21 @@ class Equations:
 
     @property
     def complete(self) -> bool:
-        return not self._system.count[REMAINING]
+        return not self._system.counts[REMAINING]
 
     @property
     def endless(self) -> Ints:
         """One state of each class that is never left, as far as the removals show."""
-        removed = self._system.removed[: self._system.count[REMOVED]]
+        removed = self._system.removed[: self._system.counts[REMOVED]]
         return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
 
     def _pass(self, widest: int) -> bool:
         job = partial(self._kernels.remove_narrow_rows, self._system, widest, NO_BUDGET)
-        return bool(self._team.run(job, self._system.count[NONZEROS] * abs(widest)))
+        return bool(self._team.run(job, self._system.counts[NONZEROS] * abs(widest)))
 
     def remove_states(self) -> bool:
         """As far as `fill` allows. False if it is the space that allows no more."""
-        system, count, self._core = self._system, self._system.count, None
+        count, self._core = self._system.counts, None
         began, safe = count[EFFORT], count[REMOVED]
         while count[REMAINING] and count[REMOVED] < self._most:
             self._team.check()
@@ -125,12 +130,16 @@ class Equations:
 
         if self._core is None:
             system = self._system
-            states = system.remaining[: system.count[REMAINING]].astype(np.int64)
+            states = system.remaining[: system.counts[REMAINING]].astype(np.int64)
             start = np.append(system.begin[states], system.end[states[-1]])
             stored = slice(start[0], start[-1])
             number = np.empty(self.n, np.int32)
             number[states] = np.arange(len(states))
-            entries = system.p.ravel()[stored], number[system.target.ravel()[stored]], start - start[0]
+            entries = (
+                system.p.ravel()[stored],
+                number[system.target.ravel()[stored]],
+                start - start[0],
+            )
             moves = sparse.csr_array(entries, shape=(len(states),) * 2)
             self._core = states, moves, np.maximum(moves.sum(axis=1) + system.leak[states], 1e-300)
         return self._core
@@ -161,8 +170,8 @@ class Equations:
         return bool(left < 1e-5)
 
     def carried(self, b: Floats) -> Floats:
-        """The right-hand side, once each removed state's share has gone to those that lead to it."""
-        x, count = b.copy(), int(self._system.count[FORWARD_STEPS])
+        """The right-hand side, once each removed state's share has gone to its predecessors."""
+        x, count = b.copy(), int(self._system.counts[FORWARD_STEPS])
         self._kernels.apply_additions(self._system.forward, count, False, x)
         return x
 
@@ -174,7 +183,7 @@ class Equations:
 
     def _substituted(self, x: Floats) -> Floats:
         """The solution, in place, from a carried side that is solved for the remaining states."""
-        system, count = self._system, self._system.count[REMOVED]
+        system, count = self._system, self._system.counts[REMOVED]
         removed = system.removed[:count]
         with np.errstate(over="ignore", invalid="ignore"):
             scale = system.scale[removed]
@@ -188,12 +197,12 @@ class Equations:
             x = self.carried(b)
             converged = self.complete or self._iterate(x, guess, False)
             return self._substituted(x), converged
-        x, removed = b.copy(), system.removed[: system.count[REMOVED]]
+        x, removed = b.copy(), system.removed[: system.counts[REMOVED]]
         forward, back = (Additions(a.of, a.into, a.times) for a in (system.forward, system.back))
         self._kernels.apply_additions(back, int(system.row_start[len(removed)]), False, x)
         converged = self.complete or self._iterate(x, guess, True)
         x[removed] *= system.scale[removed]
-        self._kernels.apply_additions(forward, int(system.count[FORWARD_STEPS]), True, x)
+        self._kernels.apply_additions(forward, int(system.counts[FORWARD_STEPS]), True, x)
         return x, converged
 
     def solve(self, b: Floats, guess: Floats | None = None, transposed: bool = False) -> Floats:

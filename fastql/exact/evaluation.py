@@ -1,5 +1,7 @@
 """`evaluate`: the values of a given policy."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,20 +10,14 @@ from .. import kernels
 from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
-from ..kernels.structs import TERMINAL
 from ..models.model import require_model
 from ..models.table import MDP
-from .bellman import Bellman
+from .bellman import EPS, Bellman
 from .errors import Unbounded
+from .gains import optimal_gain
 from .graph import Graph
-from .optimum import Optimum, in_ordinary_units, optimum
-from .solver import DEFAULT_TOLERANCE, require_within, solve
-
-
-def _total(chain: Bellman, reward: Floats | None = None) -> Optimum:
-    """The total reward of a chain with gamma = 1 whose episodes all end or come to rest."""
-    bellman = chain if reward is None else chain.with_reward(reward)
-    return in_ordinary_units(optimum, bellman, DEFAULT_TOLERANCE)
+from .optimum import in_ordinary_units, optimum
+from .solver import aim_for, require_within, solve
 
 
 def _never_settles(state: int) -> Unbounded:
@@ -34,56 +30,41 @@ def _never_settles(state: int) -> Unbounded:
 def _signs_of_gain(chain: Bellman) -> Floats:
     """By state, the sign of the reward per step in the long run, which is 0 if that dies away."""
     graph, reward = Graph(chain.rows), chain.rows.reward
-    every = np.ones(chain.n, np.bool_)
-    endless, label = graph.end_components(every)
-
-    def reaches(amount: Floats) -> Any:
-        """Whether each state can get to an endless one with a positive, and a negative, amount."""
-        goals = (np.flatnonzero(endless & (sign * amount > 0)) + 1 for sign in (1, -1))
-        return (graph.reaches(each) for each in goals)
-
-    rises, falls = reaches(reward)
+    endless, _ = graph.end_components(np.ones(chain.n, np.bool_))
+    rises, falls = (
+        graph.reaches(np.flatnonzero(endless & (sign * reward > 0)) + 1) for sign in (1, -1)
+    )
     if not (mixed := rises & falls).any():
         return np.asarray(rises * 1.0 - falls)
+    gain, bound = optimal_gain(chain, EPS * chain.reward_size)
+    if (balanced := mixed & (abs(gain) <= bound)).any():
+        raise _never_settles(int((balanced * (1 + endless)).argmax()))
+    return np.where(mixed, np.sign(gain), rises * 1.0 - falls)
 
-    # A closed class gains what one round trip earns, over how long that takes. Every trip is made
-    # to end at the first state of its class.
-    first = np.flatnonzero(endless)[np.unique(label[endless], return_index=True)[1]]
-    returns = np.isin(chain.rows.target, first)
-    rows = chain.rows._replace(target=np.where(returns, np.int32(TERMINAL), chain.rows.target))
-    trips = Bellman(
-        rows._replace(full=-1), chain.kind, chain.widest, True, chain.kernels, chain.team
-    )
-    earned, length = _total(trips, reward * endless), _total(trips, endless.astype(np.float64))
-    if (balanced := mixed[first] & (abs(earned.q[first]) <= earned.bound)).any():
-        raise _never_settles(first[balanced.argmax()])
-    gain = np.zeros(chain.n)
-    gain[first] = earned.q[first] / length.q[first]
-    rises, falls = reaches(np.where(mixed, gain, reward))
 
-    # A state that can end in classes of either sign has the mean of their gains.
-    on_return = np.empty(chain.n)
-    chain.kernels.row_totals(rows.start, rows.p * gain[chain.rows.target] * returns, on_return)
-    mean = _total(trips, on_return)
-    doubt = mean.bound + earned.bound + length.bound * abs(gain).max()
-    if (balanced := rises & falls & (abs(mean.q) <= doubt)).any():
-        raise _never_settles(int(balanced.argmax()))
-    return np.where(rises & falls, np.sign(mean.q), rises * 1.0 - falls)
+def _gains(chain: Bellman, tolerance: float | None) -> Floats:
+    gain, bound = optimal_gain(chain, aim_for(tolerance, chain))
+    require_within(tolerance, bound, gain)
+    return gain
+
+
+def _with_infinities(chain: Bellman, tolerance: float | None) -> Floats:
+    signs = _signs_of_gain(chain)
+    v = np.where(signs > 0, np.inf, -np.inf)
+    if len(finite := np.flatnonzero(signs == 0)):
+        part = chain.restricted(finite)
+        v[finite], _, bound, _ = in_ordinary_units(optimum, part, aim_for(tolerance, part))
+        require_within(tolerance, bound, v[finite])
+    return v
 
 
 def _values(chain: MDP, tolerance: float | None, backend: str, threads: int | None) -> Floats:
-    try:
-        return solve(chain, tolerance, backend=backend, threads=threads).v
-    except Unbounded:
-        pass
-    with Team(threads) as team:
-        bellman = Bellman.of(chain, kernels.load(backend), team)
-        signs = _signs_of_gain(bellman)
-        v = np.where(signs > 0, np.inf, -np.inf)
-        if len(finite := np.flatnonzero(signs == 0)):
-            v[finite], _, bound = _total(bellman.restricted(finite, np.zeros(len(v))))
-            require_within(tolerance, bound, v[finite])
-    return v
+    if not chain.average:
+        with suppress(Unbounded):
+            return solve(chain, tolerance, backend=backend, threads=threads).v
+    bellman = Bellman.of(chain, kernels.for_solving(backend), team := Team(threads))
+    job = partial(_gains if chain.average else _with_infinities, bellman, tolerance)
+    return team.run(job, bellman.entries)
 
 
 def _is_replicated(mdp: MDP, policy: Any) -> bool:
@@ -116,6 +97,7 @@ def evaluate(
 ) -> Floats:
     """The true value of a policy in each state (and stage).
 
+    With `average=True` it is the gain, the reward per step in the long run.
     With gamma = 1 it is -inf or inf in the states whose total reward is unbounded.
     `mdp.start_value` turns the values into the one that is expected from the start.
 
@@ -129,6 +111,8 @@ def evaluate(
     """
     require_model(mdp)
     mdp = mdp.as_table()
+    if tolerance is not None:
+        tolerance = checks.real("tolerance", tolerance, 0, ends="()")
     if hasattr(policy, "policy") and hasattr(policy, "q"):
         given = np.asarray(policy.policy)
         replicated = given.ndim == len(mdp.shape)

@@ -60,7 +60,7 @@ class Graph:
         return Components(label, order, bounds[: count + 1])
 
     def search_back(self, goals: Any, kept: Flags = NO_FLAGS) -> tuple[Int32s, Int32s]:
-        """By node, 1 + the fewest steps to a goal or UNREACHED; and the nodes met, nearest first."""
+        """By node, 1 + the steps to a goal or UNREACHED; and the nodes met, nearest first."""
         steps, queue = np.full(self.n + 1, UNREACHED, np.int32), np.empty(self.n + 1, np.int32)
         steps[goals] = 1
         distinct = np.flatnonzero(steps == 1)

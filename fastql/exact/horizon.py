@@ -11,8 +11,8 @@ from .bellman import Bellman, rows_of_stage
 
 
 def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
-    """From the values in `bellman`, which follow the last stage."""
     checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
+    bellman.values[:] = mdp.criterion.final_values(mdp.n_states)
     q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
     for stage in reversed(range(len(q))):
         if len(mdp.available_by_stage) > 1:

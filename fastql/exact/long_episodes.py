@@ -103,7 +103,7 @@ class WholeValues:
         raise _beyond_reach("the equations of a nearly optimal policy are too ill-conditioned")
 
     def floats(self) -> Floats:
-        return (np.ldexp(np.asarray(self.v[1:] / (1 << self.top - self.unit), np.float64), self.top))
+        return np.ldexp(np.asarray(self.v[1:] / (1 << self.top - self.unit), np.float64), self.top)
 
 
 def _equations(model: Ordered, main: Bellman, policy: Ints) -> Equations:
@@ -117,7 +117,9 @@ def _equations(model: Ordered, main: Bellman, policy: Ints) -> Equations:
     return equations
 
 
-def solve_in_integers(model: Ordered, main: Bellman, policy: Ints, aim: float) -> tuple[Floats, Ints, float]:
+def solve_in_integers(
+    model: Ordered, main: Bellman, policy: Ints, aim: float
+) -> tuple[Floats, Ints, float]:
     """The values, a policy that earns them, and the bound, by policy iteration from this one."""
     checks.fits_in_memory(
         "proving the values of episodes that can last over 1e13 steps",

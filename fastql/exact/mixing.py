@@ -1,8 +1,8 @@
 """Jacobi sweeps, for discounted models in which play goes on for ever.
 
-The error's slowest part is then a constant, which the proof removes for nothing, so the rest shrinks
-as fast as the chain mixes, whatever gamma is. Where that is fast, these sweeps finish before the
-model's graph could even be searched.
+The error's slowest part is then a constant, which the proof removes for nothing, so the rest
+shrinks as fast as the chain mixes, whatever gamma is. Where that is fast, these sweeps finish
+before the model's graph could even be searched.
 """
 
 from collections.abc import Callable

@@ -10,8 +10,8 @@ from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Kind
 from ..results import greedy
 from .bellman import Bellman
-from .errors import overflow
 from .discounted import refine, solve_discounted
+from .errors import overflow
 from .total import solve_total
 
 ORDINARY = 2.0**200  # within this factor of 1, no step of a solver overflows or underflows
@@ -21,6 +21,7 @@ class Optimum(NamedTuple):
     q: Floats  # by row
     policy: Ints  # the row chosen in each state
     bound: float
+    gain: Floats | None = None  # by state, with average reward
 
 
 def power_of_two_below(size: float) -> float:
@@ -28,22 +29,25 @@ def power_of_two_below(size: float) -> float:
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
+def ordinary_unit(bellman: Bellman) -> float:
+    size = bellman.reward_size
+    return 1.0 if not size or 1 / ORDINARY < size < ORDINARY else power_of_two_below(size)
+
+
 def in_ordinary_units(
     solver: Callable[[Bellman, float], Optimum], bellman: Bellman, aim: float
 ) -> Optimum:
     """`solver(bellman, aim)`, on rescaled rewards if they are extremely large or small."""
-    size = bellman.reward_size
-    if not size or 1 / ORDINARY < size < ORDINARY:
+    if (unit := ordinary_unit(bellman)) == 1:
         return solver(bellman, aim)
-    unit = power_of_two_below(size)
     scaled = bellman.in_units(unit)
-    q, policy, bound = solver(scaled, aim / unit)
+    q, policy, bound, gain = solver(scaled, aim / unit)
     bellman.iterations += scaled.iterations
     with np.errstate(over="ignore"):
         q *= unit
     if not np.isfinite(q[policy]).all():
         raise overflow()
-    return Optimum(q, policy, bound * unit + math.ulp(0))
+    return Optimum(q, policy, bound * unit + math.ulp(0), None if gain is None else gain * unit)
 
 
 def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = False) -> Optimum:

@@ -61,7 +61,9 @@ class Ordered:
         if given.gamma == 1:
             self._require_exits()
 
-    def _arrange(self, graph: Graph, order: Int32s, place: Int32s, sizes: Int32s, cyclic: Ints) -> None:
+    def _arrange(
+        self, graph: Graph, order: Int32s, place: Int32s, sizes: Int32s, cyclic: Ints
+    ) -> None:
         """Reorders the components for which the order of the depth-first search is poor.
 
         Those are the ones in which many moves go far against it, as on a grid. They are ordered by
@@ -69,16 +71,25 @@ class Ordered:
         """
         position = np.full(graph.n + 1, TERMINAL, np.int32)
         position[1:][order] = place
-        survey = Survey(*np.zeros((4, len(sizes)), np.int64), np.zeros(graph.n, np.bool_))
-        graph.kernels.survey_moves(graph.rows, graph.states, graph.label, position, self.bounds, survey)
-        pairs, moves, against, far = (counts[cyclic] for counts in survey[:4])
+        counts = np.zeros((4, len(sizes)), np.int64)
+        survey = Survey._make([*counts, np.zeros(graph.n, np.bool_)])
+        graph.kernels.survey_moves(
+            graph.rows, graph.states, graph.label, position, self.bounds, survey
+        )
+        pairs, moves, against, far = counts[:, cyclic]
         self.two_way[cyclic], tangled = 8 * against > moves, 6 * far > moves
-        # Eliminating a plane costs sweeps in proportion to its side, and certain moves cost nothing.
+        # Eliminating a plane costs sweeps in proportion to its side, and sure moves cost nothing.
         side = tangled * (moves / pairs - 1) * np.sqrt(sizes[cyclic])
-        self.first_price[cyclic] = np.where(8 * (against - far) > moves + 8 * far, LINE_PRICE, np.minimum(TREE_PRICE + side, KRYLOV_PRICE))
+        self.first_price[cyclic] = np.where(
+            8 * (against - far) > moves + 8 * far,
+            LINE_PRICE,
+            np.minimum(TREE_PRICE + side, KRYLOV_PRICE),
+        )
         if tangled.any():
             chosen, sources = cyclic[tangled], np.zeros(graph.n, np.bool_)
-            graph.kernels.mark_sources(graph.rows, order, self.bounds, chosen, survey.exits, sources)
+            graph.kernels.mark_sources(
+                graph.rows, order, self.bounds, chosen, survey.exits, sources
+            )
             met = graph.search_back(np.flatnonzero(sources) + 1)[1]
             graph.kernels.deal_states(met, graph.label, self.bounds[:-1].copy(), order)
 
@@ -100,7 +111,9 @@ class Ordered:
         target, p = np.empty_like(rows.target), np.empty_like(rows.p)
         reward, boost, start[0] = np.empty(most), np.empty(most), 0
         space = Rows(first, start, target, p, reward, rows.gamma, -1)
-        if (paying := kernels.nearest().gather_rows(rows, order, number, space, origin, boost)) >= 0:
+        if (
+            paying := kernels.nearest().gather_rows(rows, order, number, space, origin, boost)
+        ) >= 0:
             raise endless_cycle(paying)
         count, filled = first[-1], start[first[-1]]
         used = start[: count + 1], target[:filled], p[:filled], reward[:count]

@@ -29,7 +29,9 @@ def _undecided(bellman: Bellman, found: Optimum) -> Flags | None:
     return marks if any_marked else None
 
 
-def _finer(bellman: Bellman, coarse: Optimum, undecided: Flags, method: str) -> tuple[Optimum, Flags]:
+def _finer(
+    bellman: Bellman, coarse: Optimum, undecided: Flags, method: str
+) -> tuple[Optimum, Flags]:
     """The optimum to nine digits of each undecided value, and where `coarse` chose wrongly."""
     v = coarse.q[coarse.policy]
     small = abs(v) * TIE < coarse.bound

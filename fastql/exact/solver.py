@@ -1,6 +1,7 @@
 """`solve`."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from ..models.criterion import Kind
 from ..models.model import require_model
 from ..models.table import MDP
 from ..results import Solution, greedy
+from .average import average_optimum
 from .bellman import Bellman
 from .errors import SolveError
 from .horizon import backward_induction
@@ -24,11 +26,13 @@ DEFAULT_TOLERANCE = 1e-8
 ONLY_METHOD = {
     Kind.HORIZON: ("a finite horizon", "value_iteration"),
     Kind.TOTAL: ("gamma = 1", "policy_iteration"),
+    Kind.AVERAGE: ("average reward", "policy_iteration"),
 }
 
 
-def in_proportion(tolerance: float, bellman: Bellman) -> float:
-    """A tolerance that suits ordinary rewards, made smaller where all of them are small."""
+def aim_for(tolerance: float | None, bellman: Bellman) -> float:
+    """The tolerance or its default, made smaller where all of the rewards are small."""
+    tolerance = tolerance or DEFAULT_TOLERANCE
     return min(tolerance, max(tolerance, DEFAULT_TOLERANCE) * 64 * bellman.reward_size or tolerance)
 
 
@@ -43,12 +47,14 @@ def solve(
 ) -> Solution:
     """The optimal values and a policy that earns them, with a proven `error_bound`.
 
+    With `average=True` the bound is on `gain`, and the values are the bias.
+
     Args:
         tolerance: The largest `error_bound` to accept. The default is 1e-8, or as near to that as
             float64 allows where values are very large. At 1e-8 or less the policy is optimal even
             in states whose values are far below the tolerance.
         method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration". A
-            horizon is solved by backward induction, and gamma = 1 by policy iteration.
+            horizon takes only the second, and gamma = 1 and average reward only the third.
         v0: Values, or an earlier solution, to start from, for gamma < 1 and no horizon.
 
     Raises:
@@ -82,31 +88,33 @@ def solve_table(
                 f"leave out {'method' if v0 is None else 'v0'}"
             )
     team = Team(threads)
+    bellman = Bellman.of(mdp, kernels.for_solving(backend), team)
+    if v0 is not None:
+        start = read_v0(v0, mdp.n_states)
+        # No value lies outside this range, and a start far beyond it would cost precision.
+        best = bellman.best_rewards * mdp.effective_horizon
+        bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
 
-    def job() -> Solution:
-        bellman = Bellman.of(mdp, kernels.for_solving(backend), team)
-        if v0 is not None:
-            start = checks.finite("v0", v0.v if isinstance(v0, Solution) else v0)
-            if start.shape not in ((), (mdp.n_states,)):
-                raise ValueError(f"v0 has shape {start.shape}; expected ({mdp.n_states},)")
-            # No value lies outside this range, and a start far beyond it would cost precision.
-            best = bellman.best_rewards * mdp.effective_horizon
-            bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
-        if kind is Kind.HORIZON:
-            solution = backward_induction(mdp, bellman)
-        else:
-            aim = in_proportion(tolerance or DEFAULT_TOLERANCE, bellman)
-            solver = sharp_optimum if sharp and mdp.n_actions > 1 else optimum
-            found = in_ordinary_units(
-                partial(solver, method=method, warm=v0 is not None), bellman, aim
-            )
-            q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
-            solution = Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations)
-        return solution
+    def without_horizon() -> Solution:
+        solver: Any = sharp_optimum if sharp and mdp.n_actions > 1 else optimum
+        solver = partial(solver, method=method, warm=v0 is not None)
+        if kind is Kind.AVERAGE:
+            solver = partial(average_optimum, method=method)
+        found = in_ordinary_units(solver, bellman, aim_for(tolerance, bellman))
+        q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
+        return Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations, found.gain)
 
-    solution = team.run(job, len(mdp.outcomes.p))
+    job = partial(backward_induction, mdp, bellman) if kind is Kind.HORIZON else without_horizon
+    solution = team.run(job, bellman.entries)
     require_within(tolerance, solution.error_bound, solution.v)
     return solution
+
+
+def read_v0(v0: ArrayLike | Solution, n_states: int) -> Floats:
+    start = checks.finite("v0", v0.v if isinstance(v0, Solution) else v0)
+    if start.shape not in ((), (n_states,)):
+        raise ValueError(f"v0 has shape {start.shape}; expected ({n_states},)")
+    return start
 
 
 def require_within(tolerance: float | None, bound: float, v: Floats) -> None:

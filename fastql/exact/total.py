@@ -22,7 +22,9 @@ MOST_CORRECTIONS = 3
 MOST_STEPS = 1e13  # that float64 can count well enough to confirm e
 
 
-def _search(model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None) -> Ints:
+def _search(
+    model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None
+) -> Ints:
     """Moves `bellman` near to its optimum, from 0 if given a policy. Returns the last policy.
 
     Unlike the greedy one, that has not been chosen by rounding.
@@ -44,7 +46,9 @@ def _margin(bellman: Bellman, rounding: float = 0.0) -> float:
     return 4 * (max(bellman.high, -bellman.low) + bellman.noise + rounding) + 100 * UNDERFLOW
 
 
-def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tuple[float, int | None]:
+def _proven_error(
+    model: Ordered, bellman: Bellman, rounding: float = 0.0
+) -> tuple[float, int | None]:
     """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way."""
     margin = _margin(bellman, rounding)
     reward = bellman.q - np.repeat(bellman.values, np.diff(model.rows.first))
@@ -61,7 +65,9 @@ def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tu
     return margin * float(found.v.max()) * (1 + 4 * EPS) if confirmed else np.inf, None
 
 
-def _optimum(model: Ordered, main: Bellman, aim: float, method: str, sharp: bool) -> tuple[Floats, Ints, float]:
+def _optimum(
+    model: Ordered, main: Bellman, aim: float, method: str, sharp: bool
+) -> tuple[Floats, Ints, float]:
     """In float64, then with a correction to twice the digits, and at last in integers."""
     policy = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
     # Episodes last at least as long as their rewards take to add up, which can rule a proof out.
@@ -100,20 +106,21 @@ def _given_policy(bellman: Bellman, model: Ordered, policy: Ints) -> Ints:
         )
         leaves = np.empty(len(rows.reward))
         bellman.kernels.row_totals(rows.start, elsewhere.astype(np.float64), leaves)
-        graph.head_for(graph.owner[model.origin[policy]] + 1, chosen, (rows.reward == 0) & (leaves == 0))
+        graph.head_for(
+            graph.owner[model.origin[policy]] + 1, chosen, (rows.reward == 0) & (leaves == 0)
+        )
     return chosen
 
 
-def solve_total(bellman: Bellman, aim: float, method: str, sharp: bool) -> tuple[Floats, Ints, float]:
+def solve_total(
+    bellman: Bellman, aim: float, method: str, sharp: bool
+) -> tuple[Floats, Ints, float]:
     """Q by row, the rows of a policy that earns it, and a bound on the error.
 
     `sharp` asks for each value to its own last digits, however small it is.
     """
     model = bellman.ordered
-    main = Bellman(model.rows, bellman.kind, bellman.widest, True, bellman.kernels, bellman.team)
-    main.reward_rounding = bellman.reward_rounding
-    if len(bellman.reward_remainder):
-        main.reward_remainder = bellman.reward_remainder[model.origin]
+    main = bellman.derived(model.rows, model.origin)
     v, policy, bound = _optimum(model, main, aim / 2, method, sharp)
     np.take(v, model.number, out=bellman.values, mode="clip")
     bellman.improve()

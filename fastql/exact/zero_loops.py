@@ -13,10 +13,9 @@ import numpy as np
 from ..kernels.arrays import Flags
 from ..models.table import MDP
 from .bellman import Bellman, rows_of_stage
-from .errors import SolveError, Unbounded
+from .errors import SolveError, Unbounded, stranded
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
-from .errors import stranded
 
 
 class Loops(NamedTuple):
@@ -49,8 +48,7 @@ def find_loops(bellman: Bellman, gains: Flags, losses: Flags) -> Loops:
     graph = Graph(bellman.rows)
     inside, _ = graph.end_components(bellman.rows.reward == 0)
     may_gain, may_lose = (
-        graph.reaches(graph.owner[marked] + 1)[graph.owner]
-        for marked in (gains, losses)
+        graph.reaches(graph.owner[marked] + 1)[graph.owner] for marked in (gains, losses)
     )
     onward = graph.reached_from(graph.owner[inside])[graph.owner]
     return Loops(_why_unbounded(bellman, graph, inside), inside, onward, may_gain, may_lose)

@@ -151,7 +151,7 @@ class Additions(NamedTuple):
     times: Floats
 
 
-# The entries of `Elimination.count`.
+# The entries of `Elimination.counts`.
 REMAINING = 0  # states
 REMOVED = 1
 FORWARD_STEPS = 2
@@ -165,7 +165,7 @@ ELIMINATION_COUNTS = 7
 class Elimination(NamedTuple):
     """A chain's equations, as its states are removed; see loops/elimination.py."""
 
-    count: Ints
+    counts: Ints
     remaining: Int32s  # the states that are not removed yet
     removed: Int32s  # the others, in order
     rank: Int32s  # by state, its place among those
@@ -257,6 +257,7 @@ class Episodes(NamedTuple):
     time_limit: int  # 0 if there is none
     stage_size: int  # nodes in a stage; 0 without a horizon
     shared_pairs: int  # pairs in a stage, if stages share one table; else 0
+    terminal: Floats  # by state, the value after the last stage; empty for zeros
     no_mask: Flags  # empty, since a kernel cannot make an array
 
 

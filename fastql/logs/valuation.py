@@ -53,7 +53,9 @@ class Followed:
         leaves = np.where(logged.sum(axis=1) < 1 - 1e-9, 1 - logged.sum(axis=1), 0.0)
         if model.criterion.kind is Kind.TOTAL:
             # The log cannot tell whether a loop would truly go on for ever.
-            endless = Graph(self._chain(P, leaves)).end_components(np.ones(len(leaves), np.bool_))[0]
+            endless = Graph(self._chain(P, leaves)).end_components(np.ones(len(leaves), np.bool_))[
+                0
+            ]
             P, leaves = sparse.diags_array(1.0 * ~endless) @ P, np.where(endless, 1.0, leaves)
             reward, logged = reward * ~endless, logged * ~endless[:, None]
         n = len(leaves)

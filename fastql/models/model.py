@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.slotted import Slotted
 from ..kernels.arrays import Flags, Floats
-from .criterion import Criterion
+from .criterion import Criterion, Kind
 
 if TYPE_CHECKING:
     from .table import MDP
@@ -98,6 +98,14 @@ class Model(Slotted):
     def __init__(self, available: Flags, criterion: Criterion, start: ArrayLike | None) -> None:
         require_actions(available)
         self._available, self._criterion = read_only(available), criterion
+        if (terminal := criterion.terminal) is not None and terminal.shape not in (
+            (),
+            (self.n_states,),
+        ):
+            raise ValueError(
+                f"terminal has shape {terminal.shape}; give one value, or one for "
+                f"each of the {self.n_states} states"
+            )
         self._start = None if start is None else read_start(start, self.n_states)
         self._n_pairs = int(np.count_nonzero(available)) * (criterion.stages // len(available))
         self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
@@ -107,10 +115,8 @@ class Model(Slotted):
 
     def __repr__(self) -> str:
         horizon = f", horizon={self.horizon}" if self.horizon else ""
-        return (
-            f"{type(self).__name__}(n_states={self.n_states}, n_actions={self.n_actions}, "
-            f"gamma={self.gamma:g}{horizon})"
-        )
+        aim = "average=True" if self.average else f"gamma={self.gamma:g}{horizon}"
+        return f"{type(self).__name__}(n_states={self.n_states}, n_actions={self.n_actions}, {aim})"
 
     @property
     def n_states(self) -> int:
@@ -136,6 +142,18 @@ class Model(Slotted):
     @property
     def horizon(self) -> int | None:
         return self._criterion.horizon
+
+    @property
+    def terminal(self) -> Floats | None:
+        """What each state is worth after the last stage, if that was given."""
+        if self._criterion.terminal is None:
+            return None
+        return read_only(self._criterion.final_values(self.n_states))
+
+    @property
+    def average(self) -> bool:
+        """Whether the aim is the reward per step."""
+        return self._criterion.kind is Kind.AVERAGE
 
     @property
     def effective_horizon(self) -> float:
@@ -167,11 +185,15 @@ class Model(Slotted):
         """The mean of values over `start`: a float, or an array with one for each replicate.
 
         Unlike `v @ start`, it ignores infinite values in states where no episode starts. With a
-        horizon it reads the first stage. `v` may be a solution or a result.
+        horizon it reads the first stage. `v` may be a solution or a result, and with
+        `average=True` it is then its gain that counts.
         """
         if self._start is None:
             raise ValueError("this model has no start; give it one with start=")
-        values, shape = checks.floats("v", getattr(v, "v", v)), self.shape[:-1]
+        values, shape = (
+            checks.floats("v", getattr(v, "gain" if self.average else "v", v)),
+            self.shape[:-1],
+        )
         if values.shape[-len(shape) :] != shape:
             raise ValueError(f"v has shape {values.shape}; expected {shape}, or replicates of that")
         first = (values[..., 0, :] if self.horizon else values)[..., self._start > 0]

@@ -1,5 +1,6 @@
 """A generative model: a function in place of a table."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
+from ..kernels.arrays import Flags
 from .criterion import Criterion
 from .model import Model, read_available
 from .policies import read_policy
@@ -20,6 +22,19 @@ class SimulatorError(ValueError):
         return type(self), self.args
 
 
+def _read_stages(available: ArrayLike | None, n_states: int, n_actions: int, stages: int) -> Flags:
+    """The available actions of each stage, from one table for all or a table for each."""
+    shape = stages, n_states, n_actions
+    checks.fits_in_memory(f"a {shape} table", 32 * math.prod(shape), "shorten the horizon")
+    if available is None or np.ndim(available) != 3:
+        return np.tile(read_available(available, n_states, n_actions), (stages, 1, 1))
+    if np.shape(available) != shape:
+        raise ValueError(
+            f"available has shape {np.shape(available)}; expected {shape} or {shape[1:]}"
+        )
+    return checks.flags("available", available).copy(order="C")
+
+
 class Simulator(Model):
     """An MDP given as `step(state, action, rng) -> (next_state, reward, terminated)`.
 
@@ -28,12 +43,14 @@ class Simulator(Model):
 
     Args:
         step: An `@njit` function, which is called inside a compiled loop, or a Python function.
-        gamma, horizon, available, start: As for `MDP`.
-        vectorized: `step` takes arrays of states and actions, and returns three arrays.
+        gamma, horizon, terminal, average, available, start: As for `MDP`.
+        staged: The stages of the horizon differ, and `step` takes the stage, counted from 0, as a
+            fourth argument. `available` may then be (H, S, A).
+        vectorized: `step` takes arrays of states, actions and any stages, and returns three.
         reward_range: (lowest, highest). Certificates need it, and every reward is held to it.
     """
 
-    __slots__ = ("_reward_range", "_step", "_vectorized")
+    __slots__ = ("_reward_range", "_staged", "_step", "_vectorized")
 
     def __init__(
         self,
@@ -43,6 +60,9 @@ class Simulator(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
+        terminal: ArrayLike | None = None,
+        average: bool = False,
+        staged: bool = False,
         available: ArrayLike | None = None,
         start: ArrayLike | None = None,
         vectorized: bool = False,
@@ -51,10 +71,16 @@ class Simulator(Model):
         if not callable(step):
             raise TypeError(f"step must be a function of (state, action, rng), not {step!r}")
         sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
-        super().__init__(
-            read_available(available, *sizes)[None], Criterion.read(gamma, horizon), start
+        criterion = Criterion.read(gamma, horizon, terminal, average)
+        if staged and horizon is None:
+            raise ValueError("staged=True passes each stage to step, so it needs a horizon")
+        mask = (
+            _read_stages(available, *sizes, criterion.stages)
+            if staged
+            else read_available(available, *sizes)[None]
         )
-        self._step, self._vectorized = step, bool(vectorized)
+        super().__init__(mask, criterion, start)
+        self._step, self._vectorized, self._staged = step, bool(vectorized), bool(staged)
         self._reward_range = None
         if reward_range is not None:
             self._reward_range = checks.interval("reward_range", reward_range)
@@ -62,6 +88,29 @@ class Simulator(Model):
     @property
     def step(self) -> Callable[..., Any]:
         return self._step
+
+    @property
+    def staged(self) -> bool:
+        return self._staged
+
+    @property
+    def step_by_node(self) -> Callable[..., Any]:
+        """`step` with three arguments: if it is staged, the first is stage * n_states + state."""
+        step, n_states = self._step, self.n_states
+
+        def by_node(node: Any, action: Any, rng: np.random.Generator) -> Any:
+            return step(node % n_states, action, rng, node // n_states)
+
+        return self.cached("by node", lambda: self._like_step(by_node)) if self._staged else step
+
+    def _like_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiled if `step` is."""
+        if not self.compiled:
+            return function
+        import numba
+
+        compiled: Callable[..., Any] = numba.njit(function)
+        return compiled
 
     @property
     def vectorized(self) -> bool:
@@ -77,29 +126,25 @@ class Simulator(Model):
         return hasattr(self._step, "py_func") and not self._vectorized
 
     def with_policy(self, policy: ArrayLike) -> "Simulator":
-        """The process that a policy, (S,) or (S, A), induces: learning on it is TD(0)."""
+        """The process that a policy induces, as for `MDP.with_policy`: learning on it is TD(0)."""
         weights = read_policy(self.available_by_stage, self.shape, policy)
-        if len(weights) > 1:
-            raise ValueError(
-                "policy varies by stage, which a simulator's step cannot see; give one for all"
-            )
         # Dividing by the total makes the last cut exactly 1, which no draw reaches.
-        cumulative = weights[0].cumsum(axis=1)
-        cumulative /= cumulative[:, -1:]
-        step = self._step
+        cuts = weights.cumsum(axis=2)
+        cuts /= cuts[..., -1:]
+        step, staged = self.step_by_node, self._staged or len(cuts) > 1
+        varies, stride = int(len(cuts) > 1), self.n_states * self._staged
 
-        def one(state: int, _: int, rng: np.random.Generator) -> Any:
-            return step(state, np.searchsorted(cumulative[state], rng.random(), side="right"), rng)
+        def one(state: int, _: int, rng: np.random.Generator, stage: int = 0) -> Any:
+            action = np.searchsorted(cuts[stage * varies, state], rng.random(), side="right")
+            return step(stage * stride + state, action, rng)
 
-        def many(state: Any, _: Any, rng: np.random.Generator) -> Any:
-            return step(state, (cumulative[state] <= rng.random((len(state), 1))).sum(axis=1), rng)
+        def many(state: Any, _: Any, rng: np.random.Generator, stage: Any = 0) -> Any:
+            action = (cuts[stage * varies, state] <= rng.random((len(state), 1))).sum(axis=1)
+            return step(stage * stride + state, action, rng)
 
-        following: Any = many if self._vectorized else one
-        if self.compiled:
-            import numba
-
-            following = numba.njit(one)
         return Simulator(
-            following, self.n_states, 1, self.criterion.stated_gamma, horizon=self.horizon,
-            start=self.start, vectorized=self._vectorized, reward_range=self._reward_range,
+            self._like_step(many if self._vectorized else one), self.n_states, 1,
+            self.criterion.stated_gamma, horizon=self.horizon, terminal=self.terminal,
+            average=self.average, staged=staged, start=self.start, vectorized=self._vectorized,
+            reward_range=self._reward_range,
         )  # fmt: skip

@@ -26,6 +26,9 @@ class MDP(Model):
             marks an action as unavailable.
         gamma: The discount, in [0, 1]. It defaults to 0.99, and to 1 with a horizon.
         horizon: The number of stages, if finite.
+        terminal: With a horizon, what each state is worth after the last stage. An episode that
+            terminates earlier does not get it.
+        average: Maximise the reward per step in the long run, with no discount or horizon.
         available: `available[s, a]` says whether state s has action a.
         start: The state in which episodes begin, or a probability for each.
     """
@@ -40,11 +43,13 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
+        terminal: ArrayLike | None = None,
+        average: bool = False,
         available: ArrayLike | None = None,
         start: ArrayLike | None = None,
     ) -> None:
         self._outcomes, mask = read_matrices(P, r, available)
-        super().__init__(mask[None], Criterion.read(gamma, horizon), start)
+        super().__init__(mask[None], Criterion.read(gamma, horizon, terminal, average), start)
 
     @classmethod
     def from_outcomes(
@@ -72,6 +77,8 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
+        terminal: ArrayLike | None = None,
+        average: bool = False,
         n_states: int | None = None,
         n_actions: int | None = None,
         start: ArrayLike | None = None,
@@ -82,7 +89,9 @@ class MDP(Model):
         """
         columns = state, action, next_state, probability, reward, terminated
         outcomes, available = read_transitions(*columns, n_states, n_actions)
-        return cls.from_outcomes(outcomes, available, Criterion.read(gamma, horizon), start)
+        return cls.from_outcomes(
+            outcomes, available, Criterion.read(gamma, horizon, terminal, average), start
+        )
 
     @classmethod
     def from_gymnasium(
@@ -91,6 +100,8 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
+        terminal: ArrayLike | None = None,
+        average: bool = False,
         start: ArrayLike | None = None,
     ) -> Self:
         """From an environment with a table, or from `env.unwrapped.P`.
@@ -100,18 +111,40 @@ class MDP(Model):
         """
         outcomes, available, own_start = read_gymnasium(env)
         start = own_start if start is None else start
-        return cls.from_outcomes(outcomes, available, Criterion.read(gamma, horizon), start)
+        return cls.from_outcomes(
+            outcomes, available, Criterion.read(gamma, horizon, terminal, average), start
+        )
 
     @classmethod
-    def from_quantecon(cls, discrete_dp: Any) -> Self:
-        """From a `quantecon.markov.DiscreteDP` in either form, infeasible actions included."""
-        return cls(*read_quantecon(discrete_dp), gamma=discrete_dp.beta)
+    def from_quantecon(
+        cls,
+        discrete_dp: Any,
+        *,
+        horizon: int | None = None,
+        terminal: ArrayLike | None = None,
+        average: bool = False,
+    ) -> Self:
+        """From a `quantecon.markov.DiscreteDP` in either form, infeasible actions included.
+
+        `horizon` and `terminal` are the `T` and `v_term` of its `backward_induction`. The discount
+        is its `beta`, unless `average=True` replaces that.
+        """
+        P, r = read_quantecon(discrete_dp)
+        gamma = None if average else discrete_dp.beta
+        return cls(P, r, gamma, horizon=horizon, terminal=terminal, average=average)
 
     @classmethod
-    def from_stages(cls, stages: Iterable["MDP"], gamma: float | None = None) -> Self:
+    def from_stages(
+        cls,
+        stages: Iterable["MDP"],
+        gamma: float | None = None,
+        *,
+        terminal: ArrayLike | None = None,
+    ) -> Self:
         """A finite-horizon model with one MDP a stage; one with a horizon fills that many stages.
 
-        `gamma` defaults to the discount that the stages were given, or to 1 if they had none.
+        `gamma` defaults to the discount that the stages were given, or to 1 if they had none, and
+        `terminal` to that of the last stage.
         """
         stages = list(stages)
         if not stages:
@@ -124,6 +157,12 @@ class MDP(Model):
                     f"stages[{h}] has (states, actions) {stage.shape[-2:]}, but stages[0] has "
                     f"{stages[0].shape[-2:]}; give all the same, and mask actions with available="
                 )
+            if stage.average:
+                raise ValueError(
+                    f"stages[{h}] has average=True, which no horizon has; leave it out"
+                )
+            if stage.terminal is not None and h < len(stages) - 1:
+                raise ValueError(f"stages[{h}] has terminal values, but only the last stage can")
         if gamma is None:
             given = {
                 stage.criterion.stated_gamma
@@ -135,7 +174,8 @@ class MDP(Model):
                     f"the stages have discounts {sorted(given)}; choose one with gamma="
                 )
             gamma = given.pop() if given else None
-        criterion = Criterion.read(gamma, sum(stage.criterion.stages for stage in stages))
+        terminal = stages[-1].terminal if terminal is None else terminal
+        criterion = Criterion.read(gamma, sum(stage.criterion.stages for stage in stages), terminal)
         first = stages[0]
         if len(first.available_by_stage) == 1 and all(stage is first for stage in stages):
             return cls.from_outcomes(

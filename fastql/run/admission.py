@@ -5,6 +5,8 @@ import numpy as np
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
+from ..algorithms.relative import RelativeQ
+from ..algorithms.variance_reduced import VarianceReducedQ
 from ..exact.errors import SolveError
 from ..exact.probing import loops_of
 from ..exact.solver import solve
@@ -24,7 +26,16 @@ def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
     return int(traps.argmax()) // model.n_actions if traps.any() else None
 
 
+def from_a_start(model: Model) -> Algorithm:
+    """The algorithm that uses samples best, of those that can use a `q0`."""
+    if model.average:
+        return RelativeQ()
+    return QLearning() if model.criterion.kind is Kind.TOTAL else VarianceReducedQ()
+
+
 def default_algorithm(model: Model, q0: Floats) -> Algorithm:
+    if model.average:
+        return RelativeQ() if q0.any() else ModelBased()
     if model.criterion.kind is not Kind.TOTAL or q0.any():
         return QLearning()
     # No number of samples shows that a simulator is free of loops.
@@ -39,6 +50,13 @@ def default_algorithm(model: Model, q0: Floats) -> Algorithm:
 def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
     """Refuses a run that would not converge to Q*. Returns a start from which it does."""
     table = sampler_for(model).table
+    if model.average:
+        if not algorithm.learns_averages:
+            raise ValueError(
+                f"with average=True, {type(algorithm).__name__}'s values would grow without bound; "
+                "use RelativeQ() or ModelBased()"
+            )
+        return q0
     if model.criterion.kind is not Kind.TOTAL:
         if table and table.outcomes.largest_reward > 1e308 / model.effective_horizon:
             solve(table)  # which raises if the values do overflow

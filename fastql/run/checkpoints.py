@@ -30,7 +30,7 @@ def _require_same_model(header: dict[str, Any], model: Model, name: str) -> None
     for key, value in describe_model(model).items():
         if saved.get(key) != value:
             detail = f"its {key} differ"
-            if key in ("kind", "n_states", "n_actions", "gamma", "horizon"):
+            if key in ("kind", "n_states", "n_actions", "gamma", "horizon", "average"):
                 detail = f"its {key} was {saved.get(key)}, and this one's is {value}"
             raise CheckpointError(f"{name} was saved with a different model: {detail}")
 

@@ -132,7 +132,7 @@ class Driver:
         with self.lock, self.setup.team:
             self._record()
             with np.errstate(over="ignore", invalid="ignore"):
-                estimate, policy = self.plan.algorithm.conclude(engine, final)
+                estimate, policy, gain = self.plan.algorithm.conclude(engine, final)
             q, samples, history = self._checked(estimate), engine.samples_per_iteration, None
             if recorder:
                 now = recorder.measure(lambda: q, engine.statistics())
@@ -144,5 +144,6 @@ class Driver:
                 history,
                 engine.kernels.name,
                 engine.replicates if replicated else None,
+                gain=gain if gain is None or replicated else gain[0],
                 _policy=policy if policy is None or replicated else policy[0],
             )

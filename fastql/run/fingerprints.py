@@ -14,6 +14,7 @@ from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.double import DoubleQ
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
+from ..algorithms.relative import RelativeQ
 from ..algorithms.speedy import SpeedyQ
 from ..algorithms.variance_reduced import VarianceReducedQ
 from ..models.model import Model
@@ -23,7 +24,16 @@ RATE_NAMES = ("lr", "rate", "epsilon")  # only functions under these names are s
 _SCHEDULES = [kind for kind in vars(schedules).values() if dataclasses.is_dataclass(kind)]
 BUILT_IN: dict[str, Any] = {
     kind.__name__: kind  # type: ignore[union-attr]
-    for kind in [QLearning, SpeedyQ, DoubleQ, VarianceReducedQ, ModelBased, AsyncQ, *_SCHEDULES]
+    for kind in [
+        QLearning,
+        SpeedyQ,
+        DoubleQ,
+        VarianceReducedQ,
+        ModelBased,
+        AsyncQ,
+        RelativeQ,
+        *_SCHEDULES,
+    ]
 }
 
 
@@ -35,6 +45,8 @@ def _fingerprint(model: Model) -> dict[str, Any]:
         "n_actions": model.n_actions,
         "gamma": model.gamma,
         "horizon": model.horizon,
+        "terminal values": None if model.terminal is None else digest(model.terminal),
+        "average": model.average or None,  # as in checkpoints that do not list it
         "available actions": digest(model.available_by_stage),
         "start": None if model.start is None else digest(model.start.astype(np.float32)),
         **sampler.fingerprint(),

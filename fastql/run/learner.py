@@ -10,9 +10,7 @@ from .._util import checks
 from .._util.slotted import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.model_based import ModelBased
-from ..algorithms.qlearning import QLearning
-from ..algorithms.variance_reduced import VarianceReducedQ
-from ..confidence.certificate import require_provable
+from ..confidence.certificate import require_bounds, require_provable
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
 from ..models.simulator import SimulatorError
@@ -20,7 +18,7 @@ from ..results import Result, Solution
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import root_seed
 from . import checkpoints
-from .admission import admit, default_algorithm
+from .admission import admit, default_algorithm, from_a_start
 from .driver import Driver, Options, Plan, read_replicates
 from .recording import Recording, read_record
 from .stopping import Goal, Job
@@ -32,7 +30,8 @@ class Learner(Slotted):
     Args:
         model: An `MDP` or a `Simulator`.
         algorithm: The default is `QLearning()`. With gamma = 1 and no horizon it is `ModelBased()`
-            for a simulator, and for a table with a loop that costs little or nothing.
+            for a simulator, and for a table with a loop that costs little or nothing. With
+            `average=True` it is `ModelBased()`, or from a `q0` `RelativeQ()`.
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
@@ -178,13 +177,15 @@ def learn(
     goal = Goal.read(iterations, samples, tolerance, policy_tolerance, guarantee, delta)
     sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
     may_probe = goal.samples is None or not sampler.runs_user_code
+    if goal.guarantee:
+        require_bounds(model)
     if goal.guarantee == "proven":
         require_provable(model, may_probe)
     if algorithm is None and (goal.guarantee or goal.samples):
         given: Any = q0
         warm = checks.floats("q0", getattr(given, "q", given)).any()
-        algorithm = (QLearning() if total else VarianceReducedQ()) if warm else ModelBased()
-        if sampler.rewards_are_bounded and not goal.guarantee:
+        algorithm = from_a_start(model) if warm else ModelBased()
+        if sampler.rewards_are_bounded and not goal.guarantee and not model.average:
             goal = replace(goal, guarantee="proven")
     if total and not may_probe and getattr(algorithm, "loop_safety", None) is not LoopSafety.ANY:
         raise ValueError(

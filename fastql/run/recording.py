@@ -107,6 +107,7 @@ class Recorder:
     def __init__(self, record: Record, model: Model, replicates: int) -> None:
         self.record, self.shape = record, (replicates, *model.shape)
         self.exact = None
+        self._relative = model.average
         if record.error is not None:
             self.exact = reference("record's solution", record.error, model.shape).copy()
         self.taken: list[tuple[int, dict[str, Any]]] = []
@@ -131,7 +132,7 @@ class Recorder:
             if self.record.tables:
                 entry["q"] = q
             if self.exact is not None:
-                entry["error"] = distance(q, self.exact)
+                entry["error"] = distance(q, self.exact, self._relative)
         return entry
 
     def history(self, done: int, now: dict[str, Any], samples: int, replicated: bool) -> History:

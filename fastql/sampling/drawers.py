@@ -41,6 +41,8 @@ class Drawer(ABC):
     table = NO_DRAW_TABLE  # for a kernel that draws by itself
     cost = 1  # of a sample, in updates
 
+    has_terminated = False  # whether a simulator has ended an episode in any draw
+
     @abstractmethod
     def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
         """Windows that cover a chunk, each with draws that last until the next is asked for.

@@ -113,7 +113,7 @@ class PairCaller:
             finished[0], generator.state[:] = trail[-1][0], np.frombuffer(trail[-1][1], np.int64)
         try:
             self._loop(
-                model.step, generator.rng, generator.state, seeds, states, actions, slots,
+                model.step_by_node, generator.rng, generator.state, seeds, states, actions, slots,
                 limits_of(model), target, reward, finished, None if trail is None else trail.append,
             )  # fmt: skip
         except Exception as error:
@@ -121,16 +121,28 @@ class PairCaller:
             raise failure(model, (states[i], actions[i]), error) from error
 
 
+def _signature(model: Simulator) -> str:
+    return f"step(state, action, rng{', stage' * model.staged})"
+
+
+def _call(model: Simulator, node: Any, action: Any) -> str:
+    """One call, or a batch, as the user's `step` saw it."""
+    stage, state = np.divmod(node, model.n_states)
+    named = {"state": state, "action": action} | ({"stage": stage} if model.staged else {})
+    shown = (f"{name}={np.array2string(np.asarray(x), threshold=6)}" for name, x in named.items())
+    return f"step({', '.join(shown)})"
+
+
 def require_compiles(model: Simulator) -> None:
     """Compiles `step` up front, so that its own mistakes are not buried in those of the loop."""
     from numba import typeof, types
 
     step: Any = model.step
-    arguments = types.int64, types.int64, typeof(Reseedable().rng)
+    arguments = types.int64, types.int64, typeof(Reseedable().rng), *[types.int64] * model.staged
     try:
         returned = typeof(step).get_call_type(step.typingctx, arguments, {}).return_type
     except Exception as error:
-        raise SimulatorError(f"Numba cannot compile step(state, action, rng): {error}") from error
+        raise SimulatorError(f"Numba cannot compile {_signature(model)}: {error}") from error
     scalar = types.Integer, types.Float, types.Boolean
     if not (
         isinstance(returned, types.BaseTuple)
@@ -156,8 +168,11 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
     else:
         problem = f"failed with {error!r}"
     if isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
-        problem += "; it must return (next_state, reward, terminated), one number each a state"
-    return SimulatorError(f"step(state={pair[0]}, action={pair[1]}) {problem}")
+        problem += (
+            f"; {_signature(model)} must return (next_state, reward, terminated), "
+            "one number each a state"
+        )
+    return SimulatorError(f"{_call(model, *pair)} {problem}")
 
 
 def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
@@ -171,7 +186,7 @@ def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
                 states, actions = states[half], actions[half]
                 break
         else:
-            return np.array2string(states, threshold=6), np.array2string(actions, threshold=6)
+            return states, actions
     return states[0], actions[0]
 
 
@@ -179,7 +194,7 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[
     """A vectorized simulator's three columns, checked."""
 
     def attempt(states: Ints, actions: Ints) -> list[Any]:
-        following, reward, ended = model.step(states.copy(), actions.copy(), rng)
+        following, reward, ended = model.step_by_node(states.copy(), actions.copy(), rng)
         columns = map(np.asarray, (following, reward, ended))
         return [c if c.shape == states.shape else np.full(states.shape, c.item()) for c in columns]
 
@@ -201,15 +216,15 @@ def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[
     return [np.ascontiguousarray(column, kind) for column, kind in columns]
 
 
-def _shared_draw(state: Any, action: Any, column: int) -> SimulatorError:
+def _shared_draw(call: str, column: int) -> SimulatorError:
     return SimulatorError(
-        f"step(state={state}, action={action}) shares one random "
+        f"{call} shares one random "
         f"{('next_state', 'reward', 'terminated')[column]} across a batch; a vectorized step "
         "must draw for each entry, as in rng.random(len(state))"
     )
 
 
-def refuse_shared_draws(batches: list[Any], states: Ints, actions: Ints) -> None:
+def refuse_shared_draws(model: Simulator, batches: list[Any], states: Ints, actions: Ints) -> None:
     """Refuses a vectorized `step` that draws once for a whole batch, as when `size=` is forgotten.
 
     Copies of one pair then agree within every batch, and yet differ from batch to batch. Each
@@ -219,7 +234,7 @@ def refuse_shared_draws(batches: list[Any], states: Ints, actions: Ints) -> None
     differ = np.any([batch[:, 0] != batches[0][:, 0] for batch in batches], axis=0)
     if (shared := agree & differ).any():
         column, i = np.argwhere(shared)[0]
-        raise _shared_draw(states[i], actions[i], column)
+        raise _shared_draw(_call(model, states[i], actions[i]), column)
 
 
 def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
@@ -227,4 +242,4 @@ def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
     tried, copies, rng = np.arange(16) * 1_000_003 % len(states), 64, np.random.default_rng(0)
     batch = np.tile(states[tried], copies), np.tile(actions[tried], copies)
     answers = [np.reshape(call_batch(model, *batch, rng), (3, copies, -1)) for _ in range(32)]
-    refuse_shared_draws(answers, states[tried], actions[tried])
+    refuse_shared_draws(model, answers, states[tried], actions[tried])

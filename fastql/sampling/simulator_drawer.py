@@ -10,7 +10,7 @@ import numpy as np
 
 from .._util.threads import WORK_PER_THREAD, Team
 from ..kernels.arrays import Floats, Int32s
-from ..kernels.structs import Draws
+from ..kernels.structs import TERMINAL, Draws
 from ..models.simulator import Simulator
 from .drawers import IN_CACHE, Buffered, Window
 from .generators import Reseedable, reseed
@@ -108,6 +108,7 @@ class SimulatorDrawer(Buffered):
             self._generators.append(generator)
 
         team.split((last - first) * each, self.cost * n * (last - first) * self.slots, share)
+        self.has_terminated = self.has_terminated or bool(target.min() == TERMINAL)
         if self.streams.listener:
             self.streams.listener(self, draws, window, team)
 
@@ -151,7 +152,7 @@ class SimulatorDrawer(Buffered):
                 model.cached("own draws", check)
             elif len(batch) >= ENOUGH_COPIES:  # a cap leaves no calls to spare for the check
                 self._suspect.append(np.reshape(answer, (3, len(batch), -1)))
-                refuse_shared_draws(list(self._suspect), self._states, self._actions)
+                refuse_shared_draws(model, list(self._suspect), self._states, self._actions)
         return answer
 
     def _fill_batches(

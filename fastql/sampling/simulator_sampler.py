@@ -87,7 +87,7 @@ class SimulatorSampler:
         answers: list[Any] = []
         for pair in zip(states.tolist(), actions.tolist(), strict=True):
             try:
-                answers.append(call_once(model.step, *pair, rng, limits_of(model)))
+                answers.append(call_once(model.step_by_node, *pair, rng, limits_of(model)))
             except BadAnswer as answer:  # a trajectory may never come to this pair
                 answers.append(answer.args)
             except Exception as error:

@@ -124,7 +124,8 @@ class SimulatorStepper:
         self._model, self._streams = model, streams
         self._buffers: dict[int, Buffers] = {}
         self._answers: dict[int, tuple[int, list[Any]]] = {}  # the first step, and from there on
-        pairs = np.tile(np.flatnonzero(model.available_by_stage), model.criterion.stages)
+        pairs = np.flatnonzero(model.available_by_stage)
+        pairs = np.tile(pairs, model.n_pairs // len(pairs))
         self._pairs: Any = np.divmod(pairs, model.n_actions)
         if model.compiled:
             require_compiles(model)
@@ -161,7 +162,7 @@ class SimulatorStepper:
             self._buffers[r] = Buffers(journal, Reseedable(), *np.empty((2, words), np.int64))
         journal, generator, choices, seeds = self._buffers[r]
         self._streams.trajectory_words(r, done, choices[:words], seeds[:words])
-        step = self._batch_of_one if model.vectorized else model.step
+        step = self._batch_of_one if model.vectorized else model.step_by_node
         step = step if model.compiled else self._remembering(r, done, step)
         try:
             self._loop(

@@ -11,13 +11,8 @@ import numpy as np
 
 import fastql as fq
 
-from ... import kernels
-from ..._util.threads import Team
-from ...exact.average import solve_average
-from ...exact.bellman import Bellman
-from ...exact.horizon import backward_induction
 from ...exact.solver import solve_table
-from ...models.criterion import Kind
+from ...models.criterion import Criterion, Kind
 from ...models.readers.matrices import is_sparse
 from ._arguments import count, finite, indices, real, require
 from ._inputs import assigned_rewards, read_model
@@ -123,6 +118,10 @@ class MDP:
 
     def _keep(self, v: Any, policy: Any, iterations: int) -> None:
         self.V, self.policy, self.iter = tuple(v.tolist()), tuple(policy.tolist()), iterations
+
+    def _with(self, criterion: Criterion) -> fq.MDP:
+        model = self._model
+        return fq.MDP.from_outcomes(model.outcomes, model.available_by_stage, criterion)
 
     def _solve_exactly(self, tolerance: float | None, v0: Any = None, method: str = "auto") -> str:
         if self._model.criterion.kind is Kind.TOTAL:
@@ -247,10 +246,16 @@ class RelativeValueIteration(MDP):
     def _solve(self) -> str:
         require(self.discount == 1, f"discount is {self.discount}; an average reward has none")
         assert self.epsilon is not None
-        found = solve_average(self._model, self.epsilon)
-        self.average_reward = np.float64(found.gain)
-        self._keep(found.bias + found.gain, found.policy, found.iterations)
-        return f"the average reward is {found.gain:.6g}"
+        found = fq.solve(self._with(Criterion.read(None, average=True)), self.epsilon / 2)
+        assert found.gain is not None
+        if np.ptp(found.gain) > self.epsilon:
+            raise fq.SolveError(
+                "no one average reward fits all states: it depends on where play starts; "
+                "fastql.solve(MDP(..., average=True)) gives one for each"
+            )
+        self.average_reward = gain = (found.gain.min() + found.gain.max()) / 2
+        self._keep(found.v - found.v[-1] + gain, found.policy, found.iterations)
+        return f"the average reward is {gain:.6g}"
 
 
 class FiniteHorizon(MDP):
@@ -280,10 +285,7 @@ class FiniteHorizon(MDP):
 
     def _solve(self) -> str:
         h = self._vector("V[:, -1]", np.asarray(self.V)[:, -1])
-        with Team(None) as team:
-            bellman = Bellman.of(self._model, kernels.load("auto"), team)
-            bellman.values[:] = h
-            solution = backward_induction(self._model, bellman)
+        solution = fq.solve(self._with(Criterion.read(self._model.gamma, self.N, h)))
         self.V = np.column_stack([solution.v.T, h])
         self.policy, self.iter = solution.policy.T, self.N
         return f"the first stage's policy is {solution.policy[0]}"

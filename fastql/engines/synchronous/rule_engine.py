@@ -135,7 +135,7 @@ class Draw:
         """reward + gamma * v[next_state], where v is (replicates, S) and an ended episode has 0.
 
         With a horizon, the v that is used is the one that this call is given at the next stage,
-        once that stage has been updated.
+        once that stage has been updated. At the last stage it is the model's terminal values.
         """
         values, shape = np.asfortranarray(v, np.float64), self._engine.shape[:-1]
         if values.shape != shape:
@@ -161,6 +161,9 @@ class RuleEngine(Engine):
         self.streams = setup.streams
         self.shape = self.replicates, model.n_states, model.n_actions
         self.require_memory(64 * model.criterion.stages * model.n_states * model.n_actions)
+        self._final = np.tile(
+            model.criterion.final_values(model.n_states), (self.replicates, 1)
+        ).copy("F")
         self.kernels = self.kernels.serving("back_up_draws", *sampler.draw_kernels)
         self.kernel = self.kernels.back_up_draws
         layout = sampler.layout(self.kernels.lanes, by_state=True)
@@ -236,7 +239,7 @@ class RuleEngine(Engine):
             calls += 1
             if later is not None and calls > len(later):
                 raise ValueError("update must call draw.backup equally often at every stage")
-            return np.zeros_like(v) if later is None else later[calls - 1]
+            return self._final if later is None else later[calls - 1]
 
         draw._redirect = from_next_stage
         new = self._call(update, self.q[stage], draw, self.states[stage])
@@ -258,7 +261,7 @@ class RuleEngine(Engine):
             seen.append(v.copy("F"))
             if len(seen) == calls:
                 raise _Seen
-            return np.zeros_like(v) if later is None else later[len(seen) - 1]
+            return self._final if later is None else later[len(seen) - 1]
 
         draw._redirect = note
         with suppress(_Seen):

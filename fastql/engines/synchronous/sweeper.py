@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._util.threads import Team
 from ...kernels.arrays import NO_FLOATS, Floats, aligned_zeros
-from ...kernels.structs import BackupArrays, Chunk, Draws, Part
+from ...kernels.structs import CENTRED, BackupArrays, Chunk, Draws, Part
 from ...sampling.drawers import Window
 from ..engine import Setup
 
@@ -43,6 +43,10 @@ class Sweeper:
         if memory:
             self.arrays["memory"] = aligned_zeros(self.groups, stages, blocks, layout.lanes)
             self.arrays["memory"][...] = values
+        self._final = None  # gamma * the terminal values
+        if (terminal := setup.model.terminal) is not None:
+            by_replicate = np.broadcast_to(terminal, (1, stages, len(terminal)))
+            self._final = self.criterion.gamma * layout.pack_values(by_replicate)[0, 0]
         self._for_kernel = BackupArrays(
             q, self.arrays.get("other", NO_FLOATS), self.arrays["w"],
             self.arrays.get("memory", NO_FLOATS), streams.seed, streams.increment,
@@ -70,6 +74,8 @@ class Sweeper:
     def run(self, chunk: Chunk, on_other: bool, until: int) -> None:
         arrays, team = self._for_kernel, self.team
         arrays = arrays._replace(q=arrays.auxiliary) if on_other else arrays
+        if self._final is not None:  # as they never change, a centred W has 0 for them
+            self.arrays["w"][:, -1, 1:] = 0 if chunk.rule == CENTRED else self._final
 
         def advance(team: Team, first: int, last: int) -> None:
             whole = Window(first, last, chunk.done, len(chunk.rate))

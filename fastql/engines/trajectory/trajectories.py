@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._util import checks
 from ..._util.undo import Undo, remember
-from ...kernels.arrays import NO_FLAGS, Floats
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, Floats
 from ...kernels.structs import TERMINAL, Agent, Episodes, Rates
 from ...models.outcomes import starts
 from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
@@ -45,6 +45,7 @@ class Trajectories(Engine):
             time_limit=time_limit,
             stage_size=model.n_states if horizon else 0,
             shared_pairs=model.n_pairs // horizon if horizon and not stages_differ else 0,
+            terminal=NO_FLOATS if model.terminal is None else model.terminal.copy(),
             no_mask=NO_FLAGS,
         )
 

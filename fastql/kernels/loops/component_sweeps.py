@@ -14,18 +14,18 @@ from ..structs import (
     COMPONENT,
     CYCLE,
     CYCLING,
+    EFFORT,
     EVALUATE,
     EXACT,
     FINISHED,
     MOST_SWEEPS,
     PAUSED,
     PRICE,
-    SOLVING,
-    EFFORT,
     REMAINING,
-    WIDEST,
+    SOLVING,
     TOO_LARGE,
     TRAPPED,
+    WIDEST,
     Descent,
     Elimination,
     Rows,
@@ -84,7 +84,9 @@ def improve_state(rows: Rows, plan: Descent, v: Floats, policy: Ints, state: int
 
 
 @inline
-def extrapolate(plan: Descent, v: Floats, lo: int, hi: int, squares: float, products: float) -> None:
+def extrapolate(
+    plan: Descent, v: Floats, lo: int, hi: int, squares: float, products: float
+) -> None:
     """If one slow mode has made the last two changes, sums its series at once (Aitken)."""
     progress = plan.progress
     ratio = products / (progress[LAST_SQUARES] + 1e-300)
@@ -181,12 +183,12 @@ def evaluate_exactly(
     load_rows(system, rows, policy, lo, hi, v, plan.change)
     budget = as_int(2.0 * progress[PRICE] / REMOVAL_COST)
     within = True
-    while within and system.count[REMAINING]:
-        within = removal_pass(system, system.count[WIDEST], budget)
+    while within and system.counts[REMAINING]:
+        within = removal_pass(system, system.counts[WIDEST], budget)
     if not within:
         progress[PRICE] *= 4.0
         return SOLVING
-    progress[PRICE] = REMOVAL_COST * system.count[EFFORT]
+    progress[PRICE] = REMOVAL_COST * system.counts[EFFORT]
     endless = substitute(system, hi - lo, plan.change)
     if endless >= 0:
         progress[CYCLING] = as_float(lo + endless)
@@ -199,7 +201,7 @@ def evaluate_exactly(
 
 @inline
 def leave_traps(plan: Descent, v: Floats, policy: Ints, lo: int, hi: int) -> int:
-    """Where the policy is worth -inf it takes the way out. Counts the changes; -1 if it has none."""
+    """Where the policy is worth -inf it takes the way out. Counts changes; -1 if it has none."""
     changed = 0
     for state in range(lo, hi):
         if v[state + 1] == -INFINITY and length(plan.way_out) == 0:

@@ -57,12 +57,12 @@ def load_rows(
         system.remaining[i] = i
         system.rank[i] = REMAINS
         system.weight[i] = 0.0
-    for k in range(length(system.count)):
-        system.count[k] = 0
-    system.count[REMAINING] = hi - lo
-    system.count[NONZEROS] = filled
-    system.count[WIDEST] = 2
-    system.count[HALF] = 1
+    for k in range(length(system.counts)):
+        system.counts[k] = 0
+    system.counts[REMAINING] = hi - lo
+    system.counts[NONZEROS] = filled
+    system.counts[WIDEST] = 2
+    system.counts[HALF] = 1
     system.row_start[0] = 0
 
 
@@ -110,7 +110,7 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
         system.weight[other] += max(system.p[j], LEAST_CHANCE)
     effort = system.end[state] - system.begin[state] + 4
     leak = system.leak[state]
-    steps = system.count[FORWARD_STEPS]
+    steps = system.counts[FORWARD_STEPS]
     while queued:
         rank = system.heap[0]
         queued -= 1
@@ -142,8 +142,8 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
     system.begin[state] = at
     system.end[state] = end
     system.leak[state] = leak
-    system.count[FORWARD_STEPS] = steps
-    system.count[EFFORT] += effort
+    system.counts[FORWARD_STEPS] = steps
+    system.counts[EFFORT] += effort
     return end
 
 
@@ -156,7 +156,7 @@ def remove_state(system: Elimination, state: int) -> None:
     scale = 1.0 / total if total > 0.0 else 0.0
     system.scale[state] = scale
     system.leak[state] = system.leak[state] * scale if total > 0.0 else 1.0
-    rank = system.count[REMOVED]
+    rank = system.counts[REMOVED]
     at = system.row_start[rank]
     for j in range(system.begin[state], system.end[state]):
         other = system.target[j]
@@ -168,26 +168,26 @@ def remove_state(system: Elimination, state: int) -> None:
     system.row_start[rank + 1] = at
     system.rank[state] = rank
     system.removed[rank] = state
-    system.count[REMOVED] = rank + 1
+    system.counts[REMOVED] = rank + 1
 
 
 @inline
 def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
     """False if the budget or the space ran out, after which the system is of no further use."""
     capacity = length(system.p) // 2
-    first = at = system.count[HALF] * capacity
-    before = system.count[REMAINING]
+    first = at = system.counts[HALF] * capacity
+    before = system.counts[REMAINING]
     kept = 0
     narrowest = before
     for i in range(before):
         system.chain[system.remaining[i]] = 0
     for i in range(before):
         state = system.remaining[i]
-        removed = system.count[REMOVED]
+        removed = system.counts[REMOVED]
         used = max(at - first, system.row_start[removed])
-        if used + before > capacity or system.count[FORWARD_STEPS] + removed > capacity:
+        if used + before > capacity or system.counts[FORWARD_STEPS] + removed > capacity:
             return False
-        if system.count[EFFORT] > budget:
+        if system.counts[EFFORT] > budget:
             return False
         end = refresh_row(system, state, at)
         if end - at <= widest and system.chain[state] < LONGEST_CHAIN:
@@ -197,11 +197,11 @@ def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
             system.remaining[kept] = state
             kept += 1
             at = end
-    system.count[REMAINING] = kept
-    system.count[NONZEROS] = at - first
-    system.count[HALF] = 1 - system.count[HALF]
+    system.counts[REMAINING] = kept
+    system.counts[NONZEROS] = at - first
+    system.counts[HALF] = 1 - system.counts[HALF]
     if 2 * kept > before and widest >= 0:
-        system.count[WIDEST] = max(narrowest, widest + widest // 2 + 1)
+        system.counts[WIDEST] = max(narrowest, widest + widest // 2 + 1)
     return True
 
 
@@ -219,7 +219,7 @@ def substitute(system: Elimination, n: int, b: Floats) -> int:
     Where play may go on for ever at a loss, that is -inf. If it does so at no loss, one of those
     states is returned instead. Otherwise the result is -1.
     """
-    add_in_turn(system.forward, system.count[FORWARD_STEPS], False, b)
+    add_in_turn(system.forward, system.counts[FORWARD_STEPS], False, b)
     for state in range(n):
         if system.scale[state] == 0.0 and b[state] >= 0.0:
             return state

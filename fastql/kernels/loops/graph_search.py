@@ -8,8 +8,6 @@ from ..primitives import INFINITY, length
 from ..structs import TERMINAL, UNREACHED, Inward, Rows
 
 
-
-
 @kernel
 def list_edges(rows: Rows, kept: Flags, start: Ints, target: Int32s) -> None:
     """The next states of each state's kept rows."""
@@ -183,7 +181,9 @@ def confine(
 
 
 @inline
-def closed_set(rows: Rows, kept: Flags, state: int, reach: int, inside: Flags, found: Int32s) -> int:
+def closed_set(
+    rows: Rows, kept: Flags, state: int, reach: int, inside: Flags, found: Int32s
+) -> int:
     """Lists, marks and counts where the kept rows lead from a state; 0 if that takes too long."""
     found[0] = state
     inside[state] = 1

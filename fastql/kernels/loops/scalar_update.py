@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ..compiler import inline
-from ..primitives import as_float, float_bits
+from ..arrays import Floats
+from ..compiler import inline, kernel
+from ..primitives import as_float, float_bits, length
 
 ONE = 0x3FF0000000000000
 BUCKET_SHIFT = 42  # keeps 11 significant bits of a count
@@ -19,3 +20,12 @@ def updated(q: float, reward: float, future: float, lr: float, gamma: float) -> 
 def bucket(visits: int) -> int:
     """Where a table of rates by visit count holds this count; see `VisitRates`."""
     return (float_bits(as_float(visits)) - ONE) >> BUCKET_SHIFT
+
+
+@kernel
+def elapse(rate: Floats, leak: float, value: Floats) -> None:
+    """Updates, at each rate in turn, the value of a reward of 1 a step. `leak` is 1 - gamma."""
+    total = value[0]
+    for i in range(length(rate)):
+        total = total * (1.0 - rate[i] * leak) + rate[i]
+    value[0] = total

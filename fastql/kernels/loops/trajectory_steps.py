@@ -85,6 +85,9 @@ def end_step(
     if not plain and target != TERMINAL:
         following = TERMINAL if age == episodes.horizon else target + age * episodes.stage_size
     future = 0.0 if following == TERMINAL else agent.v[following]
+    if not plain and following != target and following == TERMINAL and length(episodes.terminal):
+        future = episodes.terminal[target]
+        agent.episode_return[0] += future
     if rates.by_visit:
         agent.visits[pair] += 1
         i = bucket(agent.visits[pair])
