@@ -27,7 +27,7 @@ def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
     policy[classes.states] = classes.policy
     chain = bellman.following(policy)
     chain = chain.restricted(classes.states) if len(classes.states) < chain.n else chain
-    means = classes_of(chain.with_reward(classes.h), max(aim, 1e-12 * float(abs(classes.h).max())))
+    means = classes_of(chain.with_reward(classes.h), max(aim, 1e-11 * float(abs(classes.h).max())))
     mean = np.full(chain.n, -np.inf)
     mean[means.states] = means.gain
     return classes.h - class_range(classes.label, mean)[1]

@@ -27,15 +27,22 @@ class Found(NamedTuple):
     too_large: bool = False
 
 
-def _evaluate(rows: Rows, plan: Descent, found: Found, team: Team, fill: float) -> Equations:
-    component, v = int(plan.progress[structs.COMPONENT]), found.v
+def _evaluate(model: Ordered, rows: Rows, plan: Descent, found: Found, team: Team) -> int | None:
+    """Solves for the policy's values on the current component. Returns a state on a `cycle`."""
+    progress, v = plan.progress, found.v
+    component = int(progress[structs.COMPONENT])
     lo, hi = plan.bounds[component : component + 2].tolist()
-    equations = Equations(rows, found.policy, lo, hi, v, team, fill)
+    equations = Equations(rows, found.policy, lo, hi, v, team, model.fill.get(component, 1.0))
+    if progress[structs.SWITCHES]:  # this policy is unlikely to be the last
+        equations.accuracy = 1e-5
     own = v[lo + 1 : hi + 1]
     own[:] = equations.solve(equations.b, np.where(own > -np.inf, own, 0.0))
-    plan.progress[structs.PRICE] = max(equations.work, plan.progress[structs.PRICE])
-    plan.progress[structs.EXACT] = equations.complete or len(equations.endless) > 0
-    return equations
+    model.fill[component] = equations.fill
+    least = 0 if equations.complete else progress[structs.PRICE]  # so the kernel does not try again
+    progress[structs.PRICE] = max(equations.work, least)
+    progress[structs.EXACT] = equations.complete or len(equations.endless) > 0
+    cycle = equations.cycle_at_no_loss()
+    return None if cycle is None else lo + cycle
 
 
 def descend(
@@ -76,16 +83,13 @@ def descend(
     )
     entries = min(len(rows.p), largest * largest)
     space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
-    system, fill = workspace(largest, max(space, entries + largest) if evaluates else 0), 1.0
+    system = workspace(largest, max(space, entries + largest) if evaluates else 0)
     while True:
         team.check()
         status = kernels.nearest().descend(rows, plan, system, v, found.policy, PAUSE)
         if status == structs.EVALUATE:
-            equations = _evaluate(rows, plan, found, team, fill)
-            fill, endless = equations.fill, equations.endless
-            if len(endless) and (gains := equations.carried(equations.b)[endless] >= 0).any():
-                lo = bounds[int(progress[structs.COMPONENT])]
-                return found._replace(cycle=int(lo + endless[gains.argmax()]))
+            if (cycle := _evaluate(model, rows, plan, found, team)) is not None:
+                return found._replace(cycle=cycle)
         elif status == structs.TRAPPED:
             plan = plan._replace(way_out=model.way_out)
         elif status != structs.PAUSED:

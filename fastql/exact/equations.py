@@ -6,6 +6,7 @@ of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is 
 and each gets more room in turn until one succeeds.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
 MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
 LEAST_CAPACITY = 2**22
 NO_BUDGET = 2**62
-FIRST_ITERATIONS = 60
+FIRST_ITERATIONS = 100
 
 
 class Triangle(NamedTuple):
@@ -65,6 +66,7 @@ class Equations:
 
     Attributes:
         fill: How far the matrix may grow before Krylov iteration is tried.
+        accuracy: By how much that is to shrink the residual.
         work: What has been spent, in matrix entries.
     """
 
@@ -72,6 +74,7 @@ class Equations:
         self, rows: Rows, policy: Ints, lo: int, hi: int, v: Floats, team: Team, fill: float = 1.0
     ) -> None:
         self.n, self.fill, self.work = hi - lo, fill, 0.0
+        self.accuracy = 1e-10
         self._kernels, self._team = kernels.nearest(), team
         chosen = policy[lo:hi]
         self._size = int((rows.start[chosen + 1] - rows.start[chosen]).sum()) + self.n
@@ -84,6 +87,7 @@ class Equations:
             self._system, rows, policy, lo, hi, v, self.b
         )
         self._load()
+        self._least_bulk = np.inf
         self._most = np.inf  # the states that may be removed before the space runs out
         self._core: tuple[Any, Any, Floats] | None = None
 
@@ -97,6 +101,12 @@ class Equations:
         removed = self._system.removed[: self._system.counts[REMOVED]]
         return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
 
+    def cycle_at_no_loss(self) -> int | None:
+        """One of those states whose round trips lose nothing, if there is one."""
+        endless = self.endless
+        gaining = endless[self.carried(self.b)[endless] >= 0] if len(endless) else endless
+        return int(gaining[0]) if len(gaining) else None
+
     def _pass(self, widest: int) -> bool:
         job = partial(self._kernels.remove_narrow_rows, self._system, widest, NO_BUDGET)
         return bool(self._team.run(job, self._system.counts[NONZEROS] * abs(widest)))
@@ -109,6 +119,10 @@ class Equations:
             self._team.check()
             widest = int(count[WIDEST])
             crowded = count[NONZEROS] > self.fill * self._size or widest > 6 * self.fill**2
+            # On a plane the matrix thickens no faster than it shrinks. On a random graph it does.
+            bulk = float(count[REMAINING]) * float(count[NONZEROS])
+            self._least_bulk = min(self._least_bulk, bulk)
+            crowded |= bulk > max(1.25, self.fill / 4) * self._least_bulk
             if crowded and count[REMAINING] > 200:
                 break
             before = count[REMOVED]
@@ -161,13 +175,13 @@ class Equations:
             return True
         residual /= scale  # SciPy's tests for breakdown are absolute
         operator = linalg.LinearOperator(moves.shape, product, dtype=np.float64)
-        most = int(FIRST_ITERATIONS * self.fill**2)
+        most = int(FIRST_ITERATIONS * self.fill)
         with np.errstate(all="ignore"):
-            correction, _ = linalg.bicgstab(operator, residual, rtol=1e-10, maxiter=most)
+            correction, _ = linalg.bicgstab(operator, residual, rtol=self.accuracy, maxiter=most)
             left = abs(product(correction) - residual).max()
         if left < 1:
             x[states] += correction * scale
-        return bool(left < 1e-5)
+        return bool(left < math.sqrt(self.accuracy))
 
     def carried(self, b: Floats) -> Floats:
         """The right-hand side, once each removed state's share has gone to its predecessors."""

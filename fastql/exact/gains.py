@@ -21,7 +21,7 @@ from .mixing import sweep_while_mixing
 from .ordering import Ordered
 from .optimum import optimum, ordinary_unit
 
-FIRST_LEAK = 2.0**-24  # 1 - gamma, of the discounted problems that correct h
+FIRST_LEAK = 2.0**-30  # 1 - gamma, of the discounted problems that correct h
 LEAST_LEAK = 2.0**-48
 MOST_ROUNDS = 40
 

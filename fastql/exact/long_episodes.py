@@ -134,8 +134,8 @@ def solve_in_integers(
         equations = _equations(model, main, policy)
         endless = equations.endless
         if len(endless):
-            if (gains := equations.carried(equations.b)[endless] >= 0).any():
-                raise endless_cycle(model.given_state(int(endless[gains.argmax()])))
+            if (cycle := equations.cycle_at_no_loss()) is not None:
+                raise endless_cycle(model.given_state(cycle))
             trapped = np.isinf(equations.solve(np.zeros(main.n)))
             policy[trapped], wanted = proper[trapped], values.bonus - 1  # the bonus paid for a loop
         else:

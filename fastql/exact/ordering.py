@@ -43,6 +43,7 @@ class Ordered:
     def __init__(self, given: Rows, line: bool = False) -> None:
         """A `line` of discounted states with short moves is best left as it is, in one piece."""
         place = np.arange(len(given.first) - 1, dtype=np.int32)
+        self.fill: dict[int, float] = {}  # by component, what `Equations` has needed
         if line:
             self.bounds = np.array([0, len(place)], np.int32)
             self.two_way, self.first_price = np.ones(1, np.bool_), np.full(1, LINE_PRICE)

@@ -198,6 +198,7 @@ MOST_SWEEPS = 1  # improving ones, of any finished component
 CYCLING = 2  # a state of the cycle
 PRICE = 3  # the work that an evaluation is expected to take
 EXACT = 4  # 1 if the values are exactly the policy's
+SWITCHES = 12  # of actions, in the last improving sweep
 PROGRESS_ENTRIES = 22
 
 

@@ -23,6 +23,7 @@ from ..structs import (
     PRICE,
     REMAINING,
     SOLVING,
+    SWITCHES,
     TOO_LARGE,
     TRAPPED,
     WIDEST,
@@ -46,7 +47,6 @@ EVALUATIONS = 8
 EXCESS = 9  # the largest change of the last improving sweep, beyond what is small for its state
 LEAST_EXCESS = 10
 SIZE = 11  # of the largest value
-SWITCHES = 12  # of actions
 LAST_SQUARES = 13  # of the changes in the last sweep
 TOTAL = 14  # of the values
 BEST_TOTAL = 15  # after any evaluation
@@ -256,7 +256,7 @@ def is_settled(plan: Descent, before: float) -> bool:
 
 
 @inline
-def evaluation_is_due(plan: Descent) -> bool:
+def evaluation_is_due(plan: Descent, states: int, dear: bool) -> bool:
     """Whether sweeps have cost about as much as one, and at their rate would cost several more."""
     if not (plan.evaluates and plan.follows):
         return plan.evaluates
@@ -266,8 +266,11 @@ def evaluation_is_due(plan: Descent) -> bool:
     wanted = max(plan.goal, plan.relative * progress[SIZE])
     left = max(binary_digits(progress[EXCESS]) - binary_digits(wanted), 4.0)
     slow = left * progress[RECENT_WORK] > 3.0 * progress[RECENT_DIGITS] * progress[PRICE]
-    hopeful = progress[EVALUATIONS] == 0.0 and progress[SPENT] < 2.0 * progress[PRICE]
-    return slow and not (hopeful and progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0)
+    if not dear or progress[EVALUATIONS] > 0.0 or progress[SPENT] > 3.0 * progress[PRICE]:
+        return slow
+    # The first one can wait while an extrapolation is near, or the policy is still taking shape.
+    extrapolating = progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0
+    return slow and not extrapolating and progress[SWITCHES] < 0.01 * states + 10.0
 
 
 @inline
@@ -347,9 +350,9 @@ def descend(
                 if is_settled(plan, before):
                     break
                 progress[EXACT] = 0.0
-                if not evaluation_is_due(plan):
+                dear = progress[PRICE] > 8.0 * policy_work
+                if not evaluation_is_due(plan, hi - lo, dear):
                     work = improving_work
-                    dear = progress[PRICE] > 8.0 * policy_work
                     pays = dear and actions > 2.0 and progress[EXCESS] > before / 8
                     if plan.follows and pays and progress[EVALUATIONS] == 0.0:
                         for _ in range(as_int(min(actions + 1.0, 8.0))):
@@ -367,6 +370,7 @@ def descend(
             done += progress[PRICE]
 
         done += improving_work
+        plan.first_price[component] = progress[PRICE] / policy_work
         progress[MOST_SWEEPS] = max(progress[MOST_SWEEPS], progress[SWEEPS])
         for k in range(PRICE, length(progress)):
             progress[k] = 0.0

@@ -29,6 +29,7 @@ from ..structs import (
 
 REMAINS = -1  # as a rank
 LONGEST_CHAIN = 48  # of removed rows that refer to one another, within a pass
+CLIQUE = 16  # wider rows than this mostly list the same states as their neighbours
 LEAST_CHANCE = 1e-300  # a possible move never becomes impossible by underflow
 
 
@@ -156,6 +157,9 @@ def remove_state(system: Elimination, state: int) -> None:
     scale = 1.0 / total if total > 0.0 else 0.0
     system.scale[state] = scale
     system.leak[state] = system.leak[state] * scale if total > 0.0 else 1.0
+    # A chain of rows that branch would reach far more states than any of them has.
+    width = system.end[state] - system.begin[state]
+    link = 1 if width == 1 else 2 if width > CLIQUE else LONGEST_CHAIN
     rank = system.counts[REMOVED]
     at = system.row_start[rank]
     for j in range(system.begin[state], system.end[state]):
@@ -163,7 +167,7 @@ def remove_state(system: Elimination, state: int) -> None:
         system.back.into[at] = state
         system.back.of[at] = other
         system.back.times[at] = max(system.p[j] * scale, LEAST_CHANCE)
-        system.chain[other] = max(system.chain[other], system.chain[state] + 1)
+        system.chain[other] = max(system.chain[other], system.chain[state] + link)
         at += 1
     system.row_start[rank + 1] = at
     system.rank[state] = rank
@@ -200,8 +204,9 @@ def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
     system.counts[REMAINING] = kept
     system.counts[NONZEROS] = at - first
     system.counts[HALF] = 1 - system.counts[HALF]
-    if 2 * kept > before and widest >= 0:
-        system.counts[WIDEST] = max(narrowest, widest + widest // 2 + 1)
+    if widest >= 0 and 4 * kept > 3 * before:
+        usual = (at - first) // kept
+        system.counts[WIDEST] = max(narrowest + narrowest // 4 + 1, 5 * usual // 8)
     return True
 
 
