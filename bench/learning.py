@@ -73,6 +73,7 @@ ALGORITHMS = {
     "averaged": fq.QLearning(average=True),
     "SpeedyQ": fq.SpeedyQ(),
     "VarianceReducedQ": fq.VarianceReducedQ(),
+    "RelativeQ": fq.RelativeQ(),
     "ModelBased": fq.ModelBased(),
     "DoubleQ": fq.DoubleQ(),
 }

@@ -4,16 +4,19 @@ import argparse
 import sys
 
 import accuracy
+import checking
 import embedding
+import growth
 import harness
 import learning
 import limits
 import logs
 import solving
 
-TABLES = learning.TABLES | embedding.TABLES | solving.TABLES
+TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES
 OTHERS = {
     "limits": limits.show,
+    "growth": growth.show,
     "accuracy": accuracy.errors,
     "certified": accuracy.certified,
     "policies": accuracy.policies,

@@ -109,22 +109,30 @@ def quantecon(name: str, gamma: float) -> Job:
         return DiscreteDP(*form).solve(method, epsilon=epsilon, max_iter=10**6, k=k).v
 
     methods = [partial(run, "mpi", k) for k in (5, 20, 100)]
-    # Policy iteration factorises: it runs out of memory on large random graphs, and cycles on ties.
-    if not name.startswith(("Garnet", "gridworld", "maze", "Taxi")):
+    # Policy iteration factorises, which takes minutes on large random graphs, and cycles on ties.
+    if not name.startswith(("gridworld", "maze", "Taxi")) and (
+        "Garnet" not in name or len(r) < 1000
+    ):
         methods.append(partial(run, "pi", 0))
+    if len(r) < 100:  # it solves a small model sooner in dense form
+        full = r, P.toarray().reshape(*r.shape, -1), gamma
+        methods.append(lambda _: DiscreteDP(*full).solve("pi").v)
     return best_of(name, gamma, methods)
+
+
+def nested_lists(P, r) -> dict[str, list]:
+    P, lists = sparse.csr_array(P.reshape((r.size, -1))), {"rewards": r.tolist()}
+    for key, flat in [("tranMatProbs", P.data), ("tranMatColumns", P.indices)]:
+        rows = [row.tolist() for row in np.split(flat, P.indptr[1:-1])]
+        lists[key] = [rows[i : i + r.shape[1]] for i in range(0, r.size, r.shape[1])]
+    return lists
 
 
 def mdpsolver(name: str, gamma: float) -> Job:
     """It takes nested lists; making those from the arrays is not counted."""
     import mdpsolver
 
-    P, r = inputs(name)
-    P = sparse.csr_array(P.reshape((r.size, -1)))
-    lists = {"rewards": r.tolist()}
-    for key, flat in [("tranMatProbs", P.data), ("tranMatColumns", P.indices)]:
-        rows = [row.tolist() for row in np.split(flat, P.indptr[1:-1])]
-        lists[key] = [rows[i : i + r.shape[1]] for i in range(0, r.size, r.shape[1])]
+    lists = nested_lists(*inputs(name))
 
     def run(algorithm, update, tolerance):
         model = mdpsolver.model()

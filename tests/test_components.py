@@ -160,7 +160,7 @@ def test_a_graph_that_no_factorisation_could_hold(gamma):
 
 
 def ladder(n):
-    """Only n lucky steps in a row reach the top. A rare accident at the bottom competes with that."""
+    """Only n lucky steps in a row reach the top. An accident at the bottom is as rare."""
     s, risk = np.arange(1, n), 2.0**-n
     state, following = np.r_[0, 0, 0, s, s], np.r_[1, 0, 0, (s + 1) % n, 0 * s]
     p, ends = np.r_[0.5, 0.5, risk, np.full(2 * n - 2, 0.5)], np.zeros(2 * n + 1, bool)

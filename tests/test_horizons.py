@@ -39,9 +39,7 @@ def test_against_quantecon():
     assert_array_equal(exact.policy, policy)
 
 
-@pytest.mark.parametrize(
-    "algorithm", [*ALGORITHMS.values(), fq.VarianceReducedQ(), PlainQ()]
-)
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS.values(), fq.VarianceReducedQ(), PlainQ()])
 def test_every_algorithm_is_exact_without_noise(algorithm, backend, layout):
     model = ragged(7, 2, 1, 3, ends=True, horizon=3, terminal=SALVAGE)
     n = 200_000 if isinstance(algorithm, fq.AsyncQ) else 3000

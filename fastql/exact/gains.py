@@ -18,8 +18,8 @@ from .discounted import has_sinks, is_line, solve_discounted
 from .errors import SolveError
 from .graph import Graph
 from .mixing import sweep_while_mixing
-from .ordering import Ordered
 from .optimum import optimum, ordinary_unit
+from .ordering import Ordered
 
 FIRST_LEAK = 2.0**-30  # 1 - gamma, of the discounted problems that correct h
 LEAST_LEAK = 2.0**-48

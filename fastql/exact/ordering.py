@@ -23,9 +23,10 @@ KRYLOV_PRICE = 256.0
 
 
 def _components(rows: Rows) -> Components:
-    unavailable = rows.reward == -np.inf
-    idle_outcomes = (unavailable & (rows.start[1:] > rows.start[:-1])).any()
-    return Graph(rows).components(~unavailable if idle_outcomes else None)
+    """Tables store no outcomes for unavailable rows, which can then be searched as they are."""
+    graph = Graph(rows)
+    tidy = graph.kernels.unavailable_rows_are_empty(rows)
+    return graph.components(None if tidy else rows.reward > -np.inf)
 
 
 class Ordered:

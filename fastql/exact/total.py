@@ -22,6 +22,10 @@ MOST_CORRECTIONS = 3
 MOST_STEPS = 1e13  # that float64 can count well enough to confirm e
 
 
+def _size(x: Floats) -> float:
+    return float(max(x.max(), -x.min()))
+
+
 def _search(
     model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None
 ) -> Ints:
@@ -49,12 +53,13 @@ def _margin(bellman: Bellman, rounding: float = 0.0) -> float:
 def _proven_error(
     model: Ordered, bellman: Bellman, rounding: float = 0.0
 ) -> tuple[float, int | None]:
-    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way."""
+    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way.
+
+    It uses up `bellman.q`.
+    """
     margin = _margin(bellman, rounding)
-    reward = bellman.q - np.repeat(bellman.values, np.diff(model.rows.first))
-    np.maximum(reward, -4 * MOST_STEPS * margin, out=reward)  # which only makes e larger
-    reward /= margin
-    reward += 1
+    reward, least = bellman.q, -4 * MOST_STEPS  # raising a reward to that only makes e larger
+    bellman.kernels.steps_with_advantage(model.rows.first, bellman.v, margin, least, reward)
     steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
     found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
     if found.cycle is not None or found.too_large:
@@ -71,7 +76,7 @@ def _optimum(
     """In float64, then with a correction to twice the digits, and at last in integers."""
     policy = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
     # Episodes last at least as long as their rewards take to add up, which can rule a proof out.
-    steps = main.size / (abs(model.rows.reward).max() or 1.0)
+    steps = main.size / (_size(model.rows.reward) or 1.0)
     if _margin(main) * steps <= aim and (bound := _proven_error(model, main)[0]) <= aim:
         return main.values, main.policy, bound
 

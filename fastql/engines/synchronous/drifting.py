@@ -12,18 +12,22 @@ from .backup import Backup
 
 
 class DriftingBackup(Backup):
-    """It keeps the values at the last two powers of two: in `memory`, and before that in `other`.
+    """It keeps gamma * V, which the kernel has at hand, from the last two powers of two.
 
     So drift is measured over the latest half to three quarters of the run, wherever that stops.
     Time is counted as the value that the same rates would have given to a reward of 1 a step.
     """
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, other=True, memory=True)
-        self.other = self.v[..., None] + np.zeros(self.model.n_actions)
-        self._now, self._times = np.zeros(1), np.zeros(2)  # of `memory`, and of `other`
+        super().__init__(setup)
+        self._sweeper.arrays.update(newer=self._w.copy(), older=self._w.copy())
+        self._now, self._times = np.zeros(1), np.zeros(2)  # of those two
         self._table_ends = bool(setup.sampler.table and setup.sampler.table.outcomes.terminates)
         self._elapse = self.kernels.elapse
+
+    @property
+    def _w(self) -> Floats:
+        return self._sweeper.w[:, self.done % 2, None]
 
     @property
     def has_terminated(self) -> bool:
@@ -43,13 +47,16 @@ class DriftingBackup(Backup):
         self.run(GREEDY, rate)
         self._elapse(rate, 1 - self.model.gamma, self._now)
         if self.done & (self.done - 1) == 0:
-            self.other = self.copy_of("memory")[..., None] + np.zeros(self.model.n_actions)
-            self.memory = self.v
+            arrays = self._sweeper.arrays
+            arrays["older"][...], arrays["newer"][...] = arrays["newer"], self._w
             self._times[:] = self._now[0], self._times[0]
 
     def drift(self) -> Floats:
         """By replicate and state, the reward per step that explains the latest change in value."""
-        elapsed, change = self._now[0] - self._times[1], self.v - self.values(self.copy_of("other"))
+        moved = self._sweeper.layout.unpack_values(
+            self._w - self._sweeper.arrays["older"], self.replicates
+        )
+        elapsed, change = self._now[0] - self._times[1], moved[:, 0] / (self.model.gamma or 1)
         return change / elapsed if elapsed > 1e-9 * self._now[0] else np.zeros_like(change)
 
     def mark(self) -> Undo:

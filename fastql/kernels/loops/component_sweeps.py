@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ..arrays import Floats, Ints
 from ..compiler import inline, kernel
-from ..primitives import INFINITY, as_float, as_int, float_bits, length
+from ..primitives import INFINITY, as_float, as_int, float_bits, length, prefetch
 from ..structs import (
     COMPONENT,
     CYCLE,
@@ -37,6 +37,7 @@ from .exact_sweeps import AHEAD, expected, fetch_ahead
 REMOVAL_COST = 3.0  # of one entry, in an elimination
 KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps of the policy is left to Python
 KERNEL_WORK = 2e7  # as is one that would keep Ctrl-C waiting
+VALUES_IN_CACHE = 120000
 ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
 
 # The entries of `Descent.progress` that Python does not read.
@@ -60,8 +61,22 @@ NARROWING = 19  # positive if that has lately fallen fast, so that an extrapolat
 
 @inline
 def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
-    """What solves the row's own equation, if its state's entry in v is 0."""
-    return (rows.reward[row] + rows.gamma * expected(rows, row, v)) * boost[row]
+    """What solves the row's own equation, if its state's entry in v is 0.
+
+    A sweep waits on the value that it has just written, so short rows do little after reading v.
+    """
+    j = rows.start[row]
+    width = rows.start[row + 1] - j
+    value = rows.reward[row] * boost[row]
+    scale = rows.gamma * boost[row]
+    if width > 3:
+        return value + scale * expected(rows, row, v)
+    value += (scale * rows.p[j]) * v[rows.target[j] + 1]
+    if width > 1:
+        value += (scale * rows.p[j + 1]) * v[rows.target[j + 1] + 1]
+        if width > 2:
+            value += (scale * rows.p[j + 2]) * v[rows.target[j + 2] + 1]
+    return value
 
 
 @inline
@@ -122,9 +137,16 @@ def sweep_in_place(
     progress = plan.progress
     if improving:
         progress[SWITCHES] = 0.0
+    # A large component that is dear to eliminate has its moves all over v.
+    scattered = improving and not backward and VALUES_IN_CACHE < hi - lo < progress[PRICE] / 1000.0
     for i in range(lo, hi):
         state = lo + hi - 1 - i if backward else i
         old = v[state + 1]
+        if scattered and state + AHEAD < hi:
+            for j in range(
+                rows.start[rows.first[state + AHEAD]], rows.start[rows.first[state + AHEAD + 1]]
+            ):
+                prefetch(v, rows.target[j] + 1)
         if improving:
             new = improve_state(rows, plan, v, policy, state)
         else:
@@ -181,7 +203,7 @@ def evaluate_exactly(
     """Within its price, which is raised if that is too little. Returns CYCLE or SOLVING."""
     progress = plan.progress
     load_rows(system, rows, policy, lo, hi, v, plan.change)
-    budget = as_int(2.0 * progress[PRICE] / REMOVAL_COST)
+    budget = as_int(2.0 * progress[PRICE] / REMOVAL_COST) + 32 * (hi - lo)
     within = True
     while within and system.counts[REMAINING]:
         within = removal_pass(system, system.counts[WIDEST], budget)
@@ -350,7 +372,7 @@ def descend(
                 if is_settled(plan, before):
                     break
                 progress[EXACT] = 0.0
-                dear = progress[PRICE] > 8.0 * policy_work
+                dear = progress[PRICE] > 12.0 * policy_work
                 if not evaluation_is_due(plan, hi - lo, dear):
                     work = improving_work
                     pays = dear and actions > 2.0 and progress[EXCESS] > before / 8

@@ -179,3 +179,11 @@ def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags
                 out[state] = 1
         count += 1 if out[state] else 0
     return count
+
+
+@kernel
+def steps_with_advantage(first: Ints, v: Floats, unit: float, least: float, q: Floats) -> None:
+    """Turns each q into 1 + its advantage in this unit, or into `least` if that is more."""
+    for state in range(length(first) - 1):
+        for row in range(first[state], first[state + 1]):
+            q[row] = max(1.0 + (q[row] - v[state + 1]) / unit, least)

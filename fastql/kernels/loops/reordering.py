@@ -132,3 +132,11 @@ def closed_component(rows: Rows, bounds: Int32s) -> int:
         if j == end:
             return component
     return -1
+
+
+@kernel
+def unavailable_rows_are_empty(rows: Rows) -> bool:
+    outcomes = 0
+    for row in range(length(rows.reward)):
+        outcomes += rows.start[row + 1] - rows.start[row] if rows.reward[row] == -INFINITY else 0
+    return outcomes == 0
