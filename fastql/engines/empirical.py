@@ -76,8 +76,7 @@ def counted_optimum(
 
     def solve_with(criterion: Criterion) -> Solution:
         table = MDP.from_outcomes(replace(seen, mean_reward=reward), available, criterion)
-        workers: Any = {"backend": counter.streams.kernels.name, "threads": counter.team.size}
-        return solve(table, method=solver_method(model.criterion), **workers)
+        return solve(table, method=solver_method(model.criterion), threads=counter.team.size)
 
     if model.criterion.kind is not Kind.TOTAL:
         return solve_with(model.criterion)
