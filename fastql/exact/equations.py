@@ -49,15 +49,11 @@ class Triangle(NamedTuple):
 
 def workspace(n: int, capacity: int) -> Elimination:
     """For chains of up to n states."""
-    short, whole, real = (
-        np.empty((5, n + 1), np.int32),
-        np.empty((3, n + 1), np.int64),
-        np.empty((3, n)),
-    )
+    short, whole = np.empty((5, n + 1), np.int32), np.empty((3, n + 1), np.int64)
     places, weights = np.empty((6, capacity), np.int32), np.empty((4, capacity))
     forward, back = (Additions(places[2 * k], places[2 * k + 1], weights[k + 1]) for k in (1, 2))
     count = np.empty(ELIMINATION_COUNTS, np.int64)
-    parts: Any = *short, *whole, *real, places[:2], weights[:2], forward, back
+    parts: Any = *short, *whole, *np.empty((3, n)), places[:2], weights[:2], forward, back
     return Elimination(count, *parts)
 
 
@@ -67,6 +63,7 @@ class Equations:
     Attributes:
         fill: How far the matrix may grow before Krylov iteration is tried.
         accuracy: By how much that is to shrink the residual.
+        converged: Whether the last `solve` came near enough.
         work: What has been spent, in matrix entries.
     """
 
@@ -74,7 +71,7 @@ class Equations:
         self, rows: Rows, policy: Ints, lo: int, hi: int, v: Floats, team: Team, fill: float = 1.0
     ) -> None:
         self.n, self.fill, self.work = hi - lo, fill, 0.0
-        self.accuracy = 1e-10
+        self.accuracy, self.converged = 1e-10, True
         self._kernels, self._team = kernels.nearest(), team
         chosen = policy[lo:hi]
         self._size = int((rows.start[chosen + 1] - rows.start[chosen]).sum()) + self.n
@@ -83,8 +80,8 @@ class Equations:
             capacity = min(capacity, int(free_memory() / 2 / BYTES_PER_ENTRY))
         self._capacity = max(capacity, 2 * self._size)
         self._system, self.b = workspace(self.n, self._capacity), np.empty(self.n)
-        self._load = lambda: self._kernels.load_equations(
-            self._system, rows, policy, lo, hi, v, self.b
+        self._load = partial(
+            self._kernels.load_equations, self._system, rows, policy, lo, hi, v, self.b
         )
         self._load()
         self._least_bulk = np.inf
@@ -224,8 +221,8 @@ class Equations:
         x = np.zeros(self.n) if guess is None else guess
         room = self._core is not None or self.remove_states()
         while True:
-            x, converged = self._attempt(b, x, transposed)
-            if converged or len(self.endless) or self.fill >= MOST_FILL:
+            x, self.converged = self._attempt(b, x, transposed)
+            if self.converged or len(self.endless) or self.fill >= MOST_FILL:
                 return x
             self.fill *= 2
             room = room and self.remove_states()

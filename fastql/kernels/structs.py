@@ -192,18 +192,34 @@ CYCLE = 4  # with gamma = 1, play can go on for ever at no loss
 TOO_LARGE = 5
 TRAPPED = 6  # the caller is to supply `way_out`
 
-# The entries of `Descent.progress` that Python reads or writes.
+# The entries of `Descent.progress`.
 COMPONENT = 0
 MOST_SWEEPS = 1  # improving ones, of any finished component
 CYCLING = 2  # a state of the cycle
-PRICE = 3  # the work that an evaluation is expected to take
+PRICE = 3  # the work that an evaluation should take; this and the rest are of one component
 EXACT = 4  # 1 if the values are exactly the policy's
-SWITCHES = 12  # of actions, in the last improving sweep
+SWEEPS = 5  # improving ones
+EVALUATIONS = 6
+SPENT = 7  # the work since the last evaluation
+IDLE = 8  # evaluations, or else sweeps, since the last sign of progress
+SWITCHES = 9  # of actions, in the last improving sweep
+EXCESS = 10  # its largest change, beyond what is small for the state's value
+BEYOND_ROUNDING = 11  # its largest change, beyond what rounding may explain
+SIZE = 12  # of its largest value
+TOTAL = 13  # of its values
+LEAST_EXCESS = 14
+BEST_TOTAL = 15  # after any evaluation
+RECENT_WORK = 16  # of sweeps, with older ones counted less
+RECENT_DIGITS = 17  # that they gained
+LAST_SQUARES = 18  # of the changes in the last sweep
+MISMATCH = 19  # the share of those changes that was no multiple of the ones before
+NARROWING = 20  # positive if that has lately fallen fast, so that an extrapolation is near
+KNOWN_RATIO = 21  # of the last extrapolation under this policy
 PROGRESS_ENTRIES = 22
 
 
 class Descent(NamedTuple):
-    """How to solve a model component by component; see loops/component_sweeps.py."""
+    """How to solve a model component by component; see loops/component_descent.py."""
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
     two_way: Flags  # by component, whether values may flow against its order too

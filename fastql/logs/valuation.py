@@ -8,6 +8,7 @@ import numpy as np
 
 from .._util.threads import Team
 from ..exact.equations import Equations
+from ..exact.errors import SolveError
 from ..exact.graph import Graph
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
@@ -65,6 +66,8 @@ class Followed:
         self.uses, self.off_log = (visits[:, None] * logged).ravel(), float(visits @ leaves)
         self.assumed = _typical_value(model)
         self.v = equations.solve(reward + leaves * self.assumed)
+        if not equations.converged:
+            raise SolveError("this policy's episodes last too long to evaluate; use a lower gamma")
         self.value = float(self._start @ self.v)
 
     def _chain(self, P: Any, leaves: Floats) -> Rows:

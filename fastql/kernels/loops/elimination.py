@@ -91,6 +91,16 @@ def heap_drop_least(heap: Int32s, size: int) -> None:
 
 
 @inline
+def enlist(system: Elimination, state: int, end: int, queued: int) -> int:
+    """A state that is new to a row goes to its `end` (1), or is queued for substitution (0)."""
+    if system.rank[state] == REMAINS:
+        system.target[end] = state
+        return 1
+    heap_push(system.heap, queued, system.rank[state])
+    return 0
+
+
+@inline
 def refresh_row(system: Elimination, state: int, at: int) -> int:
     """Rewrites a row from `at` on, in terms of remaining states only. Returns where it ends.
 
@@ -102,12 +112,9 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
     for j in range(system.begin[state], system.end[state]):
         other = system.target[j]
         if system.weight[other] == 0.0:
-            if system.rank[other] == REMAINS:
-                system.target[end] = other
-                end += 1
-            else:
-                heap_push(system.heap, queued, system.rank[other])
-                queued += 1
+            listed = enlist(system, other, end, queued)
+            end += listed
+            queued += 1 - listed
         system.weight[other] += max(system.p[j], LEAST_CHANCE)
     effort = system.end[state] - system.begin[state] + 4
     leak = system.leak[state]
@@ -129,12 +136,9 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
         for j in range(system.row_start[rank], system.row_start[rank + 1]):
             other = system.back.of[j]
             if system.weight[other] == 0.0:
-                if system.rank[other] == REMAINS:
-                    system.target[end] = other
-                    end += 1
-                else:
-                    heap_push(system.heap, queued, system.rank[other])
-                    queued += 1
+                listed = enlist(system, other, end, queued)
+                end += listed
+                queued += 1 - listed
             system.weight[other] += max(chance * system.back.times[j], LEAST_CHANCE)
     for j in range(at, end):
         system.p[j] = system.weight[system.target[j]]
