@@ -149,6 +149,8 @@ class Result:
 
         With `average=True`, it is the least over all constants added to Q.
         """
+        if isinstance(exact, Solution) and exact.gain is not None and self.gain is None:
+            raise ValueError("exact is for a model with average=True, and this run's is not")
         shape = self.q.shape if self.replicates is None else self.q.shape[1:]
         found = distance(self.q, reference("exact", exact, shape), self.gain is not None)
         return float(found) if self.replicates is None else found

@@ -79,6 +79,13 @@ def test_policy_iteration_with_loops_and_no_discount(seed, sign, own_start):
     assert_allclose(last.v, exact.v, atol=1e-7)
 
 
+def test_from_the_equiprobable_policy():
+    grid = fq.problems.gridworld(4, gamma=1, slip=0)
+    first, *_, last = fq.iterates(grid, "policy_iteration", policy0=np.full((16, 4), 0.25))
+    assert_allclose(first.v, fq.evaluate(grid, first.policy))
+    assert first.v[0] < -50 and last.v[0] == -6
+
+
 def test_value_iteration_that_cycles_says_so():
     swap = fq.MDP([[[0, 1]], [[1, 0]]], [0, 0], 1)
     with pytest.raises(fq.SolveError, match="cycles"):
@@ -89,7 +96,6 @@ def test_value_iteration_that_cycles_says_so():
     ("model", "options", "message"),
     [({}, {"method": "auto"}, "choose"), ({}, {"policy0": [0, 0, 0]}, "leave out policy0"),
      ({}, {"method": "policy_iteration", "v0": 0}, "leave out v0"),
-     ({}, {"method": "policy_iteration", "policy0": np.full((3, 2), 0.5)}, "one action"),
      ({"horizon": 2}, {"method": "policy_iteration"}, "finite horizon"),
      ({"average": True}, {}, "use solve")],
 )  # fmt: skip

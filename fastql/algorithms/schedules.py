@@ -27,7 +27,7 @@ class Schedule(ABC):
     def _finite(self, horizon: float) -> float:
         if horizon == math.inf:
             raise ValueError(
-                f"{self!r} scales with 1 / (1 - gamma), so it never decays with gamma = 1 and no "
+                f"{self!r} scales with 1 / (1 - gamma), so it never decays without a discount or a "
                 "horizon; leave lr out, or use Polynomial"
             )
         return horizon

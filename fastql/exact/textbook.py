@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -89,7 +90,7 @@ def _policy_values(mdp: MDP, policy: Ints) -> Floats:
 
 
 def _policy_iteration(
-    mdp: MDP, bellman: Bellman, policy: Ints | None, tolerance: float
+    mdp: MDP, bellman: Bellman, policy: Any, tolerance: float
 ) -> Iterator[Iterate]:
     """An action is replaced only by one that is clearly better, so ties cannot make it cycle."""
     safe, rests = np.zeros(bellman.n, np.int64), np.zeros(bellman.n, np.bool_)
@@ -106,6 +107,9 @@ def _policy_iteration(
         gap = np.subtract(best, v, out=np.zeros(len(v)), where=best != v)
         yield Iterate(v.copy(), policy.copy(), residual := float(abs(gap).max()))
         finite = v > -np.inf
+        if policy.ndim > 1:  # a first policy of probabilities
+            policy = np.where(finite, choice, safe)
+            continue
         better = finite & (best - np.where(finite, q[states, policy], 0) > TIE * abs(v))
         # Textbooks assume that every policy ends. One that never does, or that pays to end where
         # it could rest, may have no better action in sight.
@@ -132,8 +136,8 @@ def iterates(
         tolerance: Stop once the residual is at most this. By default that is 1e-8 for value
             iteration, and policy iteration goes on until no action changes.
         v0: Where value iteration starts. The default is 0.
-        policy0: The first actions of policy iteration. The default is those with the best rewards
-            or, with gamma = 1, ones that end.
+        policy0: Where policy iteration starts: actions or probabilities. The default is the actions
+            with the best rewards or, with gamma = 1, ones that end.
 
     Raises:
         SolveError: With gamma = 1, the values are unbounded, or value iteration cycles.
@@ -169,7 +173,5 @@ def iterates(
     first = None
     if policy0 is not None:
         weights = read_policy(mdp.available_by_stage, mdp.shape, policy0, "policy0")[0]
-        if weights.max(axis=1).min() < 1:
-            raise ValueError("policy0 must have one action in each state, not probabilities")
-        first = weights.argmax(axis=1)
+        first = weights.argmax(axis=1) if weights.max(axis=1).min() == 1 else weights
     return _policy_iteration(mdp, bellman, first, tolerance or 0.0)

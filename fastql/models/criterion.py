@@ -56,6 +56,8 @@ class Criterion:
             return cls(Kind.AVERAGE, 1.0, None, 1, math.inf, stated)
         if horizon is not None:
             stages, gamma = checks.count("horizon", horizon, 1), 1.0 if stated is None else stated
+            if terminal is not None and np.isneginf(checks.floats("terminal", terminal)).any():
+                raise ValueError("terminal holds -inf; to rule an ending out, give it a large cost")
             values = None if terminal is None else checks.finite("terminal", terminal).copy()
             return cls(Kind.HORIZON, gamma, stages, stages, stages, stated, values)
         gamma = DEFAULT_GAMMA if stated is None else stated

@@ -24,6 +24,16 @@ from .recording import Recording, read_record
 from .stopping import Goal, Job
 
 
+def _require_algorithm(algorithm: Any) -> None:
+    if isinstance(algorithm, type):
+        raise TypeError(f"algorithm is a class; give an instance, such as {algorithm.__name__}()")
+    if not isinstance(algorithm, Algorithm | None):
+        raise TypeError(
+            f"algorithm must be one such as QLearning(), not {algorithm!r}; "
+            "a rate goes in QLearning(lr=...) and a count in iterations="
+        )
+
+
 class Learner(Slotted):
     """A run, held open: any sequence of `run` calls equals one call of their total length.
 
@@ -59,14 +69,7 @@ class Learner(Slotted):
         progress: bool | None = None,
     ) -> None:
         require_model(model)
-        if isinstance(algorithm, type):
-            name = algorithm.__name__
-            raise TypeError(f"algorithm is a class; give an instance, such as {name}()")
-        if not isinstance(algorithm, Algorithm | None):
-            raise TypeError(
-                f"algorithm must be one such as QLearning(), not {algorithm!r}; "
-                "a rate goes in QLearning(lr=...) and a count in iterations="
-            )
+        _require_algorithm(algorithm)
         which, replicated = read_replicates(replicates), replicates is not None
         first = read_q("q0", q0, model.available, model.shape, len(which) * replicated)
         wanted = read_record(record)
@@ -174,6 +177,7 @@ def learn(
             finishes this call, and `learner`, the run so far.
     """
     require_model(model)
+    _require_algorithm(algorithm)
     goal = Goal.read(iterations, samples, tolerance, policy_tolerance, guarantee, delta)
     sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
     may_probe = goal.samples is None or not sampler.runs_user_code

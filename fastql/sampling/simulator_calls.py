@@ -167,7 +167,11 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
         problem = f"returned {_fault_in(model, *error.args)}"
     else:
         problem = f"failed with {error!r}"
-    if isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
+    if model.staged and isinstance(error, AttributeError):
+        problem += f"; it is called as {_signature(model)}"
+    if not model.staged and "missing 1 required positional" in str(error):
+        problem += "; a step that takes the stage needs staged=True"
+    elif isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
         problem += (
             f"; {_signature(model)} must return (next_state, reward, terminated), "
             "one number each a state"

@@ -31,7 +31,10 @@ def _sizes(shape: tuple[int, ...]) -> tuple[int, int]:
             f"P has shape {shape}, which looks like P[a, s, s'], but P[s, a, s'] is expected; "
             "pass np.transpose(P, (1, 0, 2))"
         )
-    raise ValueError(f"P has shape {shape}; expected (S, A, S), or (S*A, S) with row s*A + a")
+    remedy = "; for one table a stage, use MDP.from_stages" * (len(shape) == 4)
+    raise ValueError(
+        f"P has shape {shape}; expected (S, A, S), or (S*A, S) with row s*A + a{remedy}"
+    )
 
 
 def _dense_rows(P: Floats, team: Team) -> tuple[Rows, int]:
