@@ -230,3 +230,44 @@ def test_ctrl_c_ends_a_solve_and_its_threads(long_step, monkeypatch):
         fq.solve(model, method="value_iteration")  # which would take years
     while set(threading.enumerate()) - before:
         time.sleep(0.01)
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_rows_that_list_a_state_many_times(method):
+    """Rewards that vary do that, and so does a region that becomes one state."""
+    state, k = (x.ravel() for x in np.indices((2, 50)))
+    noisy = fq.MDP.from_transitions(state, 0, 1 - state, 1 / 50, k, k == 0, 1)
+    assert_allclose(fq.solve(noisy, method=method).v, 24.5 * 50)
+    n = 200
+    P, r = np.zeros((n + 2, 2, n + 2)), np.zeros((n + 2, 2))
+    P[range(n), 0, np.roll(range(n), -1)] = P[:n, 1, n] = P[-1, :, -1] = r[:n, 1] = 1
+    P[n, :, :n], P[n, :, -1] = 0.99 / n, 0.01
+    assert fq.solve(fq.MDP(P, r, 1), method=method).v[0] == pytest.approx(100)
+
+
+def listed(transitions, **options):
+    s, a, t, p, r = (np.array(column) for column in zip(*transitions, strict=True))
+    return fq.MDP.from_transitions(s, a, np.maximum(t, 0), p, r, t < 0, **options)
+
+
+def test_a_cycle_that_loses_little_beside_huge_costs():
+    cycle = [(0, 0, 2, 1, -1e-9), (1, 0, -1, 1, -1e9), (2, 0, 0, 1, 1e-12)]
+    model = listed(
+        [*cycle, (2, 1, -1, 0.1, 0), (2, 1, 2, 0.25, -1e9), (2, 1, 2, 0.65, 1e-12)], gamma=1
+    )
+    assert fq.solve(model, 10, method="policy_iteration").v[0] == pytest.approx(-2.5e9)
+
+
+def test_a_huge_cost_beside_long_episodes():
+    model = listed(
+        [(0, 0, 1, 1, 0), (1, 0, 0, 1, 0), (1, 0, -1, 1e-20, 1), (0, 1, -1, 1, -1e300)], gamma=1
+    )
+    assert_allclose(fq.solve(model).v, 1)
+
+
+def test_the_policy_earns_the_gain_where_the_bias_is_huge():
+    p, rare = 1e-12, []
+    for state, action, reward in (0, 0, 0), (1, 0, 1 - 1e-5), (1, 1, 1):
+        rare += [(state, action, state, 1 - p, reward), (state, action, 1 - state, p, reward)]
+    exact = fq.solve(listed([*rare, (2, 0, 0, 1, 0)], average=True), 1e-8)
+    assert exact.policy[1] == 1 and exact.gain[0] == pytest.approx(0.5)

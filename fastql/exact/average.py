@@ -9,6 +9,7 @@ import numpy as np
 from ..kernels.arrays import Flags, Floats, Ints
 from ..models.criterion import Kind
 from .bellman import EPS, Bellman
+from .errors import SolveError
 from .gains import Classes, best_of_classes, class_range, classes_of, optimal_gain
 from .optimum import Optimum, optimum
 
@@ -27,7 +28,12 @@ def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
     policy[classes.states] = classes.policy
     chain = bellman.following(policy)
     chain = chain.restricted(classes.states) if len(classes.states) < chain.n else chain
-    means = classes_of(chain.with_reward(classes.h), max(aim, 1e-11 * float(abs(classes.h).max())))
+    try:
+        means = classes_of(
+            chain.with_reward(classes.h), max(aim, 1e-11 * float(abs(classes.h).max()))
+        )
+    except SolveError:  # the chain barely mixes, and any constant leaves the equations true
+        return classes.h
     mean = np.full(chain.n, -np.inf)
     mean[means.states] = means.gain
     return classes.h - class_range(classes.label, mean)[1]
@@ -54,33 +60,53 @@ def _bias(
     return h + found.q[found.policy], found.policy
 
 
+def _best_bias(
+    bellman: Bellman, classes: Classes, gain: Floats, route: Ints | None, doubt: float, aim: float
+) -> tuple[Floats, Ints, Floats, float]:
+    """The bias, its policy, the gain that each row loses, and how far the policy's falls short.
+
+    A loss too small to see can add up. So the policy's own gain is checked, and if that fails only
+    the rows that are known to keep the gain are allowed.
+    """
+    allowed, actions = bellman.rows.reward > -np.inf, len(bellman.q) // bellman.n
+    rests = class_range(classes.label, gain[classes.states] - classes.gain)[0] <= doubt
+    loss, safe = np.zeros(len(allowed)), allowed.copy()
+    if route is not None:
+        loss = np.repeat(gain, actions) - _backup(bellman, loss, gain)
+        safe = classes.inside.copy()
+        safe[route[route >= 0]] = True
+    safe.reshape(bellman.n, -1)[classes.states[rests]] = False
+    safe[classes.policy[rests]] = True
+    for kept in (allowed & (loss <= doubt) | safe, safe):
+        try:
+            v, policy = _bias(bellman, classes, gain, rests, kept, aim)
+        except SolveError:
+            if kept is not safe:
+                continue
+            raise SolveError(
+                "the bias is beyond float64, as some states take too long to settle; "
+                "evaluate still gives a policy's gain"
+            ) from None
+        shortfall = 0.0
+        if route is not None or (policy[classes.states] != classes.policy).any():
+            own, own_bound = optimal_gain(bellman.following(policy), aim / 4)
+            shortfall = float((gain - own).max()) + own_bound
+        if shortfall <= max(aim, 2 * doubt):
+            break
+    return v, policy, np.where(kept, 0, np.maximum(loss, 0)), shortfall
+
+
 def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
     """The bound is on the gain, and on how far the policy's falls short of it."""
     classes, reward = classes_of(bellman, aim / 4, method), bellman.rows.reward
     gain, route, bound = best_of_classes(bellman, classes, aim / 4)
     if len(classes.states):
         classes = classes._replace(h=_centred(bellman, classes, aim))
-    allowed, actions, loss = reward > -np.inf, len(reward) // bellman.n, np.zeros(len(reward))
-    if np.array_equal(classes.inside, allowed):
-        v, policy = classes.h, classes.policy
-    elif route is None:
-        v, policy = _bias(
-            bellman, classes, gain, np.ones(len(classes.states), np.bool_), allowed, aim
-        )
-    else:
+    v, policy, loss, actions = classes.h, classes.policy, np.zeros(1), len(reward) // bellman.n
+    if not np.array_equal(classes.inside, reward > -np.inf):
         doubt = 2 * bound + bellman.widest * EPS * float(abs(gain).max())
-        rests = class_range(classes.label, gain[classes.states] - classes.gain)[0] <= doubt
-        loss = np.repeat(gain, actions) - _backup(bellman, np.zeros(len(reward)), gain)
-        safe = classes.inside.copy()
-        safe[route[route >= 0]] = True
-        # A loss too small to see can add up, so the policy's own gain is checked.
-        for kept in (allowed & (loss <= doubt) | safe, safe):
-            v, policy = _bias(bellman, classes, gain, rests, kept, aim)
-            own, own_bound = optimal_gain(bellman.following(policy), aim / 4)
-            shortfall = float((gain - own).max()) + own_bound
-            if shortfall <= max(aim, 2 * doubt):
-                break
-        bound, loss = max(bound, shortfall), np.where(kept, 0, np.maximum(loss, doubt))
+        v, policy, loss, shortfall = _best_bias(bellman, classes, gain, route, doubt, aim)
+        bound = max(bound, shortfall)
 
     # An action that loses gain is worse than any bias can say, and is only put below the best.
     q = _backup(bellman, reward, v) - np.repeat(gain, actions)

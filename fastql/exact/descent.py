@@ -81,9 +81,9 @@ def descend(
         progress,
         *settings,
     )
-    entries = min(len(rows.p), largest * largest)
+    # A row may list a state many times, so the space must hold all outcomes of a component.
     space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
-    system = workspace(largest, max(space, entries + largest) if evaluates else 0)
+    system = workspace(largest, max(space, model.most_outcomes + largest) if evaluates else 0)
     while True:
         team.check()
         status = kernels.nearest().descend(rows, plan, system, v, found.policy, PAUSE)

@@ -32,6 +32,7 @@ from ..kernels.structs import (
 BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
 MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
 LEAST_CAPACITY = 2**22
+DENSE_STATES = 200  # so few are removed however dense they are; more once iteration has failed
 NO_BUDGET = 2**62
 FIRST_ITERATIONS = 100
 
@@ -120,7 +121,7 @@ class Equations:
             bulk = float(count[REMAINING]) * float(count[NONZEROS])
             self._least_bulk = min(self._least_bulk, bulk)
             crowded |= bulk > max(1.25, self.fill / 4) * self._least_bulk
-            if crowded and count[REMAINING] > 200:
+            if crowded and count[REMAINING] > DENSE_STATES * self.fill and self.fill < MOST_FILL:
                 break
             before = count[REMOVED]
             if self._pass(widest):

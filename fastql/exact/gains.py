@@ -23,6 +23,7 @@ from .ordering import Ordered
 
 FIRST_LEAK = 2.0**-30  # 1 - gamma, of the discounted problems that correct h
 LEAST_LEAK = 2.0**-48
+LAST_RESORT = LEAST_LEAK, "policy_iteration"  # sweeps stop where rounding may explain a change
 MOST_ROUNDS = 40
 
 
@@ -40,7 +41,7 @@ class Classes(NamedTuple):
 
 def class_range(label: Ints, values: Floats) -> tuple[Floats, Floats]:
     """For each state, the least and the greatest value of its class."""
-    low, high = np.full((2, label.max() + 1), [[np.inf], [-np.inf]])
+    low, high = np.full((2, label.max(initial=0) + 1), [[np.inf], [-np.inf]])
     np.minimum.at(low, label, values)
     np.maximum.at(high, label, values)
     return low[label], high[label]
@@ -56,7 +57,7 @@ def _by_sweeps(b: Bellman, aim: float) -> Classes | None:
         return None
     sweep_while_mixing(b, aim, finished, follows=True, warm=False)
     bound = (b.high - b.low) / 2 + b.noise
-    if not finished() or bound > max(aim, 1000 * EPS * b.reward_size):
+    if bound > aim:
         return None
     gain, everyone = np.full(b.n, (b.low + b.high) / 2), np.zeros(b.n, np.int64)
     return Classes(
@@ -89,8 +90,10 @@ def _by_discounting(
             advantage, rounding = b.advantages()
             current = b.with_reward(advantage)
             continue
-        if span <= current.noise or (span > before / 2 and (leak == LEAST_LEAK or bound < floor)):
+        stalled = span > before / 2
+        if span <= current.noise or (stalled and (bound < floor or (leak, method) == LAST_RESORT)):
             break
+        method = LAST_RESORT[1] if stalled else method
         leak, before = max(leak / 256, LEAST_LEAK) if span > before / 16 else leak, span
         reward = current.q - np.repeat(current.values + gain, actions)
         rows = b.rows._replace(reward=reward, gamma=1 - leak)
@@ -103,8 +106,9 @@ def _by_discounting(
         b.iterations += near.iterations
     if bound > max(aim, 1e-9 * b.reward_size):
         raise SolveError(
-            f"the average reward cannot be proven to better than {bound:.2g}: some states take "
-            "over 1e13 steps to reach one another; use gamma < 1"
+            f"the average reward cannot be proven to better than {bound:.2g}: it takes over "
+            "1e13 steps for some states to reach one another, or for a better gain to repay its "
+            "cost; use gamma < 1"
         )
     return gain, base + current.values, current.policy, bound
 

@@ -75,7 +75,7 @@ class WholeValues:
         start, at = positions(self.model.rows.start, rows)
         weighted = np.add.reduceat(self.p[at] * self.v[self.model.rows.target[at] + 1], start[:-1])
         gain = self.reward[rows] + sign * self.extra[rows] - self.v[self.owner[rows] + 1]
-        whole = weighted // self.total[rows] + gain
+        whole = np.maximum(weighted // self.total[rows] + gain, -1 << self.bonus - self.unit + 1000)
         return np.asarray(whole / (1 << self.bonus - self.unit), np.float64)
 
     def evaluate(self, equations: Equations, policy: Ints, sign: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Kind
 from ..results import greedy
-from .bellman import Bellman
+from .bellman import EPS, Bellman
 from .discounted import refine, solve_discounted
 from .errors import overflow
 from .total import solve_total
@@ -55,6 +55,10 @@ def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = Fal
     if bellman.kind is Kind.TOTAL:
         return Optimum(*solve_total(bellman, aim, method, sharp=False))
     q, bound = solve_discounted(bellman, aim, method, warm)
-    if bound > aim:
+    before = math.inf
+    while aim < bound < before / 4:
+        before = bound
         q, bound = refine(bellman, greedy(q.reshape(bellman.n, -1))[0], aim, method)
+        if bound < 4 * EPS * bellman.size:
+            break
     return Optimum(q, bellman.rows.first[:-1] + greedy(q.reshape(bellman.n, -1))[1], bound)

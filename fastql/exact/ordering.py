@@ -130,6 +130,13 @@ class Ordered:
             raise stranded(self.given_state(self.bounds[closed]))
 
     @cached_property
+    def most_outcomes(self) -> int:
+        """Of a component with more than one state."""
+        cyclic, rows = np.flatnonzero(self.bounds[1:] - self.bounds[:-1] > 1), self.rows
+        lo, hi = (rows.start[rows.first[self.bounds[cyclic + k]]] for k in (0, 1))
+        return int((hi - lo).max(initial=0))
+
+    @cached_property
     def way_out(self) -> Ints:
         """With gamma = 1, a policy that ends."""
         policy = self.rows.first[:-1].copy()

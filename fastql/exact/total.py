@@ -11,7 +11,8 @@ import numpy as np
 
 from ..kernels.arrays import Floats, Ints
 from .bellman import EPS, UNDERFLOW, Bellman
-from .descent import descend
+from .descent import Found, descend
+from .equations import MOST_FILL, Equations
 from .errors import endless_cycle, overflow
 from .graph import Graph
 from .long_episodes import solve_in_integers
@@ -28,32 +29,38 @@ def _size(x: Floats) -> float:
 
 def _search(
     model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None
-) -> Ints:
-    """Moves `bellman` near to its optimum, from 0 if given a policy. Returns the last policy.
-
-    Unlike the greedy one, that has not been chosen by rounding.
-    """
+) -> Found:
+    """Moves `bellman` near to its optimum, from 0 if given a policy, unless it meets a cycle."""
     v0 = None if policy is None else np.zeros(bellman.n)
     found = descend(model, bellman.rows.reward, bellman.team, method, goal, v0=v0, policy=policy)
+    if found.cycle is None:
+        if found.too_large:
+            raise overflow()
+        bellman.v = found.v
+        bellman.improve()
+        bellman.iterations += found.sweeps
+    return found
+
+
+def _require_loss(model: Ordered, main: Bellman, found: Found) -> None:
+    """A cycle that gains by altered rewards may merely cost very little by the true ones."""
     if found.cycle is not None:
-        raise endless_cycle(model.given_state(found.cycle))
-    if found.too_large:
-        raise overflow()
-    bellman.v = found.v
-    bellman.improve()
-    bellman.iterations += found.sweeps
-    return found.policy
+        component = model.bounds.searchsorted(found.cycle, "right")
+        lo, hi = model.bounds[component - 1 : component + 1].tolist()
+        equations = Equations(model.rows, found.policy, lo, hi, main.v, main.team, MOST_FILL)
+        equations.remove_states()
+        if (state := equations.cycle_at_no_loss()) is not None:
+            raise endless_cycle(model.given_state(lo + state))
 
 
 def _margin(bellman: Bellman, rounding: float = 0.0) -> float:
     """`rounding` is how far the rewards may be from the true ones."""
-    return 4 * (max(bellman.high, -bellman.low) + bellman.noise + rounding) + 100 * UNDERFLOW
+    residual = max(bellman.high, -bellman.low) + bellman.noise + rounding
+    return float(4 * residual + 100 * UNDERFLOW)
 
 
-def _proven_error(
-    model: Ordered, bellman: Bellman, rounding: float = 0.0
-) -> tuple[float, int | None]:
-    """The bound on the error of v, or infinity; and a state on a cycle, if one stood in the way.
+def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tuple[float, Found]:
+    """The bound on the error of v, or infinity; and what the search for e found.
 
     It uses up `bellman.q`.
     """
@@ -63,41 +70,43 @@ def _proven_error(
     steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
     found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
     if found.cycle is not None or found.too_large:
-        return np.inf, found.cycle
+        return np.inf, found
     steps.v = found.v
     steps.improve()
     confirmed = steps.high + steps.noise < 0.49
-    return margin * float(found.v.max()) * (1 + 4 * EPS) if confirmed else np.inf, None
+    return margin * float(found.v.max()) * (1 + 4 * EPS) if confirmed else np.inf, found
 
 
 def _optimum(
     model: Ordered, main: Bellman, aim: float, method: str, sharp: bool
 ) -> tuple[Floats, Ints, float]:
     """In float64, then with a correction to twice the digits, and at last in integers."""
-    policy = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
+    found = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
+    if found.cycle is not None:
+        raise endless_cycle(model.given_state(found.cycle))
+    policy = found.policy  # unlike the greedy one, it has not been chosen by rounding
     # Episodes last at least as long as their rewards take to add up, which can rule a proof out.
     steps = main.size / (_size(model.rows.reward) or 1.0)
     if _margin(main) * steps <= aim and (bound := _proven_error(model, main)[0]) <= aim:
         return main.values, main.policy, bound
 
-    aim, cycle = max(aim, EPS * main.size), None
+    aim = max(aim, EPS * main.size)
     for _ in range(MOST_CORRECTIONS):
         advantage, rounding = main.advantages()
         correction = main.with_reward(advantage)
-        policy = _search(model, correction, method, rounding / 4, policy)
+        found = _search(model, correction, method, rounding / 4, policy)
+        if found.cycle is not None:
+            break
+        policy = found.policy
         main.iterations += correction.iterations
         main.v += correction.v
         if _margin(correction, rounding) * steps <= aim:
-            bound, cycle = _proven_error(model, correction, rounding)
+            bound, found = _proven_error(model, correction, rounding)
             if bound <= aim:
                 return main.values, correction.policy, bound + EPS * (main.size + correction.size)
             if bound == np.inf:
                 break
-    if cycle is not None:
-        # Without a gain on some cycle, this one merely costs less than the margin.
-        endless, _ = Graph(model.rows).end_components(np.ones(len(main.q), np.bool_))
-        if (model.rows.reward[endless] > 0).any():
-            raise endless_cycle(model.given_state(cycle))
+    _require_loss(model, main, found)
     return solve_in_integers(model, main, policy, aim)
 
 

@@ -36,7 +36,7 @@ def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
     width = rows.start[row + 1] - j
     value = rows.reward[row] * boost[row]
     scale = rows.gamma * boost[row]
-    if width > 3:
+    if not 0 < width <= 3:
         return value + scale * expected(rows, row, v)
     value += (scale * rows.p[j]) * v[rows.target[j] + 1]
     if width > 1:
