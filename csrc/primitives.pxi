@@ -33,6 +33,7 @@ cdef extern from "primitives.h" nogil:
     int64_t as_int "(int64_t)"(double)
     double as_float "(double)"(int64_t)
     int64_t float_bits(double)
+    double square_root "__builtin_sqrt"(double)
 
     Vector load(Floats, int64_t)
     Words load_words(Ints, int64_t)

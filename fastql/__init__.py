@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from . import problems, variants
+from ._util.archives import CheckpointError
 from .algorithms.asynchronous import AsyncQ
 from .algorithms.double import DoubleQ
 from .algorithms.model_based import ModelBased
@@ -24,17 +25,20 @@ from .algorithms.variance_reduced import VarianceReducedQ
 from .confidence.certificate import certify
 from .exact.errors import SolveError
 from .exact.evaluation import evaluate
+from .exact.long_run import stationary
 from .exact.solver import solve
 from .exact.textbook import iterates
 from .kernels import BackendError
+from .loading import load
 from .logs.fitting import Fit, fit
+from .models.labels import Grid
 from .models.simulator import Simulator, SimulatorError
 from .models.table import MDP
 from .online.qtable import QTable
 from .results import History, Result, Solution
-from .run.checkpoint_files import CheckpointError
 from .run.learner import Learner, learn
 from .run.recording import Record
+from .run.simulation import Simulation, simulate
 from .run.stopping import BudgetError
 
 __all__ = [
@@ -46,6 +50,7 @@ __all__ = [
     "Constant",
     "DoubleQ",
     "Fit",
+    "Grid",
     "History",
     "Learner",
     "Linear",
@@ -59,6 +64,7 @@ __all__ = [
     "RescaledPolynomial",
     "Result",
     "ShiftedLinear",
+    "Simulation",
     "Simulator",
     "SimulatorError",
     "Solution",
@@ -72,14 +78,17 @@ __all__ = [
     "fit",
     "iterates",
     "learn",
+    "load",
     "problems",
+    "simulate",
     "solve",
+    "stationary",
     "variants",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """These import pandas or Numba, so they load on first use."""
-    if name in ("experiments", "jit"):
+    """These import pandas or Numba, or are seldom wanted, so they load on first use."""
+    if name in ("compat", "experiments", "jit"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from . import kernels
 from ._util import checks
+from .answers import Answer, Saved
 from .kernels.arrays import Floats, Ints
+from .models.labels import Names
 
 
 def greedy(q: Floats) -> tuple[Floats, Ints]:
@@ -29,7 +31,7 @@ def _gain_shown(gain: Floats | None) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(Answer, Saved):
     """An exact answer: `q` and `v` lie within `error_bound` of Q* and V*.
 
     Attributes:
@@ -45,6 +47,7 @@ class Solution:
     error_bound: float
     iterations: int
     gain: Floats | None = None
+    names: Names | None = None
 
     def __repr__(self) -> str:
         return (
@@ -100,7 +103,7 @@ class History:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(Answer, Saved):
     """A learned table. Arrays have replicates in front if any were asked for.
 
     Attributes:
@@ -129,6 +132,7 @@ class Result:
     upper: Floats | None = None
     policy_loss_bound: Any = None
     gain: Floats | None = None
+    names: Names | None = None
     _policy: Ints | None = field(default=None, repr=False)
 
     @cached_property

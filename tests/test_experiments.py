@@ -138,3 +138,41 @@ def test_demo(capsys):
     main(["demo"])
     errors = [float(line.split()[-2]) for line in capsys.readouterr().out.splitlines()[1:]]
     assert len(errors) == 3 and max(errors) < 0.05
+
+
+def test_the_policys_loss_as_a_metric():
+    model = fq.problems.garnet(20, 3, 4, 0.9, rng=0)
+    frame = experiments.sweep(
+        model, fq.QLearning(), 300, replicates=4, rng=0, metrics=["policy_loss"]
+    )
+    result = fq.learn(model, iterations=300, replicates=4, rng=0)
+    loss = (fq.solve(model).v - fq.evaluate(model, result)).max(axis=1)
+    np.testing.assert_allclose(frame[frame.iterations == 300].policy_loss, loss, atol=1e-7)
+    assert experiments.iterations_to_reach(frame, 0.5, y="policy_loss").iterations.item() < 300
+    assert np.isnan(experiments.iterations_to_reach(frame, 0.01).iterations.item())
+    ax = experiments.plot_errors(frame, y="policy_loss", ax=Figure().add_subplot())
+    assert ax.lines[0].get_ydata()[-1] == pytest.approx(np.median(loss), abs=1e-7)
+    with pytest.raises(ValueError, match="no column 'regret'"):
+        experiments.plot_errors(frame, y="regret")
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_plot_grid(named):
+    model = fq.problems.gridworld(*(["S..\n.#.\n..G"] if named else [3]), walls=[(1, 1)])
+    exact = fq.solve(model)
+    ax = experiments.plot_grid(model, exact, ax=Figure().add_subplot())
+    np.testing.assert_array_equal(ax.images[0].get_array().ravel(), exact.v)
+    (arrows,) = ax.collections
+    moves = {
+        (y, x): (np.sign(v), np.sign(u))
+        for x, y, u, v in zip(arrows.X, arrows.Y, arrows.U, arrows.V, strict=True)
+    }
+    assert len(moves) == 7 and moves[0, 2] == (1, 0) and moves[2, 0] == (0, 1)
+
+
+def test_plot_grid_writes_actions_that_are_no_moves():
+    model = fq.problems.car_rental(5, 2)
+    ax = experiments.plot_grid(model, exact := fq.solve(model), ax=Figure().add_subplot())
+    assert [text.get_text() for text in ax.texts] == [str(exact.act(s)) for s in model.states]
+    with pytest.raises(ValueError, match="give shape="):
+        experiments.plot_grid(forest := fq.problems.forest(), fq.solve(forest))

@@ -186,6 +186,9 @@ def test_settings(capsys):
     solver.setVerbose()
     with pytest.warns(UserWarning, match="max_iter=1"):
         solver.run()
+    assert solver.iter == 1 and pytest.approx((0, 77.76, 81.76)) == solver.V
+    solver.max_iter = 1e30
+    solver.run()
     assert "V is within" in capsys.readouterr().out
     assert solver.V[0] == pytest.approx(74.6496, abs=0.01)
 

@@ -132,7 +132,7 @@ def test_inside_a_compiled_loop():
 def test_a_tuple_is_not_mistaken_for_a_batch():
     table = fq.QTable(S, A)
     for call in (lambda: table.act((1, 2, 0)), lambda: table.update((1, 2), 0, 1.0, (0, 0))):
-        with pytest.raises(ValueError, match="ravel_multi_index"):
+        with pytest.raises(ValueError, match=r"states=Grid"):
             call()
     table.update(*zip((1, 0, 1.0, 0, True), (2, 0, 2.0, 0, True), strict=True))
     assert table.v.tolist() == [0, 0.1, 0.2, 0, 0]

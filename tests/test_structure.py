@@ -26,5 +26,7 @@ def test_a_models_private_names_stay_in_models():
 
 
 def test_no_two_files_share_a_name():
-    names = Counter(file.name for file in SOURCES if file.name != "__init__.py")
+    """A stand-in has no choice, as it must have the modules of its original."""
+    own = [file for file in SOURCES if "hiive" not in file.parts]
+    names = Counter(file.name for file in own if file.name != "__init__.py")
     assert [name for name, times in names.items() if times > 1] == []

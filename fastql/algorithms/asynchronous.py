@@ -58,17 +58,19 @@ class AsyncQ(Algorithm):
         if self.time_limit not in ("auto", None):
             object.__setattr__(self, "time_limit", checks.count("time_limit", self.time_limit, 1))
         for name in ("behavior", "start"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, np.array(getattr(self, name)))
+            if isinstance(given := getattr(self, name), list | np.ndarray):
+                object.__setattr__(self, name, np.array(given))
 
     def begin(self, setup: Setup) -> Trajectories:
         model = setup.model
-        start = model.start if self.start is None else read_start(self.start, model.n_states)
+        start = model.start if self.start is None else read_start(self.start, model.states)
         if start is None:
             start = np.full(model.n_states, 1 / model.n_states)
         behavior = self.behavior
         if behavior is not None:
-            behavior = read_policy(model.available_by_stage, model.shape, behavior, "behavior")
+            behavior = read_policy(
+                model.available_by_stage, model.shape, model.names, behavior, "behavior"
+            )
         limit = (model.horizon or 1000) if isinstance(self.time_limit, str) else self.time_limit
         return Trajectories(setup, start, behavior, limit or 0)
 

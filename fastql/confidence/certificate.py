@@ -43,7 +43,8 @@ def require_provable(model: Model, may_probe: bool = True) -> None:
     if not sampler.table and loops.inside.any():
         raise ValueError(
             "with gamma = 1, this simulator can loop at zero reward from state "
-            f"{loops.inside.argmax() // model.n_actions}. No samples rule out a rare reward in the "
+            f"{model.states[int(loops.inside.argmax()) // model.n_actions]!r}. "
+            "No samples rule out a rare reward in the "
             "loop, so no finite bound can be proven; return terminated=True where play is over, or "
             'use gamma < 1 or learn(..., guarantee="asymptotic")'
         )

@@ -75,7 +75,9 @@ def counted_optimum(
     reward[available.ravel()] += bonus
 
     def solve_with(criterion: Criterion) -> Solution:
-        table = MDP.from_outcomes(replace(seen, mean_reward=reward), available, criterion)
+        table = MDP.from_outcomes(
+            replace(seen, mean_reward=reward), available, criterion, None, model.names
+        )
         return solve(table, method=solver_method(model.criterion), threads=counter.team.size)
 
     if model.criterion.kind is not Kind.TOTAL:

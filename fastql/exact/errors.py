@@ -1,5 +1,7 @@
 """Why a model may have no exact answer."""
 
+from ..models.labels import about
+
 
 class SolveError(ArithmeticError):
     """There is no finite answer, or it cannot be proven to the tolerance."""
@@ -13,10 +15,17 @@ def overflow() -> SolveError:
     return SolveError("the values overflow float64; scale the rewards down")
 
 
+def unbounded(template: str, state: int) -> Unbounded:
+    """The template names the `{state}`."""
+    error: Unbounded = about(Unbounded, template, state)
+    return error
+
+
 def _unbounded(state: int, reason: str) -> Unbounded:
-    return Unbounded(
-        f"with gamma = 1, the total reward from state {state} is unbounded or never settles: "
-        f"{reason}; use gamma < 1, a horizon or average=True"
+    return unbounded(
+        "with gamma = 1, the total reward from state {state} is unbounded or never settles: "
+        f"{reason}; use gamma < 1, a horizon or average=True",
+        state,
     )
 
 

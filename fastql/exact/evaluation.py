@@ -11,9 +11,10 @@ from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
 from ..models.model import require_model
+from ..models.policies import as_array
 from ..models.table import MDP
 from .bellman import EPS, Bellman
-from .errors import Unbounded
+from .errors import Unbounded, unbounded
 from .gains import optimal_gain
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
@@ -21,9 +22,10 @@ from .solver import aim_for, require_within, solve
 
 
 def _never_settles(state: int) -> Unbounded:
-    return Unbounded(
-        f"with gamma = 1, this policy's total reward from state {state} never settles: it goes on "
-        "for ever, with gains and losses that cancel on average; use gamma < 1 or a horizon"
+    return unbounded(
+        "with gamma = 1, this policy's total reward from state {state} never settles: it goes on "
+        "for ever, with gains and losses that cancel on average; use gamma < 1 or a horizon",
+        state,
     )
 
 
@@ -64,7 +66,8 @@ def _values(chain: MDP, tolerance: float | None, backend: str, threads: int | No
             return solve(chain, tolerance, backend=backend, threads=threads).v
     bellman = Bellman.of(chain, kernels.for_solving(backend), team := Team(threads))
     job = partial(_gains if chain.average else _with_infinities, bellman, tolerance)
-    return team.run(job, bellman.entries)
+    with chain.names.in_errors():
+        return team.run(job, bellman.entries)
 
 
 def _is_replicated(mdp: MDP, policy: Any) -> bool:
@@ -117,8 +120,8 @@ def evaluate(
         given = np.asarray(policy.policy)
         replicated = given.ndim == len(mdp.shape)
     else:
-        given = np.asarray(policy)
-        replicated = _is_replicated(mdp, given)
+        given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.names))
+        replicated = read is policy and _is_replicated(mdp, given)
     if not replicated:
         return _values(mdp.with_policy(given), tolerance, backend, threads)
     checks.count("the number of policies", len(given), 1)

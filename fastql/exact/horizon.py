@@ -22,4 +22,4 @@ def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
         bellman.accept()
         bound = mdp.gamma * bound + bellman.noise
         worst = max(worst, bound)
-    return Solution(q, *greedy(q), worst, len(q))
+    return Solution(q, *greedy(q), float(worst), len(q), None, mdp.names)

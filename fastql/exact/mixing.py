@@ -34,6 +34,13 @@ class Follower:
         # Ordering a model and sweeping it in place costs about this many of these sweeps.
         self.allowance = 400 + 40 * len(b.q) / b.n + 1e5 / b.entries
 
+    def adopt(self) -> None:
+        """Takes up `bellman.policy` as it now is."""
+        b = self.bellman
+        b.team.split(
+            self.blocks, self.work, partial(b.kernels.pack_policy, b.rows, b.policy, self.packed)
+        )
+
     def sweep(self, times: int) -> float:
         """An even number of times. Returns the span of the last change."""
         b, blocks = self.bellman, -(-self.bellman.n // BLOCK)
@@ -47,9 +54,7 @@ class Follower:
 
     def settle(self, span: float, wanted: float, goal: float) -> bool:
         """Sweeps until the changes' span is `wanted`. False if the goal is too far at that rate."""
-        b = self.bellman
-        pack = partial(b.kernels.pack_policy, b.rows, b.policy, self.packed)
-        b.team.split(self.blocks, self.work, pack)
+        self.adopt()
         times, total = 2 if self.work > 30_000 else 8, 0
         while span > wanted:
             before, span = span, self.sweep(times)

@@ -23,8 +23,10 @@ NOISE = 4.5  # standard errors
 
 def _loops(table: MDP, row: Ints, reward: Floats) -> tuple[Loops, Bellman]:
     bellman = Bellman.of(table, kernels.nearest(), Team(1))
-    signs = (np.bincount(row[sign * reward > 0], minlength=len(bellman.q)) > 0 for sign in (1, -1))
-    return find_loops(bellman, *signs), bellman
+    gains, losses = (
+        np.bincount(row[sign * reward > 0], minlength=len(bellman.q)) > 0 for sign in (1, -1)
+    )
+    return find_loops(bellman, gains, losses, table.names), bellman
 
 
 def _from_table(table: MDP) -> Loops:
@@ -39,7 +41,7 @@ def _hopeful_table(model: Model, row: Ints, target: Any, reward: Floats) -> MDP:
     noise = NOISE * np.sqrt(np.where(squares > 1e-20, squares, 0)) * unit / n
     mean = np.where(abs(total / n) <= noise, 0, total / n + noise)
     outcomes = Outcomes.from_list(row, target, 1 / n[row], mean[row], model.available_by_stage)
-    return MDP.from_outcomes(outcomes, model.available_by_stage, model.criterion)
+    return MDP.from_outcomes(outcomes, model.available_by_stage, model.criterion, None, model.names)
 
 
 def _from_samples(model: Model, sampler: Sampler) -> Loops:

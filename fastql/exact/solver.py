@@ -74,8 +74,12 @@ def solve_table(
     v0: ArrayLike | Solution | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    insists: bool = True,
 ) -> Solution:
-    """`sharp` asks for an optimal policy, rather than one that is greedy to the tolerance."""
+    """`sharp` asks for an optimal policy, rather than one that is greedy to the tolerance.
+
+    Unless it `insists`, a tolerance beyond float64 means as near to that as possible.
+    """
     require_model(mdp)
     kind = mdp.as_table().criterion.kind
     if method not in METHODS:
@@ -102,11 +106,14 @@ def solve_table(
             solver = partial(average_optimum, method=method)
         found = in_ordinary_units(solver, bellman, aim_for(tolerance, bellman))
         q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
-        return Solution(q, greedy(q)[0], policy, found.bound, bellman.iterations, found.gain)
+        return Solution(
+            q, greedy(q)[0], policy, float(found.bound), bellman.iterations, found.gain, mdp.names
+        )
 
     job = partial(backward_induction, mdp, bellman) if kind is Kind.HORIZON else without_horizon
-    solution = team.run(job, bellman.entries)
-    require_within(tolerance, solution.error_bound, solution.v)
+    with mdp.names.in_errors():
+        solution = team.run(job, bellman.entries)
+    require_within(tolerance if insists else None, solution.error_bound, solution.v)
     return solution
 
 

@@ -19,7 +19,8 @@ from ..models.policies import read_policy
 from ..models.table import MDP
 from ..results import Solution, greedy
 from .bellman import Bellman, rows_of_stage
-from .errors import SolveError, Unbounded
+from .equations import Equations
+from .errors import SolveError
 from .evaluation import evaluate
 from .graph import Graph
 from .sharpening import TIE
@@ -82,11 +83,17 @@ def _resting_or_ending(bellman: Bellman) -> tuple[Ints, Flags]:
     return np.where(rests, free.argmax(axis=1), policy - rows.first[:-1]), rests
 
 
-def _policy_values(mdp: MDP, policy: Ints) -> Floats:
-    try:
-        return solve(mdp.with_policy(policy), method="policy_iteration").v
-    except Unbounded:
-        return evaluate(mdp, policy)
+def _evaluated(mdp: MDP, bellman: Bellman, policy: Any) -> tuple[Floats, Floats]:
+    """A policy's values, and each action's backup of them."""
+    if bellman.kind is Kind.DISCOUNTED and policy.ndim == 1:
+        chosen = bellman.rows.first[:-1] + policy
+        equations = Equations(bellman.rows, chosen, 0, bellman.n, bellman.v, bellman.team)
+        bellman.values[:] = equations.solve(equations.b, bellman.values.copy())
+        if equations.converged:
+            bellman.improve()
+            return bellman.values.copy(), bellman.q.reshape(mdp.shape)
+    v = evaluate(mdp, policy)
+    return v, mdp.r + mdp.gamma * (mdp.P @ v).reshape(mdp.shape)
 
 
 def _policy_iteration(
@@ -98,11 +105,10 @@ def _policy_iteration(
         safe, rests = _resting_or_ending(bellman)
     if policy is None:
         policy = safe if bellman.kind is Kind.TOTAL else greedy(mdp.r)[1]
-    states, seen, P = np.arange(bellman.n), set(), mdp.P
+    states, seen = np.arange(bellman.n), set()
     while digest(policy) not in seen:
         seen.add(digest(policy))
-        v = _policy_values(mdp, policy)
-        q = mdp.r + mdp.gamma * (P @ v).reshape(mdp.shape)
+        v, q = _evaluated(mdp, bellman, policy)
         best, choice = greedy(q)
         gap = np.subtract(best, v, out=np.zeros(len(v)), where=best != v)
         yield Iterate(v.copy(), policy.copy(), residual := float(abs(gap).max()))
@@ -125,7 +131,7 @@ def iterates(
     tolerance: float | None = None,
     *,
     v0: ArrayLike | Solution | None = None,
-    policy0: ArrayLike | None = None,
+    policy0: Any = None,
 ) -> Iterator[Iterate]:
     """The steps of a textbook method, each with `v`, `policy` and `residual`. `solve` is faster.
 
@@ -172,6 +178,6 @@ def iterates(
         return _value_iteration(bellman, aim_for(None, bellman) if tolerance is None else tolerance)
     first = None
     if policy0 is not None:
-        weights = read_policy(mdp.available_by_stage, mdp.shape, policy0, "policy0")[0]
+        weights = read_policy(mdp.available_by_stage, mdp.shape, mdp.names, policy0, "policy0")[0]
         first = weights.argmax(axis=1) if weights.max(axis=1).min() == 1 else weights
     return _policy_iteration(mdp, bellman, first, tolerance or 0.0)

@@ -5,12 +5,12 @@ reward, the loop's action is always worth what its state is. So the state keeps 
 that noise ever gave it, and the greedy policy may stay there.
 """
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.arrays import Flags
+from ..models.labels import Names
 from ..models.table import MDP
 from .bellman import Bellman, rows_of_stage
 from .errors import SolveError, Unbounded, stranded
@@ -28,22 +28,22 @@ class Loops(NamedTuple):
     may_lose: Flags
 
 
-def _why_unbounded(bellman: Bellman, graph: Graph, inside: Flags) -> str | None:
+def _require_bounded(bellman: Bellman, graph: Graph, inside: Flags) -> None:
     reward = bellman.rows.reward
     ends = graph.reaches(np.append(0, graph.owner[inside] + 1), reward > -np.inf)
     if not ends.all():
-        return str(stranded(int(ends.argmin())))
+        raise stranded(int(ends.argmin()))
     # Only a cycle that earns something can do more harm, and only solving tells whether it does.
     if (reward[graph.end_components(reward > -np.inf)[0]] > 0).any():
-        with suppress(SolveError):  # a model that is too hard to solve can still be learned
-            try:
-                in_ordinary_units(optimum, bellman, 1.0)
-            except Unbounded as error:
-                return str(error)
-    return None
+        try:
+            in_ordinary_units(optimum, bellman, 1.0)
+        except Unbounded:
+            raise
+        except SolveError:  # a model that is too hard to solve can still be learned
+            pass
 
 
-def find_loops(bellman: Bellman, gains: Flags, losses: Flags) -> Loops:
+def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> Loops:
     """`gains` and `losses` mark the pairs that have an outcome with such a reward."""
     graph = Graph(bellman.rows)
     inside, _ = graph.end_components(bellman.rows.reward == 0)
@@ -51,7 +51,12 @@ def find_loops(bellman: Bellman, gains: Flags, losses: Flags) -> Loops:
         graph.reaches(graph.owner[marked] + 1)[graph.owner] for marked in (gains, losses)
     )
     onward = graph.reached_from(graph.owner[inside])[graph.owner]
-    return Loops(_why_unbounded(bellman, graph, inside), inside, onward, may_gain, may_lose)
+    try:
+        with names.in_errors():
+            _require_bounded(bellman, graph, inside)
+    except Unbounded as error:
+        return Loops(str(error), inside, onward, may_gain, may_lose)
+    return Loops(None, inside, onward, may_gain, may_lose)
 
 
 def has_cheap_loop(table: MDP) -> bool:

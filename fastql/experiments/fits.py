@@ -20,6 +20,13 @@ ORDERS = {
 }
 
 
+def require_column(frame: pd.DataFrame, y: str) -> None:
+    if y not in frame:
+        raise ValueError(
+            f"the frame has no column {y!r}; ask sweep for it, as in metrics=['policy_loss']"
+        )
+
+
 def last_records(frame: pd.DataFrame) -> pd.DataFrame:
     last = frame.groupby(["model", "algorithm"], sort=False)["iterations"].transform("max")
     return frame[frame["iterations"] == last]
@@ -52,6 +59,7 @@ def fit_exponent(
     the frame's records, so drop the early ones first. Against anything else there is a row for each
     algorithm, fitted on the last records. The columns are `exponent`, `low` and `high`.
     """
+    require_column(frame, y)
     tail = (1 - checks.real("confidence", confidence, 0, 1, "()")) / 2
     over_time = x in ("iterations", "samples")
     keys = ["model", "algorithm"] if over_time else ["algorithm"]
@@ -73,16 +81,17 @@ def fit_exponent(
 
 
 def iterations_to_reach(
-    frame: pd.DataFrame, accuracy: float, quantile: float = 0.5
+    frame: pd.DataFrame, accuracy: float, quantile: float = 0.5, *, y: str = "error"
 ) -> pd.DataFrame:
-    """The first record from which that quantile of the error stays within `accuracy`.
+    """The first record from which that quantile of the column `y` stays within `accuracy`.
 
     There is a row of `iterations` and `samples` for each model and algorithm: NaN if it never does.
     """
+    require_column(frame, y)
     accuracy, keys = checks.real("accuracy", accuracy, 0), ["model", "algorithm"]
     rows = []
     for key, group in frame.groupby(keys, sort=False):
-        error = group.groupby(["iterations", "samples"])["error"].quantile(quantile)
+        error = group.groupby(["iterations", "samples"])[y].quantile(quantile)
         reached = error.index[error[::-1].cummax()[::-1] <= accuracy]
         rows.append((*key, *(reached[0] if len(reached) else (np.nan, np.nan))))
     return pd.DataFrame(rows, columns=[*keys, "iterations", "samples"]).set_index(keys)

@@ -7,14 +7,19 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from .fits import ORDERS, bootstrap_means, last_records, slope
+from .fits import ORDERS, bootstrap_means, last_records, require_column, slope
+
+
+def axes_or_new(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.figure(layout="constrained").add_subplot()
 
 
 def _log_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(layout="constrained").add_subplot()
+    ax = axes_or_new(ax)
     ax.set(xscale="log", yscale="log", xlabel=xlabel, ylabel=ylabel)
     ax.grid(alpha=0.25)
     return ax
@@ -23,17 +28,25 @@ def _log_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
 def plot_errors(
     frame: pd.DataFrame,
     x: str = "samples",
+    y: str = "error",
     *,
     band: tuple[float, float] = (0.1, 0.9),
     ax: Any = None,
 ) -> Any:
-    """The median error of each model and algorithm, in a band between two quantiles."""
-    ax = _log_axes(ax, x, "max |Q - Q*|")
+    """The median of `y` for each model and algorithm, in a band between two quantiles."""
+    require_column(frame, y)
+    ax = _log_axes(ax, x, "max |Q - Q*|" if y == "error" else y.replace("_", " "))
+    shown = frame.loc[frame[x] > 0, y].replace([np.inf, -np.inf], np.nan)
+    if y != "error" and (shown <= 1e-9 * shown.abs().max()).any():  # as a policy's loss comes to be
+        clear = shown.abs()[shown.abs() > 1e-9 * shown.abs().max()]
+        ax.set_yscale(
+            "symlog", linthresh=10 ** np.floor(np.log10(clear.min())) if len(clear) else 1
+        )
     several = frame["model"].nunique() > 1
     for (model, algorithm), group in frame[frame[x] > 0].groupby(
         ["model", "algorithm"], sort=False
     ):
-        low, median, high = (group.groupby(x)["error"].quantile(q) for q in (band[0], 0.5, band[1]))
+        low, median, high = (group.groupby(x)[y].quantile(q) for q in (band[0], 0.5, band[1]))
         (line,) = ax.plot(median, label=f"{algorithm}, {model}" if several else str(algorithm))
         ax.fill_between(median.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     ax.legend(fontsize="small")
@@ -51,7 +64,8 @@ def plot_scaling(
 
     `references` are slopes to draw beside it: numbers, or names in `ORDERS`.
     """
-    ax = _log_axes(ax, "effective horizon H", "mean squared error")
+    require_column(frame, y)
+    ax = _log_axes(ax, "effective horizon H", f"mean squared {y.replace('_', ' ')}")
     frame = last_records(frame).assign(square=lambda rows: rows[y] ** 2)
     horizons, firsts = np.unique(frame["horizon"]), []
     for algorithm, group in frame.groupby("algorithm", sort=False):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.interactive import Progress
 from ..algorithms.algorithm import Algorithm
+from ..exact.evaluation import evaluate
 from ..exact.solver import solve
 from ..models.model import Model, require_model
+from ..models.table import MDP
 from ..results import Result, Solution, greedy, reference
 from ..run.learner import Learner
 from ..run.recording import Record, read_record
@@ -52,6 +55,31 @@ def run_shard(shard: Shard) -> pd.DataFrame:
     return pd.concat(parts).sort_values("replicate", kind="stable")
 
 
+def policy_loss(table: MDP, result: Result, exact: Solution) -> Any:
+    best = exact.v if exact.gain is None else exact.gain
+    loss = (best - evaluate(table, result, threads=1)).reshape(len(result.q), -1).max(axis=1)
+    return np.maximum(loss, 0)
+
+
+def _read_metrics(metrics: Any) -> dict[str, Any]:
+    listed = [metrics] if isinstance(metrics, str) else metrics or {}
+    named = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
+    for metric in named.values():
+        if not callable(metric) and metric != "policy_loss":
+            raise ValueError(f"metrics has {metric!r}; give a function, or 'policy_loss'")
+    return named
+
+
+def _for_model(metric: Metric | str, name: Any, model: Model) -> Metric:
+    if callable(metric):
+        return metric
+    if not (table := sampler_for(model).table):
+        raise ValueError(
+            f"policy_loss needs a table to evaluate on, and model {name!r} is a simulator"
+        )
+    return partial(policy_loss, table)
+
+
 def _named(what: str, things: Any) -> dict[Any, Any]:
     if not isinstance(things, Mapping):
         listed = list(things) if isinstance(things, Iterable) else [things]
@@ -82,6 +110,8 @@ def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
                 f"model {name!r} is a simulator; give its Q* as exact={{{name!r}: ...}}"
             )
         return solve(table, backend=backend)
+    if model.average and not isinstance(given, Solution):
+        raise ValueError(f"model {name!r} has average=True, so exact[{name!r}] must be a solution")
     q = reference(f"exact[{name!r}]", given, model.shape)
     return given if isinstance(given, Solution) else Solution(q, *greedy(q), np.nan, 0)
 
@@ -128,7 +158,7 @@ def sweep(
     rng: Any = None,
     record: Any = "log",
     exact: Mapping[Any, Solution | ArrayLike] | None = None,
-    metrics: Mapping[str, Metric] | None = None,
+    metrics: Mapping[str, Metric | str] | Iterable[str] | None = None,
     executor: Any = None,
     block: int | None = None,
     backend: str = "auto",
@@ -142,6 +172,7 @@ def sweep(
         record: When to measure, as for `learn`, besides the last iteration.
         exact: Solutions by model name. Tables are solved if need be; simulators cannot be.
         metrics: More columns: functions of (result, solution) with a value for each replicate.
+            "policy_loss" is built in, for tables: max(V* - the values of the result's policy).
         executor: Where to run the shards: a `concurrent.futures.Executor` or a Dask `Client`. The
             result does not depend on it, or on `block`.
         block: The replicates in a shard. The default makes one last about a second.
@@ -155,10 +186,10 @@ def sweep(
         checks.count("iterations", iterations),
         checks.count("replicates", replicates, 1),
     )
-    exact, metrics, stops = exact or {}, dict(metrics or {}), _stops(record, iterations)
+    exact, measures, stops = exact or {}, _read_metrics(metrics), _stops(record, iterations)
     if unknown := exact.keys() - models.keys():
         raise ValueError(f"exact names {unknown.pop()!r}, which is not among the models")
-    if taken := metrics.keys() & COLUMNS:
+    if taken := measures.keys() & COLUMNS:
         raise ValueError(f"metrics names {taken.pop()!r}, which is a column already")
     rows = len(models) * len(algorithms) * replicates * len(stops)
     checks.fits_in_memory(f"{rows:,} rows", 300 * rows, "record less often")
@@ -169,6 +200,7 @@ def sweep(
     for name, model in models.items():
         require_model(model)
         solution = _solution(name, model, exact.get(name), backend)
+        bound = {key: _for_model(metric, name, model) for key, metric in measures.items()}
         fitting = max(16, SHARD_SAMPLES // (model.n_pairs * max(iterations, 1)) // 16 * 16)
         size = (
             min(fitting, max(1, SHARD_PAIRS // model.n_pairs))
@@ -182,7 +214,7 @@ def sweep(
             )  # refuses a bad pairing before any work is done
             for first in range(0, replicates, size):
                 own = options | {"replicates": range(first, min(first + size, replicates))}
-                shards.append(Shard(model, solution, algorithm, stops, metrics, own))
+                shards.append(Shard(model, solution, algorithm, stops, bound, own))
                 labels.append((name, round(float(model.effective_horizon), 6), label))
     frames = _run(shards, executor, progress)
     cells = pd.DataFrame(labels, columns=COLUMNS[:3]).take(

@@ -164,6 +164,9 @@ from_bits = _primitive(_VECTOR(_WORDS), lambda c, b, x: b.bitcast(x, _DOUBLES))
 float_bits = _primitive(_INT(_FLOAT), lambda c, b, x: b.bitcast(x, INT64))
 as_int = _primitive(_INT(_FLOAT), lambda c, b, x: b.fptosi(x, INT64))
 as_float = _primitive(_FLOAT(_INT), lambda c, b, x: b.sitofp(x, ir.DoubleType()))
+square_root = _primitive(
+    _FLOAT(_FLOAT), lambda c, b, x: b.call(b.module.declare_intrinsic("llvm.sqrt", [x.type]), [x])
+)
 
 
 @intrinsic

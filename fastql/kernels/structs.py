@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .arrays import Flags, Floats, Int32s, Ints
 
 TERMINAL = -1  # the next state of a transition that ends the episode
+MOST_REWARDS = 16  # outcomes of one pair and next state that a function keeps as they are
 UNREACHED = 2147483647  # as a number of steps in a search
 LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
 
@@ -287,7 +288,7 @@ class Transitions(NamedTuple):
 
 
 class Agent(NamedTuple):
-    """One replicate's trajectory. The last five are arrays of one entry, so kernels can write."""
+    """One replicate's trajectory. Those of one entry are arrays so that kernels can write."""
 
     q: Floats  # by pair
     visits: Ints
@@ -299,6 +300,28 @@ class Agent(NamedTuple):
     finished: Ints  # the episodes that have ended
     episode_return: Floats
     total_return: Floats  # of the episodes that have ended
+    step_pair: Ints  # these four are by step of the chunk, and empty unless steps are kept
+    step_target: Int32s
+    step_reward: Floats
+    step_q: Floats  # the pair's value after its update
+
+
+class Watch(NamedTuple):
+    """A Q-table, with each state's value and greedy action, as its updates are replayed."""
+
+    q: Floats
+    v: Floats
+    policy: Ints
+
+
+class Totals(NamedTuple):
+    """By episode. The entry after the last that has ended is of the one under way."""
+
+    discounted: Floats
+    plain: Floats
+    length: Ints
+    truncated: Flags
+    discount: Floats  # one entry, for the next step
 
 
 class Rates(NamedTuple):

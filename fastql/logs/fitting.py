@@ -14,16 +14,17 @@ from ..confidence.evidence import Bounds, Evidence
 from ..confidence.proven import Proven
 from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Criterion
+from ..models.labels import Names, either
 from ..models.model import read_only
 from ..models.policies import read_policy
-from ..results import Solution
+from ..results import Answer, Solution
 from .log import Log, read_log
 from .logged_model import LoggedModel
 from .valuation import Value, one_hot, value_of_chosen, value_of_given
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Answer):
     """What `fit` found. `value`, `lower` and `upper` are worked out when they are first read.
 
     Attributes:
@@ -43,6 +44,10 @@ class Fit:
     _solution: Solution
     _delta: float
 
+    @property
+    def names(self) -> Names:
+        return self._log.names
+
     def __repr__(self) -> str:
         return (
             f"Fit(shape={self.q.shape}, transitions={self.visits.sum()}, "
@@ -54,9 +59,11 @@ class Fit:
         """What `policy` earns from the start, allowing for its having been chosen from this log."""
         return value_of_chosen(self._log, self._model, self._solution, self._delta)
 
-    def evaluate(self, policy: ArrayLike) -> Value:
-        """The same for other actions (S,) or probabilities (S, A), not chosen from this log."""
-        weights = read_policy(np.ones((1, *self.q.shape), np.bool_), self.q.shape, policy)[0]
+    def evaluate(self, policy: Any) -> Value:
+        """The same for another policy, as `with_policy` takes it, not chosen from this log."""
+        weights = read_policy(
+            np.ones((1, *self.q.shape), np.bool_), self.q.shape, self.names, policy
+        )[0]
         if np.array_equal(weights, one_hot(self.policy, self.q.shape[1])):
             return self.value
         return value_of_given(self._log, self._model, weights, self._delta)
@@ -91,7 +98,9 @@ def fit(
     *,
     n_states: int | None = None,
     n_actions: int | None = None,
-    start: ArrayLike | None = None,
+    states: Any = None,
+    actions: Any = None,
+    start: Any = None,
     reward_range: tuple[float, float] | None = None,
     delta: float = 0.05,
 ) -> Fit:
@@ -103,6 +112,7 @@ def fit(
         gamma: The discount. The default, 1, maximises the total reward of an episode.
         episode: A label for each line's episode. It helps to find the first states.
         n_states, n_actions: The defaults are just enough for the log.
+        states, actions: Labels, in the order wanted. The default is those of the log, sorted.
         start: A first state, or a probability for each. The default is counted from the log.
         reward_range: (lowest, highest), for `lower` and `upper`. The default is the log's range.
         delta: The chance that an interval misses. The default is 0.05.
@@ -110,7 +120,13 @@ def fit(
     criterion = Criterion.read(checks.real("gamma", gamma, 0, 1))
     delta = checks.real("delta", delta, 0, 1, "()")
     columns = state, action, reward, next_state, terminated, episode
-    log = read_log(*columns, n_states, n_actions, start, reward_range)
+    log = read_log(
+        *columns,
+        either("states", n_states, states),
+        either("actions", n_actions, actions),
+        start,
+        reward_range,
+    )
     model = LoggedModel(log.tally(), log.shape, criterion)
     found, visits = model.cautious_optimum(), model.visits[:-1].round().astype(np.int64)
     arrays: Any = found.policy[:-1], found.q[:-1], found.v[:-1], visits, log.start

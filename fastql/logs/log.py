@@ -1,5 +1,6 @@
 """Reading the columns of a log, gaps included, and counting them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,13 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
-from ..models.model import MAX_STATES, read_available, read_start
+from ..models.labels import Names
+from ..models.model import read_available, read_start
 from ..models.outcomes import starts
+from ..models.readers.columns import BLANK, LARGEST_ACTION, is_blank, read_columns
 from ..sampling.tally import UNRECORDED, Tally
 
+LARGEST_STATE = 10**7  # gaps below this are states that the log lacks, and not a sign of ids
 IN_ORDER = 0.9  # the share of rows that must lead on to the next, for a log to be in order
 
 
@@ -28,6 +32,7 @@ class Log:
     reward_range: tuple[float, float]
     start: Floats
     episodes: float  # how many the start was counted from; inf if it was given
+    names: Names
 
     def tally(self, lines: Flags | slice = slice(None)) -> Tally:
         """The counts of these lines."""
@@ -52,28 +57,6 @@ class Log:
         )
 
 
-def _blanks(array: Any) -> Any:
-    """None, empty text, NaN, or the NA of pandas, which is not even equal to itself."""
-
-    def is_blank(entry: Any) -> bool:
-        if isinstance(entry, str):
-            return not entry.strip()
-        return entry is None or str(entry == entry) != "True"
-
-    return np.vectorize(is_blank, otypes=[np.bool_])(array)
-
-
-def _next_states(given: ArrayLike) -> Any:
-    """With -1 for every kind of blank."""
-    array = np.asarray(given)
-    if array.dtype.kind == "O":
-        array = np.where(_blanks(array), -1, array)
-    if array.dtype.kind in "iu":
-        return array
-    numbers = checks.floats("next_state", array)
-    return np.where(np.isnan(numbers), -1, numbers)
-
-
 def _unbalanced_states(state: Ints, target: Ints, episode: Ints, n_states: int) -> Floats:
     """In any order, an episode begins in the state that it leaves more often than it enters."""
     keys, which = np.unique(episode * n_states + state, return_inverse=True)
@@ -92,7 +75,11 @@ def _unbalanced_states(state: Ints, target: Ints, episode: Ints, n_states: int) 
 
 def _episodes(given: ArrayLike) -> Any:
     labels = np.asarray(given)
-    blank = _blanks(labels) if labels.dtype.kind == "O" else labels != labels
+    blank = (
+        np.vectorize(is_blank, otypes=[np.bool_])(labels)
+        if labels.dtype.kind == "O"
+        else labels != labels
+    )
     if np.any(blank):
         raise ValueError(f"episode[{np.argmax(blank)}] is blank; label every line, or none")
     return labels.astype(str) if labels.dtype.kind == "O" else labels
@@ -142,33 +129,30 @@ def _reward_range(reward: Floats, given: Any) -> tuple[float, float]:
 
 def read_log(
     state: ArrayLike, action: ArrayLike, reward: ArrayLike, next_state: ArrayLike,
-    terminated: ArrayLike | None, episode: ArrayLike | None, n_states: int | None,
-    n_actions: int | None, start: ArrayLike | None, reward_range: Any,
+    terminated: ArrayLike | None, episode: ArrayLike | None, states: Sequence[Any] | None,
+    actions: Sequence[Any] | None, start: Any, reward_range: Any,
 ) -> Log:  # fmt: skip
-    states = MAX_STATES if n_states is None else checks.count("n_states", n_states, 1)
-    actions = MAX_STATES if n_actions is None else checks.count("n_actions", n_actions, 1)
-    following = _next_states(next_state)
-    blank = following == -1
+    (s, following), states = read_columns(
+        {"state": state, "next_state": next_state}, states, LARGEST_STATE, np.True_
+    )
+    (a,), actions = read_columns({"action": action}, actions, LARGEST_ACTION)
+    blank = following == BLANK
     if terminated is None and blank.any():
         raise ValueError(
             f"next_state[{blank.argmax()}] is blank, which could mean that the episode ended or "
             "that the log did; say which with terminated="
         )
     columns = {
-        "state": checks.indices("state", state, states),
-        "action": checks.indices("action", action, actions),
+        "state": s,
+        "action": a,
         "reward": checks.finite("reward", reward),
-        "next_state": checks.indices("next_state", np.where(blank, 0, following), states),
+        "next_state": following,
         "terminated": checks.flags("terminated", False if terminated is None else terminated),
     } | ({} if episode is None else {"episode": _episodes(episode)})
     s, a, r, following, ended, *labels = checks.columns(columns)
     if not len(s):
         raise ValueError("the log is empty; it needs at least one transition")
-    shape = read_available(
-        None,
-        states if n_states else int(max(s.max(), following.max())) + 1,
-        actions if n_actions else int(a.max()) + 1,
-    ).shape
+    shape = read_available(None, len(states), len(actions)).shape
     target = np.where(ended, TERMINAL, np.where(blank, UNRECORDED, following))
     base = shape[0] - UNRECORDED
     if shape[0] * shape[1] * base >= 2**63:
@@ -179,8 +163,16 @@ def read_log(
         first = _first_states(s, target, labels[0] if labels else None, shape[0])
         begins, episodes = first / first.sum(), float(first.sum())
     else:
-        begins, episodes = read_start(start, shape[0]), np.inf
+        begins, episodes = read_start(start, states), np.inf
     limits = _reward_range(r, reward_range)
     return Log(
-        shape, keys // base, keys % base + UNRECORDED, outcome, r.copy(), limits, begins, episodes
+        shape,
+        keys // base,
+        keys % base + UNRECORDED,
+        outcome,
+        r.copy(),
+        limits,
+        begins,
+        episodes,
+        Names(states, actions),
     )

@@ -38,7 +38,7 @@ class Criterion:
         terminal: Any = None,
         average: Any = False,
     ) -> Self:
-        """From the arguments that users give. The model checks the length of `terminal`."""
+        """From the arguments that users give. The model reads `terminal`, by its own states."""
         stated = None if gamma is None else checks.real("gamma", gamma, 0, 1)
         if not isinstance(average, bool | np.bool_):
             raise TypeError(f"average must be True or False, not {average!r}")
@@ -56,10 +56,7 @@ class Criterion:
             return cls(Kind.AVERAGE, 1.0, None, 1, math.inf, stated)
         if horizon is not None:
             stages, gamma = checks.count("horizon", horizon, 1), 1.0 if stated is None else stated
-            if terminal is not None and np.isneginf(checks.floats("terminal", terminal)).any():
-                raise ValueError("terminal holds -inf; to rule an ending out, give it a large cost")
-            values = None if terminal is None else checks.finite("terminal", terminal).copy()
-            return cls(Kind.HORIZON, gamma, stages, stages, stages, stated, values)
+            return cls(Kind.HORIZON, gamma, stages, stages, stages, stated, terminal)
         gamma = DEFAULT_GAMMA if stated is None else stated
         if gamma == 1:
             return cls(Kind.TOTAL, gamma, None, 1, math.inf, stated)

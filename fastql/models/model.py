@@ -1,6 +1,7 @@
 """What tables and simulators have in common."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -10,13 +11,13 @@ from .._util import checks
 from .._util.slotted import Slotted
 from ..kernels.arrays import Flags, Floats
 from .criterion import Criterion, Kind
+from .labels import MAX_STATES, Names, about, by_state, is_numbered, number_of
 
 if TYPE_CHECKING:
     from .table import MDP
 
 T = TypeVar("T")
 
-MAX_STATES = 2**31 - 2
 SUM_TOLERANCE = 2e-4  # admits three times 0.3333
 
 
@@ -32,7 +33,7 @@ def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -
     checks.fits_in_memory(
         f"{n_states} states x {n_actions} actions",
         32 * n_states * n_actions,
-        "number the states and the actions from 0 without gaps",
+        "number them from 0 without gaps, or list their labels with states= and actions=",
     )
     if available is None:
         return np.ones((n_states, n_actions), np.bool_)
@@ -44,11 +45,13 @@ def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -
 
 def require_actions(available: Flags) -> None:
     if not available.all() and not (has_one := available.any(axis=-1)).all():
-        raise ValueError(
-            f"state {has_one.argmin() % available.shape[-2]} has no available action; "
-            "if episodes end there, mark the transitions into it as terminated; if you only lack "
-            "data for it, leave out the actions that lead to it, since any value made up for it "
-            "would steer the policy"
+        raise about(
+            ValueError,
+            "state {state} has no available action; if episodes end there, mark the transitions "
+            "into it as terminated; if you only lack data for it, leave out the actions that lead "
+            "to it, since any value made up for it would steer the policy; if there is no such "
+            "state, list those that there are with states=",
+            has_one.argmin() % available.shape[-2],
         )
 
 
@@ -67,15 +70,35 @@ def read_distributions(name: str, value: ArrayLike) -> Floats:
     return p / total[..., None]
 
 
-def read_start(start: ArrayLike, n_states: int) -> Floats:
-    """One state, or a probability for each, as a distribution."""
-    if np.ndim(start) == 0:
-        return (np.arange(n_states) == checks.indices("start", start, n_states)).astype(np.float64)
-    if np.shape(start) != (n_states,):
+def read_start(start: Any, states: Sequence[Any]) -> Floats:
+    """One state, a dictionary of probabilities or a probability for each, as a distribution."""
+    n, start = len(states), by_state("start", start, states)
+    if is_numbered(states):
+        if np.ndim(start) == 0:
+            return (np.arange(n) == checks.indices("start", start, n)).astype(np.float64)
+    elif isinstance(start, Hashable):
+        return (np.arange(n) == number_of(states, "start", start)).astype(np.float64)
+    if np.shape(start) != (n,):
         raise ValueError(
-            f"start has shape {np.shape(start)}; give one state, or {n_states} probabilities"
+            f"start has shape {np.shape(start)}; give one state, a dictionary of probabilities, "
+            f"or {n} of them"
         )
     return read_distributions("start", start)
+
+
+def _with_terminal_values(criterion: Criterion, states: Sequence[Any]) -> Criterion:
+    if criterion.terminal is None:
+        return criterion
+    values = checks.floats("terminal", by_state("terminal", criterion.terminal, states))
+    if np.isneginf(values).any():
+        raise ValueError("terminal holds -inf; to rule an ending out, give it a large cost")
+    checks.finite("terminal", values)
+    if values.shape not in ((), (len(states),)):
+        raise ValueError(
+            f"terminal has shape {values.shape}; give one value, or one for each of the "
+            f"{len(states)} states"
+        )
+    return replace(criterion, terminal=values.copy())
 
 
 def read_q(
@@ -93,20 +116,18 @@ def read_q(
 class Model(Slotted):
     """The sizes, the criterion and the available actions of an `MDP` or a `Simulator`."""
 
-    __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_start")
+    __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_names", "_start")
 
-    def __init__(self, available: Flags, criterion: Criterion, start: ArrayLike | None) -> None:
-        require_actions(available)
-        self._available, self._criterion = read_only(available), criterion
-        if (terminal := criterion.terminal) is not None and terminal.shape not in (
-            (),
-            (self.n_states,),
-        ):
-            raise ValueError(
-                f"terminal has shape {terminal.shape}; give one value, or one for "
-                f"each of the {self.n_states} states"
-            )
-        self._start = None if start is None else read_start(start, self.n_states)
+    def __init__(
+        self, available: Flags, criterion: Criterion, start: Any, names: Names | None
+    ) -> None:
+        self._names = names = names or Names(*map(range, available.shape[1:]))
+        if not available.all():
+            with names.in_errors():
+                require_actions(available)
+        self._available = read_only(available)
+        self._criterion = _with_terminal_values(criterion, names.states)
+        self._start = None if start is None else read_start(start, names.states)
         self._n_pairs = int(np.count_nonzero(available)) * (criterion.stages // len(available))
         self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
 
@@ -125,6 +146,19 @@ class Model(Slotted):
     @property
     def n_actions(self) -> int:
         return int(self._available.shape[2])
+
+    @property
+    def states(self) -> Sequence[Any]:
+        """The labels, or else a range. `states.index(label)` is its place in every array."""
+        return self._names.states
+
+    @property
+    def actions(self) -> Sequence[Any]:
+        return self._names.actions
+
+    @property
+    def names(self) -> Names:
+        return self._names
 
     @property
     def n_pairs(self) -> int:

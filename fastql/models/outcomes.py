@@ -1,5 +1,6 @@
 """The one sparse form in which every table is stored."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -7,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from .. import kernels
-from .._util.checks import place
 from ..kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
+from .labels import about
 from .model import SUM_TOLERANCE
 
 ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within this
 
 
-def starts(width: Ints) -> Ints:
+def starts(width: Ints | Flags) -> Ints:
     start = np.zeros(len(width) + 1, np.int64)
     np.add.accumulate(width, out=start[1:], dtype=np.int64)
     return start
@@ -41,7 +42,10 @@ def normalise(start: Ints, p: Floats, total: Floats, available: Flags) -> None:
         remedy = "it must sum to 1"
         if total[at] == 0:
             remedy += ", or be marked as unavailable with available= or a reward of -inf"
-        raise ValueError(f"{place('P', at, available.shape)} sums to {total[at]:.6g}; {remedy}")
+        state, action = divmod(at % math.prod(available.shape[-2:]), available.shape[-1])
+        raise about(
+            ValueError, f"P[{{state}}, {{action}}] sums to {total[at]:.6g}; {remedy}", state, action
+        )
     if worst > ROW_ROUNDING:
         p /= np.repeat(np.where(off > ROW_ROUNDING, total, 1.0), np.diff(start))
 

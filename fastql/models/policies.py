@@ -1,19 +1,59 @@
 """Reading a policy, and folding it into a table."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
-from .model import read_distributions
+from .labels import Names, about, number_of
+from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
 
 
+def _weights(policy: Any, available: Flags, names: Names, name: str) -> Floats:
+    """From a dictionary or a function, which gives each state an action or actions' chances."""
+    given = (
+        policy.items() if isinstance(policy, Mapping) else ((s, policy(s)) for s in names.states)
+    )
+    weights = np.zeros(available.shape[-2:])
+    for state, choice in given:
+        row = weights[number_of(names.states, f"a state in {name}", state)]
+        for action, p in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
+            row[number_of(names.actions, f"{name}'s action in state {state!r}", action)] = p
+    has = available.any(axis=0)
+    weights += has * (~weights.any(axis=1) & (has.sum(axis=1) == 1))[:, None]  # there is no choice
+    if (
+        wrong := ~(abs(weights.sum(axis=1) - 1) <= SUM_TOLERANCE) | (weights < 0).any(axis=1)
+    ).any():
+        fault = (
+            "has chances that are no distribution"
+            if weights[wrong.argmax()].any()
+            else "has no action"
+        )
+        raise ValueError(f"{name} {fault} for state {names.states[wrong.argmax()]!r}")
+    return weights
+
+
+def as_array(policy: Any, available: Flags, names: Names, name: str = "policy") -> Any:
+    """Arrays and lists of numbers are kept as they are, so those never mean labels."""
+    if hasattr(policy, "policy") and hasattr(policy, "q"):
+        return policy.policy
+    if isinstance(policy, Mapping) or callable(policy):
+        return _weights(policy, available, names, name)
+    if isinstance(policy, list | tuple) and policy and isinstance(policy[0], Mapping):
+        return np.array([_weights(each, available, names, name) for each in policy])
+    if np.asarray(policy).dtype.kind == "U":
+        raise ValueError(f"{name} holds text; give labels as a dictionary from states to actions")
+    return policy
+
+
 def read_policy(
-    available: Flags, shape: tuple[int, ...], policy: ArrayLike, name: str = "policy"
+    available: Flags, shape: tuple[int, ...], names: Names, policy: Any, name: str = "policy"
 ) -> Floats:
     """Action probabilities, as (1, S, A), or as (H, S, A) if the policy varies by stage."""
-    given = np.asarray(policy)
+    given = np.asarray(as_array(policy, available, names, name))
     by_pair = list(dict.fromkeys([shape[-2:], shape]))
     by_state = [each[:-1] for each in by_pair]
     # Where (H, S) equals (S, A), integers are actions and floats are probabilities.
@@ -31,7 +71,9 @@ def read_policy(
     weights = weights.reshape(-1, *shape[-2:])
     if (wrong := (weights > 0) & ~available).any():
         _, state, action = np.argwhere(wrong)[0]
-        raise ValueError(f"{name} takes action {action} in state {state}, where it is unavailable")
+        with names.in_errors():
+            message = f"{name} takes action {{action}} in state {{state}}, where it is unavailable"
+            raise about(ValueError, message, state, action)
     return weights
 
 

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from .._util import checks
 from ..kernels.arrays import Flags
+from .codecs import array_codec, compiled_codec, compiles, plain_codec
 from .criterion import Criterion
+from .labels import Names
 from .model import Model, read_available
 from .policies import read_policy
 
@@ -43,6 +45,8 @@ class Simulator(Model):
 
     Args:
         step: An `@njit` function, which is called inside a compiled loop, or a Python function.
+        states, actions: Labels or a `Grid`, in place of the counts. `step` then takes and returns
+            labels; vectorized, it has a tuple of arrays for a `Grid`.
         gamma, horizon, terminal, average, available, start: As for `MDP`.
         staged: The stages of the horizon differ, and `step` takes the stage, counted from 0, as a
             fourth argument. `available` may then be (H, S, A).
@@ -50,27 +54,30 @@ class Simulator(Model):
         reward_range: (lowest, highest). Certificates need it, and every reward is held to it.
     """
 
-    __slots__ = ("_reward_range", "_staged", "_step", "_vectorized")
+    __slots__ = ("_reward_range", "_staged", "_step", "_takes_labels", "_vectorized")
 
     def __init__(
         self,
         step: Callable[..., Any],
-        n_states: int,
-        n_actions: int,
+        n_states: Any = None,
+        n_actions: Any = None,
         gamma: float | None = None,
         *,
         horizon: int | None = None,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
         average: bool = False,
         staged: bool = False,
         available: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        start: Any = None,
+        states: Any = None,
+        actions: Any = None,
         vectorized: bool = False,
         reward_range: tuple[float, float] | None = None,
     ) -> None:
         if not callable(step):
             raise TypeError(f"step must be a function of (state, action, rng), not {step!r}")
-        sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
+        names = Names.read(n_states, n_actions, states, actions)
+        sizes = len(names.states), len(names.actions)
         criterion = Criterion.read(gamma, horizon, terminal, average)
         if staged and horizon is None:
             raise ValueError("staged=True passes each stage to step, so it needs a horizon")
@@ -79,8 +86,9 @@ class Simulator(Model):
             if staged
             else read_available(available, *sizes)[None]
         )
-        super().__init__(mask, criterion, start)
+        super().__init__(mask, criterion, start, names)
         self._step, self._vectorized, self._staged = step, bool(vectorized), bool(staged)
+        self._takes_labels = not names.numbered
         self._reward_range = None
         if reward_range is not None:
             self._reward_range = checks.interval("reward_range", reward_range)
@@ -95,13 +103,35 @@ class Simulator(Model):
 
     @property
     def step_by_node(self) -> Callable[..., Any]:
-        """`step` with three arguments: if it is staged, the first is stage * n_states + state."""
+        """`step` in numbers, with three arguments: the first is stage * n_states + state."""
+        if not (self._takes_labels or self._staged):
+            return self._step
+        return self.cached("by node", self._by_node)
+
+    @property
+    def _step_names(self) -> Names:
+        return (
+            self._names
+            if self._takes_labels
+            else Names(range(self.n_states), range(self.n_actions))
+        )
+
+    def _by_node(self) -> Callable[..., Any]:
         step, n_states = self._step, self.n_states
+        form = compiled_codec if self.compiled else array_codec if self._vectorized else plain_codec
+        (state_of, number_of), (action_of, _) = map(form, self._step_names)
+
+        def unstaged(state: Any, action: Any, rng: np.random.Generator, stage: Any) -> Any:
+            return step(state, action, rng)
+
+        call = step if self._staged else self._like_step(unstaged)
 
         def by_node(node: Any, action: Any, rng: np.random.Generator) -> Any:
-            return step(node % n_states, action, rng, node // n_states)
+            stage, state = node // n_states, node % n_states
+            following, reward, ended = call(state_of(state), action_of(action), rng, stage)
+            return number_of(following, ended), reward, ended
 
-        return self.cached("by node", lambda: self._like_step(by_node)) if self._staged else step
+        return self._like_step(by_node)
 
     def _like_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiled if `step` is."""
@@ -123,11 +153,20 @@ class Simulator(Model):
     @property
     def compiled(self) -> bool:
         """Whether `step` is called inside a compiled loop."""
-        return hasattr(self._step, "py_func") and not self._vectorized
+        return (
+            hasattr(self._step, "py_func")
+            and not self._vectorized
+            and all(map(compiles, self._step_names))
+        )
 
-    def with_policy(self, policy: ArrayLike) -> "Simulator":
+    def save(self, path: Any) -> None:
+        raise TypeError(
+            "a Simulator is code, which is never stored; save its result or its Learner"
+        )
+
+    def with_policy(self, policy: Any) -> "Simulator":
         """The process that a policy induces, as for `MDP.with_policy`: learning on it is TD(0)."""
-        weights = read_policy(self.available_by_stage, self.shape, policy)
+        weights = read_policy(self.available_by_stage, self.shape, self.names, policy)
         # Dividing by the total makes the last cut exactly 1, which no draw reaches.
         cuts = weights.cumsum(axis=2)
         cuts /= cuts[..., -1:]
@@ -142,9 +181,11 @@ class Simulator(Model):
             action = (cuts[stage * varies, state] <= rng.random((len(state), 1))).sum(axis=1)
             return step(stage * stride + state, action, rng)
 
-        return Simulator(
+        following = Simulator(
             self._like_step(many if self._vectorized else one), self.n_states, 1,
             self.criterion.stated_gamma, horizon=self.horizon, terminal=self.terminal,
             average=self.average, staged=staged, start=self.start, vectorized=self._vectorized,
             reward_range=self._reward_range,
         )  # fmt: skip
+        following._names, following._takes_labels = Names(self.states, range(1)), False
+        return following

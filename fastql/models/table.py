@@ -1,20 +1,25 @@
 """A Markov decision process whose table is known."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._util import archives
+from .._util.archives import Where
 from ..kernels.arrays import Flags, Floats
 from .criterion import Criterion
+from .labels import Names, either
 from .model import Model, read_only
 from .outcomes import Outcomes, rows_of
 from .policies import follow, read_policy
+from .readers.functions import read_function
 from .readers.gymnasium import read_gymnasium
 from .readers.matrices import read_matrices
 from .readers.quantecon import read_quantecon
 from .readers.transitions import read_transitions
+from .stored_labels import describe_names
 
 
 class MDP(Model):
@@ -31,6 +36,8 @@ class MDP(Model):
         average: Maximise the reward per step in the long run, with no discount or horizon.
         available: `available[s, a]` says whether state s has action a.
         start: The state in which episodes begin, or a probability for each.
+        states, actions: Labels, in the order of the arrays. `start` and `terminal` may then be
+            dictionaries by label.
     """
 
     __slots__ = ("_outcomes",)
@@ -43,13 +50,16 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
         average: bool = False,
         available: ArrayLike | None = None,
-        start: ArrayLike | None = None,
+        start: Any = None,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
     ) -> None:
-        self._outcomes, mask = read_matrices(P, r, available)
-        super().__init__(mask[None], Criterion.read(gamma, horizon, terminal, average), start)
+        self._outcomes, mask, names = read_matrices(P, r, available, states, actions)
+        criterion = Criterion.read(gamma, horizon, terminal, average)
+        super().__init__(mask[None], criterion, start, names)
 
     @classmethod
     def from_outcomes(
@@ -57,11 +67,12 @@ class MDP(Model):
         outcomes: Outcomes,
         available: Flags,
         criterion: Criterion,
-        start: ArrayLike | None = None,
+        start: Any = None,
+        names: Names | None = None,
     ) -> Self:
         """From the stored form, which is trusted. This is for fastql's own use."""
         mdp = cls.__new__(cls)
-        Model.__init__(mdp, available.reshape(-1, *available.shape[-2:]), criterion, start)
+        Model.__init__(mdp, available.reshape(-1, *available.shape[-2:]), criterion, start, names)
         mdp._outcomes = outcomes
         return mdp
 
@@ -77,21 +88,56 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
         average: bool = False,
         n_states: int | None = None,
         n_actions: int | None = None,
-        start: ArrayLike | None = None,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
+        start: Any = None,
     ) -> Self:
         """From columns with one entry an outcome, in any order.
 
         A pair that is not listed is unavailable. A terminated outcome has no future value.
+
+        States and actions are numbers, or any labels: strings, tuples, categoricals or sparse ids.
+        Labels are sorted, unless `states` or `actions` lists them or they are categories.
         """
         columns = state, action, next_state, probability, reward, terminated
-        outcomes, available = read_transitions(*columns, n_states, n_actions)
-        return cls.from_outcomes(
-            outcomes, available, Criterion.read(gamma, horizon, terminal, average), start
-        )
+        labels = either("states", n_states, states), either("actions", n_actions, actions)
+        outcomes, available, names = read_transitions(*columns, *labels)
+        criterion = Criterion.read(gamma, horizon, terminal, average)
+        return cls.from_outcomes(outcomes, available, criterion, start, names)
+
+    @classmethod
+    def from_function(
+        cls,
+        outcomes: Callable[..., Iterable[tuple[Any, ...]]],
+        start: Any = None,
+        actions: Any = None,
+        gamma: float | None = None,
+        *,
+        states: Any = None,
+        horizon: int | None = None,
+        terminal: Any = None,
+        average: bool = False,
+        max_states: int = 1_000_000,
+    ) -> Self:
+        """From a function `outcomes(state, action)`.
+
+        It yields (probability, next_state, reward), with `terminated` as a fourth if wanted.
+        An action that yields nothing is unavailable. The next state of a terminated outcome is
+        ignored. An `@njit` function is called in a compiled loop if `states` is given.
+
+        Args:
+            start: A state, or a dictionary of probabilities.
+            actions: A list of labels, a count, a `Grid`, or a function from a state to its actions.
+            states: A list, a count or a `Grid`. By default they are found from `start`, and sorted.
+            max_states: The most that may be found in that way.
+        """
+        criterion = Criterion.read(gamma, horizon, terminal, average)
+        table, available, names = read_function(outcomes, start, actions, states, max_states)
+        return cls.from_outcomes(table, available, criterion, start, names)
 
     @classmethod
     def from_gymnasium(
@@ -100,20 +146,19 @@ class MDP(Model):
         gamma: float | None = None,
         *,
         horizon: int | None = None,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
         average: bool = False,
-        start: ArrayLike | None = None,
+        start: Any = None,
     ) -> Self:
         """From an environment with a table, or from `env.unwrapped.P`.
 
         Time limits and recorders play no part. A wrapper that may change the problem is refused,
         unless it has a `P` of its own. `start` replaces the environment's.
         """
-        outcomes, available, own_start = read_gymnasium(env)
+        outcomes, available, names, own_start = read_gymnasium(env)
         start = own_start if start is None else start
-        return cls.from_outcomes(
-            outcomes, available, Criterion.read(gamma, horizon, terminal, average), start
-        )
+        criterion = Criterion.read(gamma, horizon, terminal, average)
+        return cls.from_outcomes(outcomes, available, criterion, start, names)
 
     @classmethod
     def from_quantecon(
@@ -121,7 +166,7 @@ class MDP(Model):
         discrete_dp: Any,
         *,
         horizon: int | None = None,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
         average: bool = False,
     ) -> Self:
         """From a `quantecon.markov.DiscreteDP` in either form, infeasible actions included.
@@ -139,7 +184,7 @@ class MDP(Model):
         stages: Iterable["MDP"],
         gamma: float | None = None,
         *,
-        terminal: ArrayLike | None = None,
+        terminal: Any = None,
     ) -> Self:
         """A finite-horizon model with one MDP a stage; one with a horizon fills that many stages.
 
@@ -156,6 +201,11 @@ class MDP(Model):
                 raise ValueError(
                     f"stages[{h}] has (states, actions) {stage.shape[-2:]}, but stages[0] has "
                     f"{stages[0].shape[-2:]}; give all the same, and mask actions with available="
+                )
+            if stage.names != stages[0].names:
+                raise ValueError(
+                    f"stages[{h}] has other labels than stages[0]; "
+                    "give all the same states and actions"
                 )
             if stage.average:
                 raise ValueError(
@@ -179,7 +229,7 @@ class MDP(Model):
         first = stages[0]
         if len(first.available_by_stage) == 1 and all(stage is first for stage in stages):
             return cls.from_outcomes(
-                first.outcomes, first.available_by_stage, criterion, first.start
+                first.outcomes, first.available_by_stage, criterion, first.start, first.names
             )
         parts = [
             stage
@@ -188,20 +238,46 @@ class MDP(Model):
         ]
         outcomes = Outcomes.concatenate([part.outcomes for part in parts])
         available = np.concatenate([part.available_by_stage for part in parts])
-        return cls.from_outcomes(outcomes, available, criterion, first.start)
+        return cls.from_outcomes(outcomes, available, criterion, first.start, first.names)
 
-    def with_policy(self, policy: ArrayLike) -> Self:
+    def with_policy(self, policy: Any) -> Self:
         """The process that a policy induces, with one action a state: learning on it is TD(0).
 
-        `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front.
+        `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front. It may
+        also be a solution or a result, or a dictionary or function from states to actions.
         """
-        weights = read_policy(self.available_by_stage, self.shape, policy)
+        weights = read_policy(self.available_by_stage, self.shape, self.names, policy)
         weights = np.broadcast_to(
             weights, np.broadcast_shapes(weights.shape, self.available_by_stage.shape)
         )
         available = np.ones((*weights.shape[:2], 1), np.bool_)
         outcomes = follow(self.outcomes, weights)
-        return self.from_outcomes(outcomes, available, self.criterion, self.start)
+        return self.from_outcomes(
+            outcomes, available, self.criterion, self.start, Names(self.states, range(1))
+        )
+
+    def save(self, path: Where) -> None:
+        """Writes the model and its labels to exactly this path, atomically, for `fastql.load`."""
+        table, criterion = self.outcomes, self.criterion
+        header: dict[str, Any] = {
+            "gamma": criterion.stated_gamma,
+            "horizon": self.horizon,
+            "average": self.average,
+        }
+        arrays = {
+            "available": self.available_by_stage, "first": table.start, "next_state": table.target,
+            "probability": table.p,
+            "reward": table.reward if len(table.reward) else table.mean_reward,
+            "start": self.start, "terminal": self.terminal,
+        }  # fmt: skip
+        header |= {"by_outcome": bool(len(table.reward)), "names": describe_names(self.names)}
+        archives.write(path, "MDP", header, {k: v for k, v in arrays.items() if v is not None})
+
+    def to_gymnasium(self) -> Any:
+        """An environment that plays this model. Observations and actions are their numbers."""
+        from .environment import TableEnv
+
+        return TableEnv(self)
 
     def as_table(self) -> Self:
         return self

@@ -1,20 +1,27 @@
 """A Q-table for loops that own their environment."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import kernels
-from .._util import checks
+from .._util import archives, checks
+from .._util.archives import Where
 from .._util.slotted import Slotted
 from ..algorithms.schedules import Rate, Schedule, check_rate, evaluate
+from ..answers import frame_of
 from ..engines.trajectory.visit_rates import VisitRates
 from ..kernels.arrays import NO_FLAGS, Flags, Floats, Ints
 from ..kernels.structs import LARGEST_REWARD
 from ..models.criterion import Criterion
+from ..models.labels import Names, labels_at, number_of
 from ..models.model import read_available, read_q, require_actions
+from ..models.readers.columns import read_columns
+from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
+from ..run.fingerprints import describe
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
 WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
@@ -25,9 +32,18 @@ COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64,
 
 def _ambiguous(state: Any) -> ValueError:
     return ValueError(
-        f"the state {state!r} could be one observation or a batch; number an observation with "
-        "np.ravel_multi_index, or pass a batch as lists or arrays, with an action for each state"
+        f"the state {state!r} could be one observation or a batch; give the table "
+        "states=Grid(...) for tuples, or pass a batch as lists or arrays, "
+        "with an action for each state"
     )
+
+
+def _numbers(labels: Sequence[Any], name: str, given: Any, terminated: Any = False) -> Any:
+    """Of one label, or of a list or an array of them. A terminated transition's may be blank."""
+    if isinstance(given, Hashable):
+        return number_of(labels, name, given)
+    (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
+    return np.maximum(found, 0)
 
 
 class QTable(Slotted):
@@ -36,6 +52,8 @@ class QTable(Slotted):
     Args:
         gamma: The discount; the default is 0.99.
         lr: A number, or a schedule or function of the number of times the pair has been updated.
+        states, actions: Labels or a `Grid`, in place of the counts. `update` and `act` then take
+            and give labels: one, or a list or array of them.
         q0: The first estimate: a number, an (S, A) table, a solution or a result. An entry of
             -inf marks an action as unavailable.
         available: `available[s, a]` says whether state s ever has action a.
@@ -44,23 +62,40 @@ class QTable(Slotted):
     """
 
     __slots__ = (
-        "_backend", "_gamma", "_horizon", "_kernels", "_lr", "_n_actions", "_n_states", "_q",
-        "_rate", "_rng", "_scheduled", "_updates", "_visit_rates", "_visits",
+        "_backend",
+        "_gamma",
+        "_horizon",
+        "_kernels",
+        "_lr",
+        "_n_actions",
+        "_n_states",
+        "_names",
+        "_numbered",
+        "_q",
+        "_rate",
+        "_rng",
+        "_scheduled",
+        "_updates",
+        "_visit_rates",
+        "_visits",
     )  # fmt: skip
 
     def __init__(
         self,
-        n_states: int,
-        n_actions: int,
+        n_states: Any = None,
+        n_actions: Any = None,
         gamma: float | None = None,
         lr: Rate = 0.1,
         *,
+        states: Any = None,
+        actions: Any = None,
         q0: ArrayLike | Result | Solution = 0.0,
         available: ArrayLike | None = None,
         rng: Any = None,
         backend: str = "auto",
     ) -> None:
-        sizes = checks.count("n_states", n_states, 1), checks.count("n_actions", n_actions, 1)
+        self._names = names = Names.read(n_states, n_actions, states, actions)
+        self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
         self._n_states, self._n_actions = sizes
         self._q = np.where(read_available(available, *sizes), 0.0, -np.inf)
         self._fill("q0", q0)
@@ -74,7 +109,8 @@ class QTable(Slotted):
         has = self._q != -np.inf
         if table.shape == has.shape:
             has &= table != -np.inf
-        require_actions(has)
+        with self._names.in_errors():
+            require_actions(has)
         self._q[...] = np.where(has, read_q(name, table, has, has.shape), -np.inf)
 
     def _configure(self, gamma: float | None, lr: Rate) -> None:
@@ -121,6 +157,33 @@ class QTable(Slotted):
     def policy(self) -> Ints:
         """The greedy actions; ties go to the lowest."""
         return greedy(self._q)[1]
+
+    @property
+    def states(self) -> Sequence[Any]:
+        return self._names.states
+
+    @property
+    def actions(self) -> Sequence[Any]:
+        return self._names.actions
+
+    def to_frame(self) -> Any:
+        """A pandas frame, as for a solution."""
+        return frame_of(self._names, self._q, self.v, self.policy, [])
+
+    def save(self, path: Where) -> None:
+        """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""
+        header = {
+            "gamma": self._gamma,
+            "lr": describe(self._lr, "lr"),
+            "names": describe_names(self._names),
+        }
+        header["rng"] = describe(self._rng.bit_generator.state)
+        archives.write(path, "QTable", header, {"q": self._q, "visits": self._visits})
+
+    def restore_visits(self, visits: Ints) -> None:
+        """For `fastql.load`."""
+        self._visits[...] = visits
+        self._configure(self._gamma, self._lr)
 
     @property
     def gamma(self) -> float:
@@ -172,6 +235,15 @@ class QTable(Slotted):
         Pass `terminated`, never `truncated`: a state at a time limit still has a future.
         `next_mask` says which actions `next_state` allows. If any entry is bad, none is applied.
         """
+        if not self._numbered:
+            state, action = (
+                _numbers(self.states, "state", state),
+                _numbers(self.actions, "action", action),
+            )
+            if isinstance(next_state, Hashable) and type(terminated) in TRUTH and terminated:
+                next_state = state
+            else:
+                next_state = _numbers(self.states, "next_state", next_state, terminated)
         if (
             type(state) in WHOLE
             and type(action) in WHOLE
@@ -223,15 +295,17 @@ class QTable(Slotted):
                     "float64; scale the rewards down"
                 )
             raise ValueError(
-                f"transition {bad} takes action {a[bad]} in state {s[bad]}, where it is unavailable"
+                f"transition {bad} takes action {self.actions[a[bad]]!r} in state "
+                f"{self.states[s[bad]]!r}, where it is unavailable"
             )
         mask = self._mask("next_mask", next_mask, len(s))
         if mask.size:
             stuck = ~ended & ~(mask & (self._q[following] > -np.inf)).any(axis=1)
             if stuck.any():
                 raise ValueError(
-                    f"next_mask leaves state {following[stuck.argmax()]} no action in transition "
-                    f"{stuck.argmax()}; if the episode ends there, pass terminated=True"
+                    f"next_mask leaves state {self.states[following[stuck.argmax()]]!r} no action "
+                    f"in transition {stuck.argmax()}; if the episode ends there, "
+                    "pass terminated=True"
                 )
         rate = self._rates(len(s)) if self._scheduled else self._rate
         self._kernels.update_many(
@@ -255,13 +329,15 @@ class QTable(Slotted):
         """
         if not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = checks.real("epsilon", epsilon, 0, 1)
+        if not self._numbered:
+            state = _numbers(self.states, "state", state)
         if type(state) in WHOLE and 0 <= state < self._n_states:
             allowed = NO_FLAGS if mask is None else self._mask("mask", mask, 1)
             action = self._kernels.act_one(
                 self._q, self._n_actions, state, allowed, epsilon, self._rng.random()
             )
             if action >= 0:
-                return action
+                return action if self._numbered else self.actions[action]
         if isinstance(state, tuple):
             raise _ambiguous(state)
         given = checks.indices("state", state, self._n_states)
@@ -271,7 +347,7 @@ class QTable(Slotted):
         self._kernels.act_many(self._q, self._n_actions, states, allowed, epsilon, u, actions)
         if actions.min(initial=0) < 0:
             raise ValueError(
-                f"state {states[actions.argmin()]} has no available action: "
+                f"state {self.states[states[actions.argmin()]]!r} has no available action: "
                 "each is masked, or its q is -inf or NaN"
             )
-        return actions if given.ndim else int(actions[0])
+        return labels_at(self.actions, actions) if given.ndim else self.actions[actions[0]]

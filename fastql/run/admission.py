@@ -68,7 +68,8 @@ def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
         raise SolveError(loops.unbounded)
     if (state := _trapping_state(model, algorithm.loop_safety)) is not None:
         raise ValueError(
-            f"with gamma = 1, play can loop for ever at zero reward from state {state}. "
+            f"with gamma = 1, play can loop for ever at zero reward from state "
+            f"{model.states[state]!r}. "
             f"{type(algorithm).__name__} never corrects an over-estimate in such a loop, and its "
             f"greedy policy may stay there; use ModelBased(){' without q0' * bool(q0.any())}, "
             "gamma < 1, or a horizon"

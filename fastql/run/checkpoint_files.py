@@ -1,19 +1,11 @@
-"""Reading and writing a checkpoint, as a plain .npz file. docs/checkpoints.md gives the format."""
+"""Reading a checkpoint of any format as one of today's."""
 
-import json
-import os
-import secrets
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-FORMAT = 2
-
-
-class CheckpointError(ValueError):
-    """A checkpoint is damaged, or belongs to another model or algorithm."""
+from .._util import archives
+from .._util.archives import CheckpointError, Where
 
 
 def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -34,46 +26,11 @@ def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         )
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """The path holds the old file or the whole new one, whenever the process dies."""
-    final = Path(path).resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: the folder {final.parent} does not exist")
-    partial = final.with_name(f".{final.name}.{secrets.token_hex(4)}.partial")
-    text = json.dumps({"format": FORMAT, "arrays": sorted(arrays), **header})
-    try:
-        with partial.open("xb") as file:
-            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if final.exists():
-            partial.chmod(final.stat().st_mode)
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                # NumPy can stop short of a member's end, where its checksum is tested.
-                if zipfile.ZipFile(file).testzip() is not None:
-                    raise ValueError("a checksum does not match")
-                header = json.loads(stored["header"].tobytes())
-                known = header["format"] in (1, FORMAT)
-                arrays = {name: stored[name] for name in header["arrays"]} if known else {}
-                if header["format"] == 1:
-                    _migrate(header, arrays)
-        except MemoryError:
-            raise
-        except Exception as error:  # zipfile, NumPy and json each fail in several ways
-            raise CheckpointError(
-                f"{path} is damaged or is not a fastql checkpoint: {error!r}"
-            ) from error
-    if not known:
-        raise CheckpointError(
-            f"{path} has format {header['format']}, and this fastql reads up to {FORMAT}; "
-            "upgrade fastql"
-        )
+def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:
+    holds, header, arrays = archives.read(path)
+    if holds != "Learner":
+        raise CheckpointError(f"{path} holds a saved {holds}, not a run; open it with fastql.load")
+    if header["format"] == 1:
+        with archives.blaming(path):
+            _migrate(header, arrays)
     return header, arrays

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
-from .._util import checks
+from .._util import archives, checks
+from .._util.archives import CheckpointError
 from .._util.threads import Team
 from ..algorithms.algorithm import Algorithm
 from ..algorithms.variance_reduced import VarianceReducedQ
@@ -19,7 +20,6 @@ from ..sampling.sampler import sampler_for
 from ..sampling.simulator_sampler import Probe
 from . import checkpoint_files
 from .admission import admit
-from .checkpoint_files import CheckpointError
 from .driver import Driver, Options, Plan, read_replicates
 from .fingerprints import BUILT_IN, describe, describe_model
 from .recording import Record
@@ -60,7 +60,7 @@ def _require_same_answers(
         )
 
 
-def _rebuild(described: Any, name: str) -> Any:
+def rebuild(described: Any, name: str) -> Any:
     if not isinstance(described, dict):
         return described
     if "custom" in described:
@@ -68,7 +68,7 @@ def _rebuild(described: Any, name: str) -> Any:
             f"{name} was saved with a custom {described['custom']}, and code is never stored; "
             "pass the same algorithm again, as Learner.load(path, model, algorithm)"
         )
-    settings = {key: _rebuild(value, name) for key, value in described["settings"].items()}
+    settings = {key: rebuild(value, name) for key, value in described["settings"].items()}
     return BUILT_IN[described["type"]](**settings)
 
 
@@ -76,7 +76,7 @@ def _saved_algorithm(header: dict[str, Any], given: Algorithm | None, name: str)
     saved = header["algorithm"]
     # In format 1 the default ran Wainwright's epochs, which must now be asked for.
     if given is None or (given == VarianceReducedQ() and header["format"] == 1):
-        rebuilt: Algorithm = _rebuild(saved, name)
+        rebuilt: Algorithm = rebuild(saved, name)
         if given is None or rebuilt == VarianceReducedQ(growth=2):
             return rebuilt
     described = describe(given)
@@ -151,7 +151,7 @@ def save(driver: Driver, path: str | os.PathLike[str]) -> None:
     if probe := driver.setup.sampler.probe():
         header["simulator"] = {"repeatable": probe.repeatable, "numpy": np.__version__}
         arrays["simulator.answers"] = probe.answers
-    checkpoint_files.write(path, header, arrays)
+    archives.write(path, "Learner", header, arrays)
 
 
 def load(

@@ -145,5 +145,6 @@ class Driver:
                 engine.kernels.name,
                 engine.replicates if replicated else None,
                 gain=gain if gain is None or replicated else gain[0],
+                names=self.plan.model.names,
                 _policy=policy if policy is None or replicated else policy[0],
             )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,9 @@ from ..algorithms.qlearning import QLearning
 from ..algorithms.relative import RelativeQ
 from ..algorithms.speedy import SpeedyQ
 from ..algorithms.variance_reduced import VarianceReducedQ
+from ..models.labels import Names
 from ..models.model import Model
+from ..models.stored_labels import describe_labels
 from ..sampling.sampler import sampler_for
 
 RATE_NAMES = ("lr", "rate", "epsilon")  # only functions under these names are safe to call
@@ -37,6 +40,12 @@ BUILT_IN: dict[str, Any] = {
 }
 
 
+def _hash_of_labels(names: Names) -> str:
+    """A user's own objects may print differently in each process, so they all count as one."""
+    text = json.dumps([describe_labels(labels, lambda _: None) for labels in names])
+    return digest(np.frombuffer(text.encode(), np.uint8))
+
+
 def _fingerprint(model: Model) -> dict[str, Any]:
     sampler = sampler_for(model)
     return {
@@ -47,6 +56,7 @@ def _fingerprint(model: Model) -> dict[str, Any]:
         "horizon": model.horizon,
         "terminal values": None if model.terminal is None else digest(model.terminal),
         "average": model.average or None,  # as in checkpoints that do not list it
+        "labels": None if model.names.numbered else _hash_of_labels(model.names),
         "available actions": digest(model.available_by_stage),
         "start": None if model.start is None else digest(model.start.astype(np.float32)),
         **sampler.fingerprint(),

@@ -10,6 +10,8 @@ import numpy as np
 
 from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
+from ..models.codecs import UnknownState
+from ..models.labels import labels_at, plain
 from ..models.simulator import Simulator, SimulatorError
 from .generators import Reseedable, reseed
 
@@ -128,8 +130,15 @@ def _signature(model: Simulator) -> str:
 def _call(model: Simulator, node: Any, action: Any) -> str:
     """One call, or a batch, as the user's `step` saw it."""
     stage, state = np.divmod(node, model.n_states)
-    named = {"state": state, "action": action} | ({"stage": stage} if model.staged else {})
-    shown = (f"{name}={np.array2string(np.asarray(x), threshold=6)}" for name, x in named.items())
+    named = {
+        "state": labels_at(model.states, state),
+        "action": labels_at(model.actions, np.asarray(action)),
+    }
+    named |= {"stage": stage} if model.staged else {}
+    shown = (
+        f"{name}={np.array2string(x, threshold=6) if np.ndim(node) else repr(plain(x))}"
+        for name, x in named.items()
+    )
     return f"step({', '.join(shown)})"
 
 
@@ -137,8 +146,8 @@ def require_compiles(model: Simulator) -> None:
     """Compiles `step` up front, so that its own mistakes are not buried in those of the loop."""
     from numba import typeof, types
 
-    step: Any = model.step
-    arguments = types.int64, types.int64, typeof(Reseedable().rng), *[types.int64] * model.staged
+    step: Any = model.step_by_node
+    arguments = types.int64, types.int64, typeof(Reseedable().rng)
     try:
         returned = typeof(step).get_call_type(step.typingctx, arguments, {}).return_type
     except Exception as error:
@@ -165,6 +174,8 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
     """The error to raise when a call for this pair has gone wrong."""
     if isinstance(error, BadAnswer):
         problem = f"returned {_fault_in(model, *error.args)}"
+    elif isinstance(error, UnknownState):
+        problem = f"returned next_state {plain(error.args[0])!r}, which is not in {model.states}"
     else:
         problem = f"failed with {error!r}"
     if model.staged and isinstance(error, AttributeError):

@@ -15,6 +15,7 @@ from ..kernels.structs import WORDS_PER_STEP
 
 SEED_WORDS = 3  # reseed a simulator's generator for each batch of calls
 BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
+SIMULATION_STREAMS = 0x51A7E0F0DD5EED51  # keeps `simulate` off the steps of a run with its seed
 CERTIFICATE_STREAMS = 0x5CE27171CA7E5EED  # keeps `certify` off the samples of a run with its seed
 FAR_HALF = -(2**63)  # flipping this bit of a seed moves its stream on by half its period
 

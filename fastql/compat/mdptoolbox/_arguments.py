@@ -27,3 +27,14 @@ def _asserting(check: Callable[..., Any]) -> Callable[..., Any]:
 
 count, real = _asserting(checks.count), _asserting(checks.real)
 finite, indices = _asserting(checks.finite), _asserting(checks.indices)
+
+
+class Default(int):
+    """A limit that the caller did not choose."""
+
+
+def step_limit(max_iter: Any) -> int:
+    if isinstance(max_iter, Default):
+        return max_iter
+    huge = isinstance(max_iter, int | float) and max_iter > checks.MAX_COUNT
+    return int(count("max_iter", checks.MAX_COUNT if huge else max_iter, 1))

@@ -128,7 +128,7 @@ def read_outcomes(transitions: Any, reward: Any) -> tuple[Outcomes, Flags]:
     by_action: Any = []
     try:
         by_action, P = _transitions(transitions)
-        return read_matrices(P, _rewards(reward, by_action), None)
+        return read_matrices(P, _rewards(reward, by_action), None)[:2]
     except (ValueError, TypeError, IndexError) as cause:
         for action, matrix in enumerate(by_action):
             try:

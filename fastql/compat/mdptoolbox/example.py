@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...problems import forest_arrays
+from ...problems.forestry import forest_arrays
 from ._arguments import count, real, require
 
 
@@ -25,6 +25,13 @@ def forest(
     return [csr_matrix(rows, (S, S)) for rows in (wait, cut)], R
 
 
+def _dense(mask: Any) -> Any:
+    """From a sparse matrix, or one for each action."""
+    if hasattr(mask, "toarray"):
+        return mask.toarray()
+    return np.array([each.toarray() if hasattr(each, "toarray") else each for each in mask])
+
+
 def rand(S: int, A: int, is_sparse: bool = False, mask: Any = None) -> tuple[Any, Any]:
     """Random transitions where `mask` is not 0, each with a reward in [-1, 1).
 
@@ -32,7 +39,7 @@ def rand(S: int, A: int, is_sparse: bool = False, mask: Any = None) -> tuple[Any
     """
     S, A = count("S", S, 2), count("A", A, 2)
     if mask is not None:
-        mask = np.asarray(mask) != 0
+        mask = _dense(mask) != 0
         require(
             mask.shape in [(S, S), (A, S, S)],
             f"mask has shape {mask.shape}; expected (S, S) or (A, S, S)",

@@ -1,9 +1,11 @@
-"""The solvers. Each takes the model, and `run()` fills in `V`, `policy`, `iter` and `time`."""
+"""The solvers. Each takes the model, and `run()` fills in `V`, `policy`, `iter` and `time`.
+
+Each runs the method that it is named for, and stops where the original does. The original then
+returns its last iterate, which may be far from the optimum. These go on to the optimum itself.
+"""
 
 import copy
 import math
-import time
-import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,124 +13,18 @@ import numpy as np
 
 import fastql as fq
 
-from ...exact.solver import solve_table
+from ...exact.mixing import Follower
+from ...kernels.arrays import Floats, Ints
 from ...models.criterion import Criterion, Kind
-from ...models.readers.matrices import is_sparse
-from ._arguments import count, finite, indices, real, require
-from ._inputs import assigned_rewards, read_model
+from ._arguments import Default, count, indices, real, require
+from ._solver import MDP
 
+__all__ = [
+    "MDP", "FiniteHorizon", "PolicyIteration", "PolicyIterationModified", "QLearning",
+    "RelativeValueIteration", "ValueIteration", "ValueIterationGS",
+]  # fmt: skip
 
-class MDP:
-    """What the solvers share. The model is always checked: that is part of copying it.
-
-    As in the original, `run` uses the attributes as they are when it is called.
-    """
-
-    _default_max_iter: int | None = None
-
-    def __init__(
-        self, transitions: Any, reward: Any, discount: float | None, epsilon: float | None,
-        max_iter: int | None, skip_check: bool = False,
-    ) -> None:  # fmt: skip
-        self.discount, self.epsilon, self.max_iter = discount, epsilon, max_iter
-        self._check_settings()
-        self._model = read_model(transitions, reward, self.discount, self._horizon())
-        self._made_with = self.discount, self._horizon()
-        self.S, self.A = self._model.n_states, self._model.n_actions
-        self._sparse = any(is_sparse(transitions[action]) for action in range(self.A))
-        self.verbose = False
-        self.time: float | None = None
-        self.iter = 0
-        self.V: Any = None
-        self.policy: Any = None
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(S={self.S}, A={self.A}, discount={self.discount})"
-
-    @cached_property
-    def P(self) -> tuple[Any, ...]:
-        """Each action's transition matrix."""
-        from scipy import sparse
-
-        stacked = self._model.P
-        by_action = (stacked[action :: self.A] for action in range(self.A))
-        return tuple(sparse.csr_matrix(m) if self._sparse else m.toarray() for m in by_action)
-
-    @cached_property
-    def R(self) -> Any:
-        """Each action's expected reward in each state."""
-        return tuple(self._model.r.T.copy())
-
-    def _horizon(self) -> int | None:
-        return None
-
-    def _check_settings(self) -> None:
-        if self.discount is not None:
-            self.discount = real("discount", self.discount, 0, 1)
-        if self.epsilon is not None:
-            self.epsilon = real("epsilon", self.epsilon, 0, math.inf, "()")
-        if self.max_iter is not None:
-            self.max_iter = count("max_iter", self.max_iter, 1)
-
-    def _reward(self) -> Any:
-        return assigned_rewards(self.R, self.S, self.A)
-
-    def _read_attributes(self) -> None:
-        """`P` and `R` are made on first use, so only then can they have been changed."""
-        self._check_settings()
-        settings = self.discount, self._horizon()
-        if vars(self).keys() & {"P", "R"} or settings != self._made_with:
-            self._model = read_model(self.P, self._reward(), *settings)
-        self._made_with = settings
-        sizes = self._model.n_states, self._model.n_actions
-        require(
-            sizes == (self.S, self.A),
-            f"(S, A) is {self.S, self.A}, but P has {sizes}; make a new solver",
-        )
-
-    def setVerbose(self) -> None:
-        self.verbose = True
-
-    def setSilent(self) -> None:
-        self.verbose = False
-
-    def run(self) -> None:
-        began = time.perf_counter()
-        self._read_attributes()
-        summary = self._solve()
-        self.time = time.perf_counter() - began
-        if self.max_iter not in (None, self._default_max_iter) and self.iter > self.max_iter:
-            warnings.warn(
-                f"ran {self.iter} iterations, past max_iter={self.max_iter}, to reach the answer",
-                stacklevel=2,
-            )
-        if self.verbose:
-            print(f"{type(self).__name__}: {self.iter} iterations in {self.time:.3g} s; {summary}")
-
-    def _solve(self) -> str:
-        raise NotImplementedError("MDP is a base class; use a solver such as ValueIteration")
-
-    def _vector(self, name: str, given: Any) -> Any:
-        vector = finite(name, given.toarray() if is_sparse(given) else given)
-        require(
-            vector.size == self.S or not vector.ndim,
-            f"{name} has {vector.size} entries; expected {self.S}",
-        )
-        return vector.ravel() if vector.ndim else np.full(self.S, vector)
-
-    def _keep(self, v: Any, policy: Any, iterations: int) -> None:
-        self.V, self.policy, self.iter = tuple(v.tolist()), tuple(policy.tolist()), iterations
-
-    def _with(self, criterion: Criterion) -> fq.MDP:
-        model = self._model
-        return fq.MDP.from_outcomes(model.outcomes, model.available_by_stage, criterion)
-
-    def _solve_exactly(self, tolerance: float | None, v0: Any = None, method: str = "auto") -> str:
-        if self._model.criterion.kind is Kind.TOTAL:
-            v0, method = None, "auto"  # total reward has one method, and it picks its own start
-        solution = solve_table(self._model, tolerance, True, method, v0)
-        self._keep(solution.v, solution.policy, solution.iterations)
-        return f"V is within {solution.error_bound:.2g} of the optimal values"
+THOUSAND, TEN = Default(1000), Default(10)
 
 
 class _WithinEpsilon(MDP):
@@ -147,40 +43,60 @@ class _WithinEpsilon(MDP):
         discount = self.discount or 1
         return (1 - discount) / discount or 1
 
-    def _half_epsilon(self) -> float | None:
-        """The original's threshold aims at values within this."""
-        return self.epsilon and self.epsilon / 2
+    def _step(self, v: Floats) -> tuple[Ints, Floats]:
+        return self._bellmanOperator(v)
+
+    def _between_steps(self, policy: Ints, v: Floats) -> Floats:
+        return v
+
+    def _solve(self) -> str:
+        assert self.epsilon is not None
+        v, own = self._vector("V", self.V), not self._operator_is_overridden()
+        total = own and self._model.criterion.kind is Kind.TOTAL
+        optimum = self._optimum(self.epsilon / 2) if total else None  # it may refuse the model
+        for _ in self._steps(patient=not total):
+            policy, self.V = self._step(v)
+            change, v = np.asarray(self.V) - v, np.asarray(self.V)
+            # The span cannot see an error that all states share, which only `_optimum` removes.
+            error = float(np.ptp(change) if own else abs(change).max())
+            self._note(policy, v, error)
+            if error < self.thresh or error <= 1e-15 * abs(v).max():
+                break
+            v = self._between_steps(policy, v)
+        if self._cut_short or not own:
+            return self._keep(v, policy)
+        found = optimum or self._optimum(self.epsilon / 2, v)
+        return self._keep(found.v, found.policy, found.error_bound)
 
 
 class ValueIteration(_WithinEpsilon):
-    """Values within `epsilon` of the optimal ones, and an optimal policy."""
+    """Backups until their changes span less than `thresh`. `V` is then within `epsilon` of V*."""
 
-    _default_max_iter = 1000
+    _uses_operator = True
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
-        max_iter: int = 1000, initial_value: Any = 0, skip_check: bool = False,
+        max_iter: int = THOUSAND, initial_value: Any = 0, skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, discount, epsilon, max_iter, skip_check)
         self.V = self._vector("initial_value", initial_value)
 
-    def _solve(self) -> str:
-        v0 = self._vector("V", self.V)
-        return self._solve_exactly(self._half_epsilon(), v0 if v0.any() else None)
-
 
 class ValueIterationGS(ValueIteration):
-    """The same as `ValueIteration`, which sweeps in place wherever that is quicker."""
+    """The same, with each state's new value used at once."""
 
-    _default_max_iter = 10
+    _uses_operator = False
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
-        max_iter: int = 10, initial_value: Any = 0, skip_check: bool = False,
+        max_iter: int = TEN, initial_value: Any = 0, skip_check: bool = False,
     ) -> None:  # fmt: skip
-        super().__init__(
-            transitions, reward, discount, epsilon, max_iter, initial_value, skip_check
+        ValueIteration.__init__(
+            self, transitions, reward, discount, epsilon, max_iter, initial_value, skip_check
         )
+
+    def _step(self, v: Floats) -> tuple[Ints, Floats]:
+        return self._backup(v, in_place=True)
 
 
 def _read_eval_type(eval_type: int | str) -> str:
@@ -190,72 +106,108 @@ def _read_eval_type(eval_type: int | str) -> str:
 
 
 class PolicyIteration(MDP):
-    """The optimal policy and its values, to 1e-8 or better."""
-
-    _default_max_iter = 1000
+    """Evaluates and improves a policy until it stays the same. `V` is then right to 1e-8."""
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float, policy0: Any = None,
-        max_iter: int = 1000, eval_type: int | str = 0, skip_check: bool = False,
+        max_iter: int = THOUSAND, eval_type: int | str = 0, skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, discount, None, max_iter, skip_check)
-        self.eval_type = _read_eval_type(eval_type)
-        if policy0 is not None:
-            self.policy = indices("policy0", self._vector("policy0", policy0), self.A)
+        self.eval_type, self.V = _read_eval_type(eval_type), np.zeros(self.S)
+        self.policy = (
+            self._model.r.argmax(axis=1) if policy0 is None else self._actions("policy0", policy0)
+        )
+
+    def _actions(self, name: str, given: Any) -> Ints:
+        actions: Ints = indices(name, self._vector(name, given), self.A)
+        return actions
 
     def _solve(self) -> str:
-        model, v0, tolerance = self._model, None, None
-        if model.criterion.kind is Kind.DISCOUNTED:
-            # Callers expect what a linear solve gives, so go as far as one pass of float64 can.
-            near_rounding = 1e-13 * model.outcomes.largest_reward * model.effective_horizon**2
-            tolerance = near_rounding if 0 < near_rounding < 1e-8 else None
-            v0 = None if self.policy is None else fq.evaluate(model, self.policy)
-        iterative = _read_eval_type(self.eval_type) == "iterative"
-        method = "modified_policy_iteration" if iterative else "auto"
-        return self._solve_exactly(tolerance, v0, method)
+        model, _ = self._model, _read_eval_type(self.eval_type)
+        with self._advising():
+            steps = fq.iterates(
+                model, "policy_iteration", policy0=self._actions("policy", self.policy)
+            )
+        last = following = next(steps)
+        for _ in self._steps(patient=True):
+            last, following = following, next(steps, following)
+            self._note(last.policy, last.v, None)
+            if following is last:
+                break
+        if self._cut_short:
+            return self._keep(last.v, last.policy)
+        # Callers expect what a linear solve gives, so go as far as one pass of float64 can.
+        near_rounding = (
+            1e-13 * model.outcomes.largest_reward * min(model.effective_horizon, 1e9) ** 2
+        )
+        found = self._optimum(near_rounding if 0 < near_rounding < 1e-8 else None, last.v)
+        return self._keep(found.v, found.policy, found.error_bound)
 
 
 class PolicyIterationModified(_WithinEpsilon):
-    """The same promise as `ValueIteration`."""
+    """Backups, with up to `max_iter` sweeps of the greedy policy after each."""
 
-    _default_max_iter = 10
+    _uses_operator = True
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float, epsilon: float = 0.01,
-        max_iter: int = 10, skip_check: bool = False,
+        max_iter: int = TEN, skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, discount, epsilon, max_iter, skip_check)
-        self.eval_type = "iterative"
+        self.eval_type, reward = "iterative", self._model.r
+        horizon = self._model.effective_horizon
+        self.V = np.full(
+            self.S, reward[reward > -np.inf].min() * horizon if horizon < math.inf else 0.0
+        )
+        self.policy = reward.argmax(axis=1)
 
-    def _solve(self) -> str:
-        return self._solve_exactly(self._half_epsilon())
+    def _between_steps(self, policy: Ints, v: Floats) -> Floats:
+        if self._operator_is_overridden():  # sweeps of the model's own backup would undo it
+            return v
+        bellman = self._bellman
+        bellman.values[:], bellman.policy[:] = v, bellman.rows.first[:-1] + policy
+        follower = Follower(bellman)
+        follower.adopt()
+        follower.sweep(2 * math.ceil(min(self.max_iter or TEN, 1000) / 2))
+        return bellman.values.copy()
 
 
 class RelativeValueIteration(MDP):
     """`average_reward` within `epsilon` of the best. `V` is the bias, ending in that reward."""
 
-    _default_max_iter = 1000
+    _uses_operator = True
 
     def __init__(
-        self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = 1000,
+        self, transitions: Any, reward: Any, epsilon: float = 0.01, max_iter: int = THOUSAND,
         skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, 1, epsilon, max_iter, skip_check)
+        self.V, self.gain = np.zeros(self.S), 0.0
         self.average_reward: float | None = None
 
     def _solve(self) -> str:
         require(self.discount == 1, f"discount is {self.discount}; an average reward has none")
         assert self.epsilon is not None
-        found = fq.solve(self._with(Criterion.read(None, average=True)), self.epsilon / 2)
+        v = self._vector("V", self.V)
+        for _ in self._steps(patient=False):  # on a periodic chain it never converges
+            policy, new = self._bellmanOperator(v)
+            change = new - v
+            self.gain = self.average_reward = (change.min() + change.max()) / 2
+            self.V = v = new - new[-1] + self.gain
+            if np.ptp(change) < self.epsilon:
+                break
+        if self._cut_short or self._operator_is_overridden():
+            return self._keep(v, policy)
+        found = fq.solve(self._with(Criterion.read(None, average=True)))
         assert found.gain is not None
-        if np.ptp(found.gain) > self.epsilon:
+        if np.ptp(found.gain) > max(self.epsilon, 2 * found.error_bound):
             raise fq.SolveError(
                 "no one average reward fits all states: it depends on where play starts; "
                 "fastql.solve(MDP(..., average=True)) gives one for each"
             )
-        self.average_reward = gain = (found.gain.min() + found.gain.max()) / 2
-        self._keep(found.v - found.v[-1] + gain, found.policy, found.iterations)
-        return f"the average reward is {gain:.6g}"
+        self.gain = self.average_reward = (found.gain.min() + found.gain.max()) / 2
+        self._keep(found.v - found.v[-1] + self.gain, found.policy)
+        return f"the average reward is {self.gain:.6g}"
 
 
 class FiniteHorizon(MDP):
@@ -326,5 +278,6 @@ class QLearning(MDP):
             self.mean_discrepancy.append(float(abs(self.Q[has] - before[has]).mean()))
         result = learner.run(self.max_iter % 100).result()
         self.Q = result.q
-        self._keep(result.v, result.policy, result.iterations)
+        self.iter = result.iterations
+        self._keep(result.v, result.policy)
         return f"{result.samples:,} samples"

@@ -1,12 +1,12 @@
 """The state of a run along trajectories, one a replicate."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._util import checks
 from ..._util.undo import Undo, remember
-from ...kernels.arrays import NO_FLAGS, NO_FLOATS, Floats
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, Floats, Int32s, Ints
 from ...kernels.structs import TERMINAL, Agent, Episodes, Rates
 from ...models.outcomes import starts
 from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
@@ -17,14 +17,27 @@ PROGRESS = ("node", "age", "finished", "episode_return", "total_return")
 CACHE_LINE = 8  # numbers
 
 
+class Steps(NamedTuple):
+    pair: Ints  # among the available ones, over all stages
+    target: Int32s
+    reward: Floats
+    q: Floats  # the pair's value after its update
+
+
 class Trajectories(Engine):
     """Tables hold the available pairs only, in order, so that choosing one needs no mask."""
 
     samples_every_pair = False
 
     def __init__(
-        self, setup: Setup, start: Floats, behavior: Floats | None, time_limit: int
+        self,
+        setup: Setup,
+        start: Floats,
+        behavior: Floats | None,
+        time_limit: int,
+        kept_steps: int = 0,
     ) -> None:
+        """With `kept_steps`, no chunk may be longer than that, and `steps` tells of the last."""
         super().__init__(setup)
         model, replicates, stages = self.model, self.replicates, self.model.criterion.stages
         self.require_memory(8 * stages * model.n_states * (3 * model.n_actions + 2))
@@ -64,6 +77,10 @@ class Trajectories(Engine):
             finished=counts[:, 2:3],
             episode_return=returns[:, 0:1],
             total_return=returns[:, 1:2],
+            step_pair=np.empty((replicates, kept_steps), np.int64),
+            step_target=np.empty((replicates, kept_steps), np.int32),
+            step_reward=np.empty((replicates, kept_steps)),
+            step_q=np.empty((replicates, kept_steps)),
         )
         self._all.node[...] = TERMINAL
         self._agents = [Agent(*arrays) for arrays in zip(*self._all, strict=True)]
@@ -83,6 +100,16 @@ class Trajectories(Engine):
 
         self.team.split(self.replicates, self._stepper.cost * n * self.replicates, share)
         self.done += n
+
+    def steps(self, n: int) -> Steps:
+        """The first replicate's last chunk, of this length. The next one overwrites it."""
+        agent = self._agents[0]
+        return Steps(
+            agent.step_pair[:n], agent.step_target[:n], agent.step_reward[:n], agent.step_q[:n]
+        )
+
+    def end_episodes(self) -> None:
+        self._all.node[...], self._all.age[...] = TERMINAL, 0
 
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""

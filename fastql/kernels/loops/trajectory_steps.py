@@ -88,11 +88,17 @@ def end_step(
     if not plain and following != target and following == TERMINAL and length(episodes.terminal):
         future = episodes.terminal[target]
         agent.episode_return[0] += future
+    at = i
     if rates.by_visit:
         agent.visits[pair] += 1
-        i = bucket(agent.visits[pair])
-    value = updated(agent.q[pair], reward, future, rates.lr[i], episodes.gamma)
+        at = bucket(agent.visits[pair])
+    value = updated(agent.q[pair], reward, future, rates.lr[at], episodes.gamma)
     agent.q[pair] = value
+    if not plain and length(agent.step_pair):
+        agent.step_pair[i] = pair
+        agent.step_target[i] = target
+        agent.step_reward[i] = reward
+        agent.step_q[i] = value
     # Nearly always the greedy action stays the greedy one, and no other need be looked at.
     if pair == agent.greedy[node] and value > agent.runner_up[node]:
         agent.v[node] = value
@@ -125,7 +131,7 @@ def take_steps(
     n: int,
     plain: bool,
 ) -> None:
-    """`plain` is a constant that promises epsilon-greedy play and no horizon."""
+    """`plain` is a constant that promises epsilon-greedy play, no horizon and no steps to keep."""
     node: int = agent.node[0]
     for k in range(n):
         if node == TERMINAL:
@@ -159,7 +165,7 @@ def walk(
     while i < n:
         fill_words(seed, increment, (done + i) * WORDS_PER_STEP, length(scratch), scratch)
         steps = min(length(scratch) // WORDS_PER_STEP, n - i)
-        if episodes.horizon == 0 and length(episodes.behavior.start) == 0:
+        if episodes.horizon + length(episodes.behavior.start) + length(agent.step_pair) == 0:
             take_steps(episodes, agent, rates, transitions, scratch, i, steps, True)
         else:
             take_steps(episodes, agent, rates, transitions, scratch, i, steps, False)

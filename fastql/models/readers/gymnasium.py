@@ -1,6 +1,7 @@
 """Reading the transition table of a Gymnasium environment."""
 
 import inspect
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from ..._util import checks
 from ...kernels.arrays import Flags, Floats, Ints
-from ..model import MAX_STATES
+from ..labels import MAX_STATES, Names
 from ..outcomes import Outcomes
+from .columns import LARGEST_ACTION
 from .transitions import read_transitions
 
 LIBRARIES = ("gymnasium", "gym", "stable_baselines3")
@@ -86,8 +88,20 @@ def _numbered(name: str, labels: Floats, known: Floats) -> tuple[Ints, int]:
     return checks.indices(name, wrapped, min(size, MAX_STATES)), size
 
 
-def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
-    """The outcomes, the available actions and the start distribution, if there is one.
+def _has_labels(table: Any) -> bool:
+    """Whether the keys are anything but small whole numbers, most of which are used."""
+    keys = [
+        (state, action) for state, actions in _entries(table) for action, _ in _entries(actions)
+    ]
+    if not all(isinstance(key, numbers.Real) and key % 1 == 0 for pair in keys for key in pair):
+        return True
+    states, actions = (set(column) for column in zip(*keys, strict=True)) if keys else ({0}, {0})
+    spread = max(states) - min(states) >= 2 * len(states)
+    return spread or max(states) - len(states) > LARGEST_ACTION or max(actions) > LARGEST_ACTION
+
+
+def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Names, Any]:
+    """The outcomes, the available actions, the labels and the start distribution, if there is one.
 
     Observations and actions keep their numbers, so `policy[observation]` is right for a `Discrete`
     space with any `start`.
@@ -101,6 +115,9 @@ def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
         for action, outcomes in _entries(actions)
         for p, following, reward, terminated in outcomes
     ]
+    if _has_labels(table):
+        given: Any = [*map(list, zip(*listed, strict=True)), None, None]
+        return *read_transitions(*given), start
     s, a, following, p, r, ends = checks.floats("env.P", listed).reshape(-1, 6).T
     labels = np.sort(checks.finite("env.P's states", [state for state, _ in _entries(table)]))
     states, n_states = _numbered("state", labels, labels)
@@ -117,5 +134,5 @@ def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Any]:
     if start is not None and np.shape(start) == labels.shape:
         start = np.bincount(states, start, n_states)
     state, action, target, chance, reward, ended = columns
-    read = read_transitions(state, action, target, chance, reward, ended, n_states or None, None)
+    read = read_transitions(state, action, target, chance, reward, ended, range(n_states), None)
     return *read, start

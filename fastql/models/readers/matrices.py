@@ -1,5 +1,6 @@
 """Reading `P` and `r`, dense or sparse, into `Outcomes`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ... import kernels
 from ..._util import checks
 from ..._util.threads import Team
 from ...kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
+from ..labels import Names, read_labels
 from ..model import read_available, require_actions
 from ..outcomes import Outcomes, normalise, positions, rows_of, starts
 
@@ -139,7 +141,16 @@ def _outcome_rewards(r: Any, rows: Rows, available: Flags) -> tuple[Rows, Floats
     return rows, reward
 
 
-def read_matrices(P: Any, r: Any, mask: Any) -> tuple[Outcomes, Flags]:
+def _labels(name: str, given: Any, n: int) -> Sequence[Any]:
+    labels = range(n) if given is None else read_labels(name, given)
+    if len(labels) != n:
+        raise ValueError(f"{name} lists {len(labels)}, but P has {n}")
+    return labels
+
+
+def read_matrices(
+    P: Any, r: Any, mask: Any, states: Any = None, actions: Any = None
+) -> tuple[Outcomes, Flags, Names]:
     if isinstance(P, list | tuple) and any(map(is_sparse, P)):
         raise ValueError(
             "P is a list of sparse matrices, but one matrix of shape (S*A, S) is expected; "
@@ -147,6 +158,7 @@ def read_matrices(P: Any, r: Any, mask: Any) -> tuple[Outcomes, Flags]:
         )
     P = P if is_sparse(P) else checks.floats("P", P)
     n_states, n_actions = _sizes(P.shape)
+    names = Names(_labels("states", states, n_states), _labels("actions", actions, n_actions))
     available = read_available(mask, n_states, n_actions)
     r, by_outcome = _read_rewards(r, n_states, n_actions)
     if not by_outcome:
@@ -163,9 +175,10 @@ def read_matrices(P: Any, r: Any, mask: Any) -> tuple[Outcomes, Flags]:
         rows = _tidy(rows, n_states, n_actions)
     if by_outcome:
         rows, r = _outcome_rewards(r, rows, available)
-    require_actions(available)
     start, target, p, total = rows
-    normalise(start, p, total, available)
+    with names.in_errors():
+        require_actions(available)
+        normalise(start, p, total, available)
     if by_outcome:
-        return Outcomes.with_rewards(start, target, p, r), available
-    return Outcomes(start, target, p, r.ravel(), NO_FLOATS), available
+        return Outcomes.with_rewards(start, target, p, r), available, names
+    return Outcomes(start, target, p, r.ravel(), NO_FLOATS), available, names

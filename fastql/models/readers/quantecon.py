@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..._util import checks
-from ..model import MAX_STATES, read_available
+from ..labels import MAX_STATES
+from ..model import read_available
 from ..outcomes import starts
 
 

@@ -1,15 +1,18 @@
 """Reading lists of transitions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._util import checks
-from ...kernels.arrays import Flags
+from ...kernels.arrays import Flags, Floats, Ints
 from ...kernels.structs import TERMINAL
-from ..model import MAX_STATES, read_available, require_actions
+from ..labels import Names
+from ..model import read_available, require_actions
 from ..outcomes import Outcomes
+from .columns import BLANK, LARGEST_ACTION, read_columns
 
 
 def read_transitions(
@@ -19,27 +22,41 @@ def read_transitions(
     probability: ArrayLike,
     reward: ArrayLike,
     terminated: ArrayLike | None,
-    n_states: int | None,
-    n_actions: int | None,
-) -> tuple[Outcomes, Flags]:
-    states = MAX_STATES if n_states is None else checks.count("n_states", n_states, 1)
-    actions = MAX_STATES if n_actions is None else checks.count("n_actions", n_actions, 1)
-    columns: dict[str, Any] = {
-        "state": checks.indices("state", state, states),
-        "action": checks.indices("action", action, actions),
-        "next_state": checks.indices("next_state", next_state, states),
+    states: Sequence[Any] | None,
+    actions: Sequence[Any] | None,
+) -> tuple[Outcomes, Flags, Names]:
+    """Labels that are not given are found from the columns."""
+    ends = checks.flags("terminated", False if terminated is None else terminated)
+    numbers = {
         "probability": checks.finite("probability", probability),
         "reward": checks.floats("reward", reward),
-        "terminated": checks.flags("terminated", False if terminated is None else terminated),
     }
-    s, a, following, p, r, ends = checks.columns(columns)
+    (s, following), states = read_columns(
+        {"state": state, "next_state": next_state}, states, 1, np.True_
+    )
+    (a,), actions = read_columns({"action": action}, actions, LARGEST_ACTION)
+    columns: dict[str, Any] = {"state": s, "action": a, "next_state": following} | numbers
+    s, a, following, p, r, ends = checks.columns(columns | {"terminated": ends})
     if not len(s):
         raise ValueError("there are no transitions; a model needs at least one")
+    if following.min() == BLANK:
+        if (lacking := (following == BLANK) & ~ends).any():
+            raise ValueError(
+                f"next_state[{lacking.argmax()}] is -1 or blank, but it is not terminated"
+            )
+        following = np.where(following == BLANK, s, following)
     if p.min() < 0:
         raise ValueError(f"probability[{p.argmin()}] is {p.min()}; it must lie in [0, 1]")
-    states = n_states or int(max(s.max(), following.max())) + 1
-    actions = n_actions or int(a.max()) + 1
-    available = read_available(None, int(states), int(actions))
+    names = Names(states, actions)
+    with names.in_errors():
+        available = read_available(None, len(states), len(actions))
+        return _outcomes(s, a, following, p, r, ends, available), available, names
+
+
+def _outcomes(
+    s: Ints, a: Ints, following: Ints, p: Floats, r: Floats, ends: Flags, available: Flags
+) -> Outcomes:
+    """It leaves only the listed pairs in `available`."""
     row = s * available.shape[1] + a
     listed = np.zeros(available.size, np.bool_)
     listed[row] = True
@@ -61,4 +78,4 @@ def read_transitions(
             for column, filler in [(row, extra), (following, TERMINAL), (p, 1.0), (r, 0.0)]
         )
     require_actions(available)
-    return Outcomes.from_list(row, following, p, r, available), available
+    return Outcomes.from_list(row, following, p, r, available)

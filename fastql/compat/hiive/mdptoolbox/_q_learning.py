@@ -1,0 +1,172 @@
+"""The fork's Q-learning: one trajectory, with rates of learning and exploring that decay."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .... import kernels
+from ...._util.threads import Team
+from ....engines.engine import Setup
+from ....engines.trajectory.trajectories import Steps, Trajectories
+from ....kernels.arrays import Floats, Ints
+from ....kernels.structs import Rates, Watch
+from ....results import greedy
+from ....sampling.sampler import sampler_for
+from ....sampling.streams import Streams, root_seed
+from ...mdptoolbox._arguments import count, finite, real, require
+from ...mdptoolbox._solver import MDP
+from ._statistics import Recorded
+
+CHUNK = 2**14  # steps
+
+
+def _share(name: str, value: float) -> float:
+    """The fork takes a rate outside [0, 1] for the nearest one inside."""
+    return float(min(max(real(name, value, -math.inf, math.inf, "()"), 0), 1))
+
+
+def _decaying(first: float, decay: float, least: float, n: int) -> Floats:
+    """The rates of n steps and of the one after them."""
+    rates = np.full(n + 1, decay)
+    rates[0] = first
+    np.multiply.accumulate(rates, out=rates)
+    np.maximum(rates[1:], least, out=rates[1:])
+    return rates
+
+
+class QLearning(Recorded, MDP):
+    """`n_iter` steps from a random state, seeded from NumPy's global generator.
+
+    `iter_callback(state, action, next_state)` is called after each step. If it returns true, the
+    next step starts from a random state.
+    """
+
+    def __init__(
+        self, transitions: Any, reward: Any, gamma: float, alpha: float = 0.1,
+        alpha_decay: float = 0.99, alpha_min: float = 0.001, epsilon: float = 1.0,
+        epsilon_min: float = 0.1, epsilon_decay: float = 0.99, n_iter: int = 10000,
+        skip_check: bool = False, iter_callback: Callable[[int, int, int], Any] | None = None,
+        run_stat_frequency: int | None = None,
+    ) -> None:  # fmt: skip
+        self.alpha, self.alpha_decay, self.alpha_min = alpha, alpha_decay, alpha_min
+        self.epsilon_decay, self.epsilon_min = epsilon_decay, epsilon_min
+        super().__init__(transitions, reward, gamma, epsilon, n_iter, skip_check)
+        self.alpha_start, self.epsilon_start = self.alpha, self.epsilon
+        self.Q, self.iter_callback = np.zeros((self.S, self.A)), iter_callback
+        self._record_every(run_stat_frequency, n_iter)
+        self._first_policy, self._switches = (
+            np.zeros(self.S, np.int64),
+            [np.empty((3, 0), np.int64)],
+        )
+
+    def _check_settings(self) -> None:
+        self.discount, self.max_iter = (
+            real("gamma", self.discount, 0, 1),
+            count("n_iter", self.max_iter, 1),
+        )
+        for rate in "alpha", "epsilon":
+            for name in rate, f"{rate}_decay", f"{rate}_min":
+                setattr(self, name, _share(name, getattr(self, name)))
+
+    @property
+    def p_cumulative(self) -> list[tuple[int, Ints]]:
+        """The greedy policy at the first record, and at each later one where it has changed."""
+        when, state, action = np.concatenate(self._switches, axis=1)
+        policy, done = self._first_policy.copy(), 0
+        found: list[tuple[int, Ints]] = []
+        for record in self.run_stats or []:
+            until = int(when.searchsorted(record["Iteration"], "right"))
+            policy[state[done:until]] = action[done:until]
+            if not found or (until > done and not np.array_equal(found[-1][1], policy)):
+                found.append((record["Iteration"], policy.copy()))
+            done = until
+        return found
+
+    def run(self) -> Any:
+        super().run()
+        return self.run_stats
+
+    def _take_steps(self, engine: Trajectories, alpha: Floats, epsilon: Floats) -> Steps:
+        n = len(alpha)
+        if self.iter_callback is None:
+            engine.run(Rates(alpha, False, epsilon, 1), n)
+            return engine.steps(n)
+        taken: list[Any] = []
+        for i in range(n):
+            engine.run(Rates(alpha[i:], False, epsilon[i:], 1), 1)
+            taken.append([column.item() for column in engine.steps(1)])
+            pair, following, _, _ = taken[-1]
+            if self.iter_callback(*divmod(int(self._pairs[pair]), self.A), following):
+                engine.end_episodes()
+        return Steps._make(map(np.array, zip(*taken, strict=True)))
+
+    def _record(
+        self, steps: Steps, watch: Watch, rates: list[Floats], times: tuple[float, float]
+    ) -> None:
+        """Steps are not timed one by one, so their times are spread evenly over the chunk."""
+        n, pairs = len(steps.pair), self._pairs[steps.pair]
+        iteration = self.iter + np.arange(1, n + 1)
+        wanted = (iteration % self.run_stat_frequency == 0) | (iteration == self.max_iter)
+        (error, largest, mean), switched = np.empty((3, n)), np.empty(n, np.int64)
+        kernels.nearest().watch_updates(
+            watch, pairs, steps.q, wanted, error, largest, mean, switched
+        )
+        state, action = np.divmod(pairs, self.A)
+        self._switches.append(np.stack([iteration, state, switched])[:, switched >= 0])
+        columns = (
+            state,
+            action,
+            steps.reward,
+            error,
+            np.linspace(*times, n + 1)[1:],
+            *rates,
+            largest,
+            mean,
+            iteration,
+        )
+        gamma, rows = (
+            self.discount,
+            zip(*(column[wanted].tolist() for column in columns), strict=True),
+        )
+        self.run_stats += [
+            {
+                "State": s, "Action": a, "Reward": r, "Error": e, "Time": t, "Alpha": lr,
+                "Epsilon": chance, "Gamma": gamma, "Max V": top, "Mean V": usual, "Iteration": i,
+            }
+            for s, a, r, e, t, lr, chance, top, usual, i in rows
+        ]  # fmt: skip
+
+    def _solve(self) -> str:
+        model, began, total = self._model, time.perf_counter(), int(self.max_iter or 0)
+        self.run_stat_frequency = count("run_stat_frequency", self.run_stat_frequency, 1)
+        require(
+            np.shape(self.Q) == model.shape,
+            f"Q has shape {np.shape(self.Q)}; expected {model.shape}",
+        )
+        q0 = finite("Q", np.where(model.available, self.Q, 0.0))
+        streams = Streams(kernels.nearest(), root_seed(np.random.randint(2**31, size=4)), range(1))
+        setup = Setup(model, sampler_for(model), streams, Team(1), q0)
+        engine = Trajectories(setup, np.full(self.S, 1 / self.S), None, 0, min(CHUNK, total))
+        self._pairs, self.run_stats, self.iter = np.flatnonzero(model.available), [], 0
+        q = engine.tables()[0]
+        watch = Watch(q, *greedy(q))
+        self._first_policy, self._switches = watch.policy.copy(), self._switches[:1]
+        while self.iter < total:
+            n, before = min(CHUNK, total - self.iter), time.perf_counter() - began
+            alpha = _decaying(self.alpha, self.alpha_decay, self.alpha_min, n)
+            epsilon = _decaying(self.epsilon or 0.0, self.epsilon_decay, self.epsilon_min, n)
+            steps = self._take_steps(engine, alpha[:-1], epsilon[:-1])
+            self._record(
+                steps, watch, [alpha[:-1], epsilon[:-1]], (before, time.perf_counter() - began)
+            )
+            self.alpha, self.epsilon, self.iter = (
+                float(alpha[-1]),
+                float(epsilon[-1]),
+                self.iter + n,
+            )
+        self.Q = watch.q
+        self._keep(watch.v, watch.policy)
+        return f"{total:,} steps"

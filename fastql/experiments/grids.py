@@ -1,0 +1,134 @@
+"""Drawing values and a policy on a grid of states."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._util import checks
+from ..kernels.arrays import Floats, Ints
+from ..models.labels import Grid, is_numbered
+from ..models.model import Model, require_model
+from ..models.outcomes import rows_of
+from ..sampling.sampler import sampler_for
+from .plots import axes_or_new
+
+COMPASS = {"up": (-1, 0), "north": (-1, 0), "down": (1, 0), "south": (1, 0)}
+COMPASS |= {"left": (0, -1), "west": (0, -1), "right": (0, 1), "east": (0, 1)}
+MOST_MARKS = 60  # along a side; more arrows or labels than that cannot be read
+
+
+def _is_cell(state: Any) -> bool:
+    pair = isinstance(state, tuple) and len(state) == 2
+    return pair and all(isinstance(x, numbers.Integral) for x in state)
+
+
+def _cells(states: Sequence[Any], shape: tuple[int, int] | None) -> tuple[Ints, Ints, Grid]:
+    """Each state's row and column, and the axes."""
+    if shape is None and is_numbered(states) and math.isqrt(len(states)) ** 2 == len(states):
+        shape = (math.isqrt(len(states)),) * 2
+    grid = states if shape is None else Grid(row=shape[0], column=shape[1])
+    if isinstance(grid, Grid) and len(grid.shape) == 2 and len(grid) == len(states):
+        return *np.divmod(np.arange(len(grid)), grid.shape[1]), grid
+    if shape is None and all(map(_is_cell, states)):
+        cells = np.array(list(states))
+        low, high = cells.min(axis=0).tolist(), cells.max(axis=0).tolist()
+        rows, columns = (cells - low).T
+        return (
+            rows,
+            columns,
+            Grid(row=range(low[0], high[0] + 1), column=range(low[1], high[1] + 1)),
+        )
+    raise ValueError(
+        f"the {len(states)} states are neither pairs nor a square; give shape=(rows, columns) with "
+        "that product"
+    )
+
+
+def _directions(model: Model, row: Ints, column: Ints) -> Floats | None:
+    """Each action's (down, right), from its name or its mean move. None if actions are no moves."""
+    named = [COMPASS.get(str(action).lower()) for action in model.actions]
+    if all(named):
+        return np.array(named, np.float64)
+    table = sampler_for(model).table
+    if table is None or len(table.available_by_stage) > 1:
+        return None
+    outcomes = table.outcomes
+    state, action = np.divmod(rows_of(outcomes.start), model.n_actions)
+    moves = np.stack([axis[outcomes.target] - axis[state] for axis in (row, column)])
+    p = outcomes.p * (outcomes.target >= 0)
+    short = p * (abs(moves).max(axis=0) <= 1)
+    mean = np.stack([np.bincount(action, short * move, model.n_actions) for move in moves], axis=1)
+    snapped = np.round(mean / (abs(mean).max(axis=1, keepdims=True) + 1e-9 * short.sum() + 1e-300))
+    distinct = len(np.unique(snapped, axis=0)) == model.n_actions
+    return snapped if distinct and short.sum() >= 0.8 * p.sum() else None
+
+
+def _has_a_choice(model: Model, q: Floats) -> Any:
+    """False where all actions are alike and earn nothing, as in a wall, a hole or a goal."""
+    return ~np.isin(q, [0, -np.inf]).all(axis=1) | (sampler_for(model).table is None)
+
+
+def plot_grid(
+    model: Model,
+    answer: Any,
+    shape: tuple[int, int] | None = None,
+    *,
+    stage: int = 0,
+    ax: Any = None,
+) -> Any:
+    """The values in colour, with the policy as arrows or, if actions are no moves, as labels.
+
+    Args:
+        answer: A solution, a result without replicates, a fit or a `QTable`, for this model.
+        shape: (rows, columns), unless the states are pairs or their number is a square.
+        stage: Which one to draw, with a horizon.
+    """
+    require_model(model)
+    if np.shape(answer.q) != model.shape:
+        raise ValueError(
+            f"answer has a table of shape {np.shape(answer.q)}; this model's is {model.shape}"
+        )
+    at: Any = checks.indices("stage", stage, model.criterion.stages)
+    q, v, policy = (x[at] if model.horizon else x for x in (answer.q, answer.v, answer.policy))
+    row, column, grid = _cells(model.states, shape)
+    directions, marked = _directions(model, row, column), _has_a_choice(model, q)
+    picture = np.full(grid.shape, np.nan)
+    picture[row, column] = v
+
+    ax = axes_or_new(ax)
+    image = ax.imshow(picture, cmap="viridis", aspect="equal" if directions is not None else "auto")
+    ax.figure.colorbar(image, ax=ax, label="bias" if model.average else "value", shrink=0.8)
+    for axis, (name, labels) in zip((ax.yaxis, ax.xaxis), grid.axes.items(), strict=True):
+        ticks = range(0, len(labels), -(-len(labels) // 12))
+        axis.set_ticks(ticks, [str(labels[k]) for k in ticks])
+        axis.set_label_text(name)
+
+    every = -(-max(grid.shape) // (MOST_MARKS if directions is not None else MOST_MARKS // 2))
+    shown = np.flatnonzero(marked & (row % every == 0) & (column % every == 0))
+    ink = np.where(np.ma.filled(image.norm(v[shown]), 0) > 0.55, "black", "white")
+    if directions is None:
+        size = min(10, 180 * every / max(grid.shape))
+        for state, colour in zip(shown.tolist(), ink, strict=True):
+            text = str(model.actions[policy[state]])
+            ax.text(
+                column[state], row[state], text, color=colour, size=size, ha="center", va="center"
+            )
+    else:
+        down, right = (0.6 * every * directions[policy[shown]]).T
+        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "pivot": "middle"}
+        ax.quiver(
+            column[shown],
+            row[shown],
+            right,
+            down,
+            color=ink,
+            width=0.07 * every,
+            headwidth=4,
+            headlength=4,
+            headaxislength=3.5,
+            **style,
+        )
+    return ax

@@ -1,0 +1,97 @@
+"""`load`: whatever a `save` has written, apart from a run."""
+
+from typing import Any
+
+import numpy as np
+
+from ._util import archives, checks
+from ._util.archives import CheckpointError, Where
+from .algorithms.schedules import Rate
+from .kernels.structs import TERMINAL
+from .models.criterion import Criterion
+from .models.outcomes import Outcomes, rows_of
+from .models.stored_labels import restore_names
+from .models.table import MDP
+from .online.qtable import QTable
+from .results import History, Result, Solution
+from .run.checkpoints import rebuild
+from .run.fingerprints import describe
+
+GENERATORS = "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"
+
+
+def _table(header: dict[str, Any], arrays: dict[str, Any]) -> MDP:
+    """Kernels use these arrays as indices, so they are read like any user's."""
+    available, row = checks.flags("available", arrays["available"]), rows_of(arrays["first"])
+    target = (
+        checks.indices("next_state", arrays["next_state"] - TERMINAL, available.shape[1] + 1)
+        + TERMINAL
+    )
+    p, reward = (
+        checks.finite("probability", arrays["probability"]),
+        checks.finite("reward", arrays["reward"]),
+    )
+    outcomes = Outcomes.from_list(
+        row, target, p, reward if header["by_outcome"] else reward[row], available
+    )
+    criterion = Criterion.read(
+        header["gamma"], header["horizon"], arrays.get("terminal"), header["average"]
+    )
+    if available.ndim != 3 or len(available) not in (1, criterion.stages):
+        raise ValueError(f"available has shape {available.shape}")
+    names = restore_names(header["names"], available.shape)
+    return MDP.from_outcomes(outcomes, available, criterion, arrays.get("start"), names)
+
+
+def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solution | Result:
+    fields = header["fields"] | {name: array for name, array in arrays.items() if "." not in name}
+    fields["names"] = fields["names"] and restore_names(fields["names"], fields["q"].shape)
+    fields["q"] = checks.floats("q", fields["q"])
+    if holds == "Solution":
+        return Solution(**fields)
+    if fields["history"] is not None:
+        recorded = {name.removeprefix("history."): a for name, a in arrays.items() if "." in name}
+        fields["history"] = History(**fields["history"], **recorded)
+    return Result(_policy=fields.pop("policy"), **fields)
+
+
+def _q_table(
+    header: dict[str, Any], arrays: dict[str, Any], lr: Rate | None, path: Where
+) -> QTable:
+    saved, state = header["lr"], header["rng"]
+    if lr is None and isinstance(saved, dict) and "custom" in saved:
+        raise CheckpointError(
+            f"{path} was saved with a schedule of your own, and code is never stored; "
+            "pass it again, as load(path, lr=...)"
+        )
+    if lr is not None and describe(lr, "lr") != saved:
+        raise CheckpointError(f"{path} was saved with another lr; assign table.lr after loading")
+    bits = getattr(np.random, GENERATORS[GENERATORS.index(state["bit_generator"])])()
+    bits.state = state
+    states, actions = restore_names(header["names"], arrays["q"].shape)
+    rate = rebuild(saved, str(path)) if lr is None else lr
+    table = QTable(states, actions, header["gamma"], rate, q0=arrays["q"], rng=bits)
+    table.restore_visits(checks.indices("visits", arrays["visits"], checks.MAX_COUNT))
+    return table
+
+
+def load(path: Where, *, lr: Rate | None = None) -> Any:
+    """The `MDP`, `Solution`, `Result` or `QTable` that was saved at this path. No code is run.
+
+    Args:
+        lr: For a `QTable` that had a function or a schedule of your own, that same one.
+
+    Raises:
+        CheckpointError: The file is damaged, or is from a later release.
+    """
+    holds, header, arrays = archives.read(path)
+    if holds == "Learner":
+        raise CheckpointError(
+            f"{path} holds a run, which needs its model; use Learner.load(path, model)"
+        )
+    if lr is not None and holds != "QTable":
+        raise ValueError(f"{path} holds a saved {holds}, which has no lr; leave it out")
+    with archives.blaming(path):
+        if holds == "QTable":
+            return _q_table(header, arrays, lr, path)
+        return _table(header, arrays) if holds == "MDP" else _answer(holds, header, arrays)

@@ -1,0 +1,270 @@
+"""The user's own names for states and actions. Arrays and kernels know only their numbers."""
+
+import math
+import numbers
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import product
+from operator import lt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._util import checks
+from ..kernels.arrays import Ints
+
+MAX_STATES = 2**31 - 2
+
+
+def plain(label: Any) -> Any:
+    """With Python's numbers and strings in place of NumPy's, which are equal but print badly."""
+    if type(label) is tuple:
+        return tuple(map(plain, label))
+    return label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
+
+
+class Listed(Sequence[Any]):
+    """Distinct labels, each of which is found at once."""
+
+    def __init__(self, name: str, labels: Iterable[Any]) -> None:
+        self._labels = tuple(labels)
+        try:
+            self.numbers = {label: i for i, label in enumerate(self._labels)}
+        except TypeError as error:
+            raise TypeError(
+                f"{name} must be hashable, as tuples are and lists are not: {error}"
+            ) from None
+        if len(self.numbers) < len(self._labels):
+            twice = next(x for i, x in enumerate(self._labels) if self.numbers[x] != i)
+            raise ValueError(f"{name} lists {twice!r} twice")
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, i: Any) -> Any:
+        return self._labels[i]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._labels)
+
+    def __contains__(self, label: Any) -> bool:
+        return isinstance(label, Hashable) and label in self.numbers
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Sequence) and self._labels == tuple(other)
+
+    def __repr__(self) -> str:
+        shown = [*map(repr, self._labels[:8]), *["..."] * (len(self) > 8)]
+        return f"[{', '.join(shown)}]"
+
+    def index(self, label: Any, *_: Any) -> int:
+        try:
+            return self.numbers[label]
+        except (KeyError, TypeError):
+            raise ValueError(f"{label!r} is not in {self}") from None
+
+
+class Grid(Sequence[tuple[Any, ...]]):
+    """All tuples with one entry from each axis, numbered by arithmetic, the last axis fastest.
+
+    An axis is a size, for 0 to size - 1, or a range or list of its values:
+    `Grid(stock=11, price=range(5, 9), season=["low", "high"])`. No tuple is stored.
+    """
+
+    def __init__(self, **axes: int | Iterable[Any]) -> None:
+        if not axes:
+            raise ValueError("a Grid needs at least one axis, as in Grid(stock=11)")
+        self.axes = {name: read_labels(name, axis) for name, axis in axes.items()}
+        self.shape = tuple(map(len, self.axes.values()))
+        if math.prod(self.shape) > MAX_STATES:
+            raise ValueError(
+                f"{self} has {math.prod(self.shape):,} tuples; the limit is {MAX_STATES:,}"
+            )
+
+    def __len__(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, i: Any) -> Any:
+        at, entries = range(len(self))[i], []
+        if isinstance(at, range):
+            return [self[k] for k in at]
+        for axis in reversed(self.axes.values()):
+            at, k = divmod(at, len(axis))
+            entries.append(axis[k])
+        return tuple(entries[::-1])
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return product(*self.axes.values())
+
+    def __contains__(self, label: Any) -> bool:
+        fits = isinstance(label, tuple) and len(label) == len(self.shape)
+        return fits and all(x in axis for x, axis in zip(label, self.axes.values(), strict=True))
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Grid) and list(self.axes.items()) == list(other.axes.items())
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={len(axis) if is_numbered(axis) else axis}" for name, axis in self.axes.items()
+        )
+        return f"Grid({', '.join(shown)})"
+
+    def index(self, label: Any, *_: Any) -> int:
+        number = 0
+        try:
+            for x, axis, size in zip(label, self.axes.values(), self.shape, strict=True):
+                number = number * size + _position(axis, x)
+        except (TypeError, ValueError):
+            raise ValueError(f"{label!r} is not in {self}") from None
+        return number
+
+
+def _is_whole(x: Any) -> bool:
+    return bool(isinstance(x, numbers.Real | np.bool_) and x % 1 == 0)
+
+
+def _position(labels: Sequence[Any], label: Any) -> int:
+    """A range would search one by one for anything but a Python int."""
+    if type(label) is not int and isinstance(labels, range):
+        if not _is_whole(label):
+            raise ValueError(label)
+        label = int(label)
+    return labels.index(label)
+
+
+def is_numbered(labels: Sequence[Any]) -> bool:
+    return isinstance(labels, range) and labels.start == 0 and labels.step == 1
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Sorted, so that a model does not depend on the order in which it was written down."""
+    labels = list(labels)
+    with suppress(TypeError):
+        labels.sort()
+        if all(map(lt, labels, labels[1:])):  # sets compare without an error, but in no one order
+            return labels
+    return sorted(labels, key=_as_text)
+
+
+def _as_text(label: Any) -> str:
+    """The same in every process, which the `repr` of a set is not."""
+    if isinstance(label, frozenset | tuple):
+        parts = map(_as_text, label)
+        return f"({', '.join(sorted(parts) if isinstance(label, frozenset) else parts)})"
+    return repr(label)
+
+
+def read_labels(name: str, given: Any) -> Sequence[Any]:
+    """From a count or a collection. The numbers from 0 in order come back as a range."""
+    if isinstance(given, Grid | Listed | range):
+        labels: Sequence[Any] = given
+    elif (
+        isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
+    ):
+        return range(checks.count(name, given, 1))
+    else:
+        listed = entries(in_order(given) if isinstance(given, set | frozenset) else given)
+        labels = Listed(name, map(plain, listed))
+        if all(type(label) is int and label == i for i, label in enumerate(labels)):
+            labels = range(len(labels))
+    if not len(labels):
+        raise ValueError(f"{name} is empty; it needs at least one")
+    return labels
+
+
+def entries(column: Any) -> list[Any]:
+    """A column as a list, with the rows of a two-dimensional one as tuples."""
+    if getattr(column, "ndim", 1) == 2:
+        columns = [column[name] for name in column] if hasattr(column, "columns") else column.T
+        return list(zip(*(each.tolist() for each in columns), strict=True))
+    return column.tolist() if hasattr(column, "tolist") else list(column)
+
+
+def number_of(labels: Sequence[Any], name: str, label: Any) -> int:
+    try:
+        return _position(labels, label)
+    except ValueError:
+        expected = (
+            f"a whole number from 0 to {len(labels) - 1}"
+            if is_numbered(labels)
+            else f"one of {labels}"
+        )
+        raise ValueError(f"{name} is {plain(label)!r}; it must be {expected}") from None
+
+
+def labels_at(labels: Sequence[Any], at: Ints) -> Any:
+    """An array of these labels, of numbers if they all are, and otherwise of objects."""
+    if isinstance(labels, range):
+        return labels.start + labels.step * at
+    if not np.ndim(at):
+        return labels[int(at)]
+    distinct, which = np.unique(at, return_inverse=True)
+    listed = [labels[i] for i in distinct.tolist()]
+    if {type(label) for label in listed} in ({int}, {float}, {bool}):
+        return np.array(listed)[which]
+    return np.fromiter(listed, object, len(listed))[which]
+
+
+class Names(NamedTuple):
+    states: Sequence[Any]
+    actions: Sequence[Any]
+
+    @classmethod
+    def read(cls, n_states: Any, n_actions: Any, states: Any, actions: Any) -> "Names":
+        """Each is needed, as a count or as labels, under one of its two names."""
+        found = [
+            either(*given)
+            for given in [("states", n_states, states), ("actions", n_actions, actions)]
+        ]
+        for name, labels in zip(cls._fields, found, strict=True):
+            if labels is None:
+                raise TypeError(f"give n_{name}, or their labels as {name}=")
+        return cls._make(found)
+
+    @property
+    def numbered(self) -> bool:
+        return is_numbered(self.states) and is_numbered(self.actions)
+
+    @contextmanager
+    def in_errors(self, first_state: int = 0) -> Iterator[None]:
+        """Puts labels in place of the numbers of any error that was made by `about`."""
+        try:
+            yield
+        except Exception as error:
+            if place := vars(error).pop("place", None):
+                template, state, action = place
+                labels = {
+                    "state": repr(self.states[first_state + state]),
+                    "action": repr(self.actions[action]),
+                }
+                error.args = (template.format_map(labels),)
+            raise
+
+
+def either(name: str, count: Any, labels: Any) -> Sequence[Any] | None:
+    """The labels, from the argument `name` or from `n_name`, whichever was given."""
+    if labels is None:
+        return None if count is None else read_labels(f"n_{name}", count)
+    found = read_labels(name, labels)
+    if count is not None and checks.count(f"n_{name}", count) != len(found):
+        raise ValueError(f"n_{name} is {count}, but {name} lists {len(found)}; give only {name}")
+    return found
+
+
+def about(kind: type[Exception], template: str, state: Any, action: Any = 0) -> Any:
+    """An error whose message names a `{state}` and perhaps an `{action}`, by number at first."""
+    error = kind(template.format(state=state, action=action))
+    vars(error)["place"] = template, int(state), int(action)
+    return error
+
+
+def by_state(name: str, given: Any, states: Sequence[Any]) -> Any:
+    """A dictionary, in which a missing state has 0, or a function, as a list. Else it is kept."""
+    if callable(given):
+        return [given(state) for state in states]
+    if not isinstance(given, Mapping):
+        return given
+    values = [0.0] * len(states)
+    for state, value in given.items():
+        values[number_of(states, f"a state in {name}", state)] = value
+    return values

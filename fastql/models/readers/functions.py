@@ -1,0 +1,218 @@
+"""Reading a model from a function that lists each pair's outcomes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import compress, islice
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ..._util import checks
+from ...kernels.arrays import Flags, Ints
+from ...kernels.structs import TERMINAL
+from ..codecs import compiles
+from ..labels import Names, in_order, number_of, plain, read_labels
+from ..model import read_available, require_actions
+from ..outcomes import Outcomes, rows_of, starts
+from .batches import MOST_OUTCOMES, Batch, require_memory, thinned
+from .compiled_functions import read_compiled
+
+BATCH = 2**15  # outcomes
+FORM = "(probability, next_state, reward) or (probability, next_state, reward, terminated)"
+
+Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
+
+
+class Found(dict[Any, int]):
+    """Numbers labels as they are met."""
+
+    def __init__(self) -> None:
+        self.labels: list[Any] = []
+
+    def __missing__(self, label: Any) -> int:
+        self[label] = number = len(self.labels)
+        self.labels.append(label)
+        return number
+
+
+class Known(dict[Any, int]):
+    """Remembers the numbers of given labels, which is quicker than asking for them again."""
+
+    def __init__(self, name: str, labels: Sequence[Any]) -> None:
+        self.name, self.labels = name, labels
+
+    def __missing__(self, label: Any) -> int:
+        self[label] = number = number_of(self.labels, self.name, label)
+        return number
+
+
+def _call(state: Any, action: Any) -> str:
+    return f"outcomes({plain(state)!r}, {plain(action)!r})"
+
+
+def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]:
+    try:
+        listed = list(islice(outcomes(state, action) or (), MOST_OUTCOMES + 1))
+    except Exception as error:
+        error.add_note(f"This was in {_call(state, action)}.")
+        raise
+    if len(listed) > MOST_OUTCOMES:
+        raise ValueError(
+            f"{_call(state, action)} yields over {MOST_OUTCOMES:,} outcomes; cut off its tail"
+        )
+    return listed
+
+
+def _batch(listed: list[Any], widths: list[int], numbers: Mapping[Any, int]) -> Batch:
+    """Raises whatever a faulty outcome happens to cause. `explain` then says which it was."""
+    sizes, count = set(map(len, listed)), len(listed)
+    p, reward = (np.array(list(map(itemgetter(k), listed))).reshape(count) for k in (0, 2))
+    p, reward = checks.finite("p", p), checks.floats("reward", reward)
+    possible = goes_on = p > 0
+    if sizes - {3, 4} or (p < 0).any() or not np.isfinite(reward[possible]).all():
+        raise ValueError(FORM)
+    if 4 in sizes:
+        goes_on = possible & ~checks.flags("terminated", [len(o) == 4 and o[3] for o in listed])
+    target, following = np.full(count, TERMINAL, np.int32), map(itemgetter(1), listed)
+    target[goes_on] = list(map(numbers.__getitem__, compress(following, goes_on.tolist())))
+    start = starts(possible)[starts(np.array(widths, np.int64))]
+    return Batch(start, target[possible], p[possible], reward[possible])
+
+
+def explain(
+    outcomes: Callable[..., Any], numbers: Mapping[Any, int], state: Any, action: Any
+) -> None:
+    """Raises an error that names the first faulty outcome of this pair, if there is one."""
+    for outcome in _answers(outcomes, state, action):
+        try:
+            if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
+                raise TypeError(f"each outcome must be {FORM}")
+            if checks.real("the probability", outcome[0], 0):
+                checks.finite("the reward", outcome[2]).item()
+                if len(outcome) == 3 or not checks.flags("terminated", outcome[3]):
+                    numbers[outcome[1]]
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{_call(state, action)} gave {plain(outcome)!r}: {error}") from None
+
+
+def _choices(actions: Any, numbers: Mapping[Any, int], state: Any) -> dict[Any, int]:
+    try:
+        return {action: numbers[action] for action in actions(state) or ()}
+    except Exception as error:
+        error.add_note(f"This was in actions({plain(state)!r}).")
+        raise
+
+
+def _explore(
+    outcomes: Callable[..., Any], states: Found | Known, choices: Choices, limit: int
+) -> Iterator[tuple[Ints, Batch]]:
+    """Batches, each with the state and action of its rows. More states may be found meanwhile."""
+    done, remaining = 0, iter(states.labels)
+    while done < len(states.labels):
+        asked, listed, widths = [], [], []
+        for state in islice(remaining, len(states.labels) - done):
+            for action, number in choices(state).items():
+                listed += (answers := _answers(outcomes, state, action))
+                widths.append(len(answers))
+                asked.append((done, number, state, action))
+            done += 1
+            if len(listed) > BATCH:
+                break
+        try:
+            batch = _batch(listed, widths, states)
+        except (TypeError, ValueError, LookupError):
+            for _, _, state, action in asked:
+                explain(outcomes, states, state, action)
+            raise
+        if len(states.labels) > limit:
+            raise ValueError(
+                f"more than {limit:,} states can be reached, such as {plain(states.labels[-1])!r}; "
+                "keep the states within bounds, or raise max_states"
+            )
+        yield np.array([pair[:2] for pair in asked], np.int64).reshape(-1, 2), batch
+
+
+def _in_order(name: str, found: Found | Known) -> tuple[Sequence[Any], Ints]:
+    """The final labels, and the final number of each that was met."""
+    if isinstance(found, Known):
+        return found.labels, np.arange(len(found.labels))
+    ordered, rank = in_order(found.labels), np.empty(len(found), np.int64)
+    rank[list(map(found.__getitem__, ordered))] = np.arange(len(found))
+    return read_labels(name, ordered), rank
+
+
+def _read_plain(
+    outcomes: Any, states: Found | Known, actions: Found | Known, choices: Choices, limit: int
+) -> tuple[Outcomes, Flags, Names]:
+    parts, size = [], 0
+    for asked, batch in _explore(outcomes, states, choices, limit):
+        batch = thinned(batch, len(states.labels))
+        parts.append((*asked[rows_of(batch.start)].T, *batch[1:]))
+        require_memory(size := size + len(batch.p), 4)
+    s, a, target, p, reward = map(np.concatenate, zip(*parts, strict=True))
+    (state_labels, state_rank), (action_labels, action_rank) = (
+        _in_order("states", states),
+        _in_order("actions", actions),
+    )
+    names = Names(state_labels, action_labels)
+    available = ~read_available(None, len(state_labels), len(action_labels))
+    row, target = (
+        state_rank[s] * len(action_labels) + action_rank[a],
+        np.append(state_rank, TERMINAL)[target],
+    )
+    available.flat[row] = True
+    with names.in_errors():
+        require_actions(available)
+        return Outcomes.from_list(row, target, p, reward, available), available, names
+
+
+def _available(
+    states: Sequence[Any], actions: Found | Known, choices: Choices
+) -> tuple[Flags, Names]:
+    """Before any outcome is asked for."""
+    if isinstance(actions, Known):
+        return read_available(None, len(states), len(actions.labels)), Names(states, actions.labels)
+    pairs = [(s, a) for s, state in enumerate(states) for a in choices(state).values()]
+    labels, rank = _in_order("actions", actions)
+    available, (s, a) = ~read_available(None, len(states), len(labels)), np.array(pairs).T
+    available[s, rank[a]] = True
+    return available, Names(states, labels)
+
+
+def _from_start(start: Any) -> Found:
+    found = Found()
+    try:
+        for state in start if isinstance(start, Mapping) else [start]:
+            found[state]
+    except TypeError as error:
+        raise TypeError(
+            f"start must be hashable, as a tuple is, or a dictionary: {error}"
+        ) from None
+    return found
+
+
+def read_function(
+    outcomes: Any, start: Any, actions: Any, states: Any, limit: int
+) -> tuple[Outcomes, Flags, Names]:
+    if not callable(outcomes):
+        raise TypeError(f"outcomes must be a function of (state, action), not {outcomes!r}")
+    if actions is None or (start is None and states is None):
+        raise TypeError("give actions=, and either start= or states=")
+    chosen = Found() if callable(actions) else Known("an action", read_labels("actions", actions))
+    every = {action: i for i, action in enumerate(chosen.labels)}
+
+    def choices(state: Any) -> Mapping[Any, int]:
+        return every or _choices(actions, chosen, state)
+
+    if states is None:
+        limit = checks.count("max_states", limit, 1)
+        return _read_plain(outcomes, _from_start(start), chosen, choices, limit)
+    known = Known("the next state", read_labels("states", states))
+    read_available(None, len(known.labels), len(every) or 1)  # which refuses too many at once
+    if hasattr(outcomes, "py_func") and compiles(known.labels):
+        available, names = _available(known.labels, chosen, choices)
+        if compiles(names.actions):
+            table = read_compiled(outcomes, names, available, partial(explain, outcomes, known))
+            return table, available, names
+    return _read_plain(outcomes, known, chosen, choices, len(known.labels))

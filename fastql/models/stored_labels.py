@@ -1,0 +1,59 @@
+"""Labels as JSON, and back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .labels import Grid, Names, read_labels
+
+
+def _refuse(label: Any) -> Any:
+    raise TypeError(
+        f"the label {label!r} cannot be saved without pickle; use numbers, strings, None, and "
+        "tuples or frozensets of those"
+    )
+
+
+def _describe(label: Any, otherwise: Callable[[Any], Any]) -> Any:
+    """A subclass, such as a named tuple or an `IntEnum`, becomes the plain value that it equals."""
+    if label is None or isinstance(label, int | float | str):
+        return label
+    if isinstance(label, tuple):
+        return [_describe(entry, otherwise) for entry in label]
+    if isinstance(label, frozenset):
+        return {"set": sorted((_describe(entry, otherwise) for entry in label), key=repr)}
+    return otherwise(label)
+
+
+def _label(described: Any) -> Any:
+    if isinstance(described, list):
+        return tuple(map(_label, described))
+    return frozenset(map(_label, described["set"])) if isinstance(described, dict) else described
+
+
+def describe_labels(labels: Sequence[Any], otherwise: Callable[[Any], Any] = _refuse) -> Any:
+    if isinstance(labels, range):
+        return {"range": [labels.start, labels.stop, labels.step]}
+    if isinstance(labels, Grid):
+        return {
+            "grid": {name: describe_labels(axis, otherwise) for name, axis in labels.axes.items()}
+        }
+    return {"list": [_describe(label, otherwise) for label in labels]}
+
+
+def _labels(described: Any) -> Sequence[Any]:
+    if "range" in described:
+        return range(*described["range"])
+    if "grid" in described:
+        return Grid(**{name: _labels(axis) for name, axis in described["grid"].items()})
+    return read_labels("the labels", list(map(_label, described["list"])))
+
+
+def describe_names(names: Names) -> list[Any]:
+    return [describe_labels(labels) for labels in names]
+
+
+def restore_names(described: list[Any], shape: tuple[int, ...]) -> Names:
+    names = Names._make(map(_labels, described))
+    if tuple(map(len, names)) != shape[-2:]:
+        raise ValueError(f"the labels do not fit a table of shape {shape}")
+    return names

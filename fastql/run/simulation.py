@@ -1,0 +1,267 @@
+"""`simulate`: playing a fixed policy, on the kernel of the trajectory algorithms."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import kernels
+from .._util import checks
+from .._util.interactive import Progress
+from .._util.threads import Team
+from ..answers import label_columns
+from ..engines.engine import Setup
+from ..engines.trajectory.trajectories import Steps, Trajectories
+from ..exact.bellman import rows_of_stage
+from ..exact.graph import Graph
+from ..kernels.arrays import Flags, Floats, Ints
+from ..kernels.structs import TERMINAL, Rates, Totals
+from ..models.criterion import Kind
+from ..models.labels import labels_at
+from ..models.model import Model, read_start, require_model
+from ..models.policies import read_policy
+from ..models.table import MDP
+from ..sampling.sampler import sampler_for
+from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
+
+CHUNK = 2**15  # steps
+NEGLIGIBLE = 1e-8  # the discount at which an episode is cut short
+LONGEST_EPISODE = 10**7  # with gamma = 1 and no time limit
+BATCHES = 30  # of steps, whose means give a standard error
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """What a policy earned. The arrays have an entry for each episode.
+
+    Attributes:
+        returns: Discounted by the model's gamma, so that their mean estimates `evaluate`.
+        totals: Not discounted.
+        truncated: Whether the time limit or the last step cut the episode short.
+        mean, standard_error: Of the returns; or, if `steps` was given, of the reward per step.
+    """
+
+    returns: Floats
+    totals: Floats
+    lengths: Ints
+    truncated: Flags
+    mean: float
+    standard_error: float
+    _model: Model
+    _steps: Callable[[], list[Steps]]
+
+    def __repr__(self) -> str:
+        return (
+            f"Simulation(episodes={len(self.returns)}, steps={self.lengths.sum()}, "
+            f"mean={self.mean:.6g}, standard_error={self.standard_error:.2g})"
+        )
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each step, whose columns `fit` takes."""
+        import pandas as pd
+
+        model, lengths = self._model, self.lengths
+        checks.fits_in_memory(
+            f"{lengths.sum():,} steps", 150 * int(lengths.sum()), "simulate fewer"
+        )
+        pair, target, reward, _ = map(np.concatenate, zip(*self._steps(), strict=True))
+        pairs = np.flatnonzero(np.broadcast_to(model.available, model.shape))
+        state, action = np.divmod(pairs[pair] % (model.n_states * model.n_actions), model.n_actions)
+        episode, ended = np.repeat(np.arange(len(lengths)), lengths), target == TERMINAL
+        step = np.arange(len(pair)) - (lengths.cumsum() - lengths)[episode]
+        following = labels_at(model.states, np.where(ended, state, target))
+        last = {"reward": reward, "next_state": following, "terminated": ended}
+        columns = {"episode": episode, "step": step}
+        columns |= label_columns("state", model.states, state, [*columns, "action", *last])
+        columns |= label_columns("action", model.actions, action, [*columns, *last])
+        return pd.DataFrame(columns | last)
+
+
+class Play(NamedTuple):
+    """What decides a simulation's steps."""
+
+    model: Model
+    weights: Floats
+    start: Floats
+    time_limit: int
+    root: int
+    backend: str
+
+    def chunks(self, sizes: Iterator[int]) -> Iterator[Steps]:
+        """The kernel learns at rate 0, from values without ties, so it never seeks a maximum."""
+        model, streams = self.model, Streams(kernels.load(self.backend), self.root, range(1))
+        setup = Setup(
+            model, sampler_for(model), streams, Team(1), -np.arange(1.0 * model.n_actions)
+        )
+        engine = Trajectories(setup, self.start, self.weights, self.time_limit, CHUNK)
+        rates = Rates(np.zeros(CHUNK), False, np.zeros(1), 0)
+        for size in sizes:
+            engine.run(rates, size)
+            yield engine.steps(size)
+
+    def again(self, steps: int) -> list[Steps]:
+        sizes = (min(CHUNK, steps - done) for done in range(0, steps, CHUNK))
+        return [_copied(chunk, CHUNK) for chunk in self.chunks(sizes)]
+
+
+def _copied(chunk: Steps, used: int) -> Steps:
+    return Steps._make(column[:used].copy() for column in chunk)
+
+
+def _ending_at_rest(table: MDP, weights: Floats) -> MDP:
+    """With the moves terminated that enter states where the policy stays for ever at no reward."""
+    outcomes, graph = table.outcomes, Graph(rows_of_stage(table))
+    used, size = weights.ravel() > 0, np.empty(weights.size)
+    graph.kernels.row_totals(outcomes.start, abs(outcomes.each_reward()), size)
+    goes_on = graph.reaches(np.append(0, graph.owner[used & (size > 0)] + 1), used)
+    rests = graph.end_components(used & ~goes_on[graph.owner])[0].reshape(table.shape).any(axis=1)
+    if not rests.any():
+        return table
+    target = np.where(np.append(rests, True)[outcomes.target], np.int32(TERMINAL), outcomes.target)
+    return MDP.from_outcomes(
+        replace(outcomes, target=target),
+        table.available_by_stage,
+        table.criterion,
+        None,
+        table.names,
+    )
+
+
+def _natural_limit(model: Model) -> int:
+    """The time limit that changes no return noticeably."""
+    match model.criterion.kind:
+        case Kind.AVERAGE:
+            raise ValueError(
+                "with average=True, episodes need not end; give steps=, or a time_limit"
+            )
+        case Kind.DISCOUNTED:
+            return math.ceil(math.log(NEGLIGIBLE) / math.log(model.gamma)) if model.gamma else 1
+    return model.horizon or LONGEST_EPISODE
+
+
+class Accounts:
+    """The totals so far. It sizes the next chunk, so as to waste few calls of a simulator."""
+
+    def __init__(self, play: Play, episodes: int | None, steps: int | None) -> None:
+        self._play, self._episodes, self._steps = play, episodes, steps
+        self._terminal = play.model.criterion.final_values(play.model.n_states)
+        self._ended, self.steps = np.zeros(1, np.int64), 0
+        self.totals = Totals._make(
+            [*(np.zeros(1, kind) for kind in (float, float, np.int64, bool)), np.ones(1)]
+        )
+        self._edges = np.unique(np.arange(BATCHES + 1) * (steps or 0) // BATCHES)
+        self._batches = np.zeros(len(self._edges) - 1)
+
+    @property
+    def episodes(self) -> int:
+        return int(self._ended[0])
+
+    def sizes(self, frugal: bool) -> Iterator[int]:
+        while self._steps and self.steps < self._steps:
+            yield min(CHUNK, int(self._edges[self._edges > self.steps][0]) - self.steps)
+        while self._episodes and (left := self._episodes - self.episodes):
+            usual = (self.steps + 1) / (self.episodes + 1)
+            yield min(
+                CHUNK, max(left, int(left * usual / 4)) if frugal else int(left * usual) + 256
+            )
+
+    def add(self, chunk: Steps) -> int:
+        """Returns how many of the steps were wanted."""
+        model, size = self._play.model, len(self.totals.length)
+        if (needed := (self._episodes or self.episodes + len(chunk.pair)) + 1) > size:
+            checks.fits_in_memory(f"{needed:,} episodes", 75 * needed, "simulate fewer")
+            extra = needed - size if self._episodes else max(needed, 2 * size) - size
+            self.totals = Totals._make(
+                [*(np.pad(a, (0, extra)) for a in self.totals[:-1]), self.totals.discount]
+            )
+        ending = model.gamma, model.horizon or 0, self._terminal, self._play.time_limit
+        used = int(
+            kernels.nearest().total_episodes(
+                chunk.target, chunk.reward, *ending, self.totals, self._ended
+            )
+        )
+        if self._steps:
+            self._batches[self._edges.searchsorted(self.steps, "right") - 1] += chunk.reward.sum()
+        self.steps += used
+        return used
+
+    def by_episode(self) -> list[Any]:
+        """The one under way counts as truncated."""
+        self.totals.truncated[self.episodes] = True
+        count = self.episodes + bool(self.totals.length[self.episodes])
+        return [array[:count].copy() for array in self.totals[:-1]]
+
+    def estimate(self) -> tuple[float, float]:
+        """Steps depend on one another, but the means of long batches of them hardly do."""
+        if self._steps:
+            samples, mean = (
+                self._batches / np.diff(self._edges),
+                self.totals.plain.sum() / self.steps,
+            )
+        else:
+            mean = (samples := self.totals.discounted[: self.episodes]).mean()
+        error = samples.std(ddof=1) / math.sqrt(len(samples)) if len(samples) > 1 else math.nan
+        return float(mean), float(error)
+
+
+def simulate(
+    model: Model,
+    policy: Any,
+    episodes: int | None = None,
+    *,
+    steps: int | None = None,
+    start: Any = None,
+    time_limit: int | None = None,
+    rng: Any = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> Simulation:
+    """Plays a policy on a table or a simulator. A seed fixes the result.
+
+    Args:
+        policy: As for `MDP.with_policy`: a solution, a result, an array, a dict or a function.
+        episodes: How many to play. Without a time limit, a discounted one stops once the discount
+            is below 1e-8. On a table, one also ends where the policy rests for ever at reward 0.
+        steps: Instead, how many steps to take, through as many episodes as that makes.
+        start: A state or a distribution. The default is the model's, or else uniform.
+        time_limit: The most steps in an episode.
+    """
+    require_model(model)
+    if (episodes is None) == (steps is None):
+        raise ValueError("give either episodes= or steps=")
+    if getattr(policy, "replicates", None) is not None:
+        raise ValueError("policy is a result with replicates; pass one, as result.policy[0]")
+    episodes = None if episodes is None else checks.count("episodes", episodes, 1)
+    steps = None if steps is None else checks.count("steps", steps, 1)
+    limit = 0 if time_limit is None else checks.count("time_limit", time_limit, 1)
+    weights, sampler = (
+        read_policy(model.available_by_stage, model.shape, model.names, policy),
+        sampler_for(model),
+    )
+    first = model.start if start is None else read_start(start, model.states)
+    first = np.full(model.n_states, 1 / model.n_states) if first is None else first
+    if sampler.table and not model.horizon and not model.average:
+        model = _ending_at_rest(sampler.table, weights)
+    limit = limit or (_natural_limit(model) if episodes else 0)
+    play = Play(model, weights, first, limit, root_seed(rng) ^ SIMULATION_STREAMS, backend)
+
+    # Compiled steps are quicker to take again than to keep. Python may not even repeat itself.
+    accounts, kept = Accounts(play, episodes, steps), []
+    endless = episodes and time_limit is None and model.criterion.kind is Kind.TOTAL
+    with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:
+        for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
+            before, used = accounts.episodes, accounts.add(chunk)
+            if sampler.runs_python:
+                kept.append(_copied(chunk, used))
+            if endless and accounts.totals.truncated[before : accounts.episodes].any():
+                raise ValueError(
+                    f"an episode has lasted {limit:,} steps, so the policy may never end; "
+                    "give a time_limit, or steps="
+                )
+            bar.reach(accounts.episodes if episodes else accounts.steps)
+    returns, totals, lengths, truncated = accounts.by_episode()
+    replay = kept.copy if kept else partial(play.again, accounts.steps)
+    return Simulation(returns, totals, lengths, truncated, *accounts.estimate(), model, replay)

@@ -1,0 +1,32 @@
+"""What the fixtures of `fastql.load` hold. Never regenerate those files."""
+
+import fastql as fq
+
+STATES, ACTIONS = ["né", (1, ("a", None)), 10**15, frozenset([2, 3])], ["go", 2.5]
+
+
+def outcomes(state, action):
+    i = STATES.index(state)
+    if i or action == "go":
+        yield 0.25, STATES[(i + 1) % 4], i - 1.5, i == 3
+        yield 0.75, state, 0.5 * (action == "go")
+
+
+def model():
+    terminal = {"né": 4}
+    return fq.MDP.from_function(
+        outcomes, "né", ACTIONS, 0.5, states=STATES, horizon=2, terminal=terminal
+    )
+
+
+def q_table():
+    table = fq.QTable(fq.Grid(x=range(1, 3), side=["l", "r"]), ACTIONS, 0.5, fq.Linear(), rng=0)
+    table.update([(1, "l"), (1, "l"), (2, "r")], "go", [1, 2, 3], [(2, "r")] * 3)
+    return table
+
+
+def result():
+    return fq.learn(model(), fq.QLearning(), 8, replicates=2, rng=0, record=[4], guarantee="proven")
+
+
+THINGS = {"mdp": model, "solution": lambda: fq.solve(model()), "result": result, "qtable": q_table}

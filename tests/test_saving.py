@@ -1,0 +1,113 @@
+"""`save` and `load`."""
+
+import dataclasses
+import enum
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from saved_things import THINGS
+from zoo import MODELS, queue
+
+import fastql as fq
+from fastql._util import archives
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def same(one, other, rtol=0):
+    assert type(one) is type(other)
+    if isinstance(one, fq.MDP):
+        for name in (
+            "outcomes",
+            "names",
+            "available",
+            "start",
+            "terminal",
+            "gamma",
+            "horizon",
+            "average",
+        ):
+            same(getattr(one, name), getattr(other, name))
+    elif isinstance(one, fq.QTable):
+        for table in (one, other):
+            table.update((1, "l"), "go", 7, (2, "l"))
+        assert_array_equal(one.q, other.q)
+        assert list(one.act([(2, "l")] * 30, 0.5)) == list(other.act([(2, "l")] * 30, 0.5))
+    elif dataclasses.is_dataclass(one):
+        for field in dataclasses.fields(one):
+            same(getattr(one, field.name), getattr(other, field.name), rtol)
+    elif isinstance(one, np.ndarray | float):
+        assert_allclose(one, other, rtol=rtol, strict=True)
+    else:
+        assert one == other
+
+
+OTHERS = MODELS | {
+    "average": queue(4, average=True),
+    "gain": fq.solve(queue(4, average=True)),
+    "counted": fq.learn(MODELS["hard"], tolerance=5, rng=0),
+    "trajectory": fq.learn(MODELS["hard"], fq.AsyncQ(), 50, rng=0, record="log"),
+}
+
+
+@pytest.mark.parametrize("name", THINGS | OTHERS)
+def test_a_round_trip(name, tmp_path):
+    thing = THINGS[name]() if name in THINGS else OTHERS[name]
+    thing.save(tmp_path / "saved")
+    same(fq.load(tmp_path / "saved"), thing)
+    assert [file.name for file in tmp_path.iterdir()] == ["saved"]
+
+
+@pytest.mark.parametrize("name", THINGS)
+def test_format_1_still_opens(name):
+    saved, fresh = fq.load(FIXTURES / f"{name}-format-1.npz"), THINGS[name]()
+    if name == "result":  # later releases may find tighter bounds
+        assert (saved.lower <= saved.upper).all() and (saved.error_bound > 0).all()
+        bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend"
+        fresh = dataclasses.replace(fresh, **{key: getattr(saved, key) for key in bounds})
+    same(saved, fresh, rtol=1e-6 * (name == "solution"))
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path):
+    THINGS["mdp"]().save(tmp_path / "saved")
+    colour = enum.Enum("Colour", "RED")
+    with pytest.raises(TypeError, match=r"Colour\.RED.* cannot be saved without pickle"):
+        fq.MDP([[[1]]], [0], states=[colour.RED]).save(tmp_path / "saved")
+    same(fq.load(tmp_path / "saved"), THINGS["mdp"]())
+
+
+def test_a_schedule_of_ones_own(tmp_path):
+    fq.QTable(2, 2, lr=lambda t: 1 / t).save(tmp_path / "saved")
+    assert fq.load(tmp_path / "saved", lr=np.reciprocal).lr is np.reciprocal
+    for lr, message in (None, "pass it again"), (0.5, "another lr"):
+        with pytest.raises(fq.CheckpointError, match=message):
+            fq.load(tmp_path / "saved", lr=lr)
+
+
+def test_files_of_the_wrong_kind(tmp_path):
+    path, model = tmp_path / "saved", THINGS["mdp"]()
+    fq.Learner(model).save(path)
+    with pytest.raises(fq.CheckpointError, match=r"Learner\.load"):
+        fq.load(path)
+    with pytest.raises(fq.CheckpointError, match="labels differ"):
+        fq.Learner.load(
+            path,
+            fq.MDP.from_outcomes(model.outcomes, model.available, model.criterion, model.start),
+        )
+    model.save(path)
+    with pytest.raises(fq.CheckpointError, match=r"fastql\.load"):
+        fq.Learner.load(path, model)
+
+    holds, header, arrays = archives.read(path)
+    changes = [({"format": 2}, {}, "upgrade fastql"),
+               ({}, {"next_state": arrays["next_state"] + 9}, "damaged"),
+               ({}, {"probability": np.array([{}])}, "damaged")]  # fmt: skip
+    for in_header, in_arrays, message in changes:
+        archives.write(path, holds, header | in_header, arrays | in_arrays)
+        with pytest.raises(fq.CheckpointError, match=message):
+            fq.load(path)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(fq.CheckpointError, match="damaged"):
+        fq.load(path)
