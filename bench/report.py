@@ -11,12 +11,14 @@ import harness
 import learning
 import limits
 import logs
+import modelling
 import solving
 
-TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES
+TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES | modelling.TABLES
 OTHERS = {
     "limits": limits.show,
     "growth": growth.show,
+    "perishable": modelling.show,
     "accuracy": accuracy.errors,
     "certified": accuracy.certified,
     "policies": accuracy.policies,

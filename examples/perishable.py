@@ -31,9 +31,7 @@ def main(most=10):
     print(best.to_frame().head(6).to_string(columns=["state", "action", "value", "gap"]))
 
     played = fq.simulate(shop, best, episodes=1000, rng=0)
-    print(
-        f"exact {shop.start_value(best):.1f}, played {played.mean:.1f} ± {played.standard_error:.1f}"
-    )
+    print(f"The exact value is {shop.start_value(best):.1f}, and", played)
 
     best.save("orders.npz")
     print("with 3 fresh units, order", fq.load("orders.npz").act((0, 0, 0, 0, 3)))

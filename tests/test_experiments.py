@@ -161,7 +161,9 @@ def test_plot_grid(named):
     model = fq.problems.gridworld(*(["S..\n.#.\n..G"] if named else [3]), walls=[(1, 1)])
     exact = fq.solve(model)
     ax = experiments.plot_grid(model, exact, ax=Figure().add_subplot())
-    np.testing.assert_array_equal(ax.images[0].get_array().ravel(), exact.v)
+    np.testing.assert_array_equal(
+        ax.images[0].get_array().filled(9).ravel(), exact.v + 9 * (np.arange(9) == 4)
+    )
     (arrows,) = ax.collections
     moves = {
         (y, x): (np.sign(v), np.sign(u))

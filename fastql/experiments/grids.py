@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from .._util import checks
 from ..kernels.arrays import Floats, Ints
@@ -17,7 +18,7 @@ from .plots import axes_or_new
 
 COMPASS = {"up": (-1, 0), "north": (-1, 0), "down": (1, 0), "south": (1, 0)}
 COMPASS |= {"left": (0, -1), "west": (0, -1), "right": (0, 1), "east": (0, 1)}
-MOST_MARKS = 60  # along a side; more arrows or labels than that cannot be read
+MOST_MARKS = 30  # along a side; more arrows or labels than that cannot be read
 
 
 def _is_cell(state: Any) -> bool:
@@ -71,6 +72,16 @@ def _has_a_choice(model: Model, q: Floats) -> Any:
     return ~np.isin(q, [0, -np.inf]).all(axis=1) | (sampler_for(model).table is None)
 
 
+def _entered(model: Model) -> Any:
+    """Whether play can go on in a state after coming from another, as it cannot in a wall."""
+    entered = np.zeros(model.n_states + 1, np.bool_)
+    if table := sampler_for(model).table:
+        target = table.outcomes.target
+        state = rows_of(table.outcomes.start) // model.n_actions % model.n_states
+        entered[target[target != state]] = True
+    return entered[:-1]
+
+
 def plot_grid(
     model: Model,
     answer: Any,
@@ -80,6 +91,8 @@ def plot_grid(
     ax: Any = None,
 ) -> Any:
     """The values in colour, with the policy as arrows or, if actions are no moves, as labels.
+
+    Cells in which no step is ever taken, such as walls and holes, are grey.
 
     Args:
         answer: A solution, a result without replicates, a fit or a `QTable`, for this model.
@@ -96,17 +109,19 @@ def plot_grid(
     row, column, grid = _cells(model.states, shape)
     directions, marked = _directions(model, row, column), _has_a_choice(model, q)
     picture = np.full(grid.shape, np.nan)
-    picture[row, column] = v
+    picture[row, column] = np.where(marked | _entered(model), v, np.nan)
 
     ax = axes_or_new(ax)
     image = ax.imshow(picture, cmap="viridis", aspect="equal" if directions is not None else "auto")
+    ax.set_facecolor("lightgray")
     ax.figure.colorbar(image, ax=ax, label="bias" if model.average else "value", shrink=0.8)
     for axis, (name, labels) in zip((ax.yaxis, ax.xaxis), grid.axes.items(), strict=True):
-        ticks = range(0, len(labels), -(-len(labels) // 12))
+        found = MaxNLocator(12, steps=[1, 2, 5], integer=True).tick_values(0, len(labels))
+        ticks = [int(k) for k in found if 0 <= k < len(labels)]
         axis.set_ticks(ticks, [str(labels[k]) for k in ticks])
         axis.set_label_text(name)
 
-    every = -(-max(grid.shape) // (MOST_MARKS if directions is not None else MOST_MARKS // 2))
+    every = -(-max(grid.shape) // MOST_MARKS)
     shown = np.flatnonzero(marked & (row % every == 0) & (column % every == 0))
     ink = np.where(np.ma.filled(image.norm(v[shown]), 0) > 0.55, "black", "white")
     if directions is None:

@@ -44,6 +44,8 @@ def deep_sea(size: int = 10, gamma: float = 1, *, rng: Any = 0) -> MDP:
         row, column = cell
         right = action == goes_right[row][column]
         following = row + 1, min(max(column + (1 if right else -1), 0), size - 1)
-        return [(1, following, right * ((column == size - 1) - 0.01 / size), row == size - 1)]
+        return [
+            (1, following, right * ((row == column == size - 1) - 0.01 / size), row == size - 1)
+        ]
 
     return MDP.from_function(outcomes, (0, 0), 2, gamma, states=cells)

@@ -17,11 +17,12 @@ from ..engines.engine import Setup
 from ..engines.trajectory.trajectories import Steps, Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
-from ..kernels.arrays import Flags, Floats, Ints
+from ..kernels.arrays import NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rates, Totals
 from ..models.criterion import Kind
 from ..models.labels import labels_at
 from ..models.model import Model, read_start, require_model
+from ..models.outcomes import Outcomes, positions, starts
 from ..models.policies import read_policy
 from ..models.table import MDP
 from ..sampling.sampler import sampler_for
@@ -111,22 +112,36 @@ def _copied(chunk: Steps, used: int) -> Steps:
     return Steps._make(column[:used].copy() for column in chunk)
 
 
-def _ending_at_rest(table: MDP, weights: Floats) -> MDP:
-    """With the moves terminated that enter states where the policy stays for ever at no reward."""
-    outcomes, graph = table.outcomes, Graph(rows_of_stage(table))
-    used, size = weights.ravel() > 0, np.empty(weights.size)
-    graph.kernels.row_totals(outcomes.start, abs(outcomes.each_reward()), size)
-    goes_on = graph.reaches(np.append(0, graph.owner[used & (size > 0)] + 1), used)
-    rests = graph.end_components(used & ~goes_on[graph.owner])[0].reshape(table.shape).any(axis=1)
-    if not rests.any():
-        return table
+def _as_played(table: MDP, weights: Floats) -> MDP:
+    """With only the actions that the policy takes, which may be a small part of a large table.
+
+    A move terminates if it enters states where the policy stays for ever at no reward.
+    """
+    used = weights > 0
+    used = (
+        used.any(axis=0, keepdims=True)
+        if len(table.available_by_stage) == 1
+        else np.broadcast_to(used, table.shape)
+    )
+    outcomes, rows = table.outcomes, used.ravel()
+    _, at = positions(outcomes.start, np.flatnonzero(rows))
+    start, reward = (
+        starts(np.diff(outcomes.start) * rows),
+        outcomes.reward[at] if len(outcomes.reward) else NO_FLOATS,
+    )
+    outcomes = Outcomes(start, outcomes.target[at], outcomes.p[at], outcomes.mean_reward, reward)
+    played = MDP.from_outcomes(outcomes, used.copy(), table.criterion, None, table.names)
+    if table.horizon or table.average:
+        return played
+    graph, size = Graph(rows_of_stage(played)), np.empty(len(rows))
+    graph.kernels.row_totals(start, abs(outcomes.each_reward()), size)
+    if not (free := rows & (size == 0)).any():
+        return played
+    idle = ~graph.reaches(np.append(0, graph.owner[rows & ~free] + 1))
+    rests = graph.end_components(rows & idle[graph.owner])[0].reshape(table.shape).any(axis=1)
     target = np.where(np.append(rests, True)[outcomes.target], np.int32(TERMINAL), outcomes.target)
     return MDP.from_outcomes(
-        replace(outcomes, target=target),
-        table.available_by_stage,
-        table.criterion,
-        None,
-        table.names,
+        replace(outcomes, target=target), played.available, table.criterion, None, table.names
     )
 
 
@@ -243,8 +258,8 @@ def simulate(
     )
     first = model.start if start is None else read_start(start, model.states)
     first = np.full(model.n_states, 1 / model.n_states) if first is None else first
-    if sampler.table and not model.horizon and not model.average:
-        model = _ending_at_rest(sampler.table, weights)
+    if sampler.table:
+        model = _as_played(sampler.table, weights)
     limit = limit or (_natural_limit(model) if episodes else 0)
     play = Play(model, weights, first, limit, root_seed(rng) ^ SIMULATION_STREAMS, backend)
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import compress, islice
-from operator import itemgetter
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,12 @@ from ...kernels.structs import TERMINAL
 from ..codecs import compiles
 from ..labels import Names, in_order, number_of, plain, read_labels
 from ..model import read_available, require_actions
-from ..outcomes import Outcomes, rows_of, starts
+from ..outcomes import Outcomes, rows_of
 from .batches import MOST_OUTCOMES, Batch, require_memory, thinned
 from .compiled_functions import read_compiled
 
-BATCH = 2**15  # outcomes
+BATCH = 2**13  # outcomes
+ENDS = {True: TERMINAL, False: 0}  # anything else is no key, and so an error
 FORM = "(probability, next_state, reward) or (probability, next_state, reward, terminated)"
 
 Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
@@ -56,7 +56,7 @@ def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]
         listed = list(islice(outcomes(state, action) or (), MOST_OUTCOMES + 1))
     except Exception as error:
         error.add_note(f"This was in {_call(state, action)}.")
-        raise
+        raise error from error.__cause__  # which leaves out the first time that it was raised
     if len(listed) > MOST_OUTCOMES:
         raise ValueError(
             f"{_call(state, action)} yields over {MOST_OUTCOMES:,} outcomes; cut off its tail"
@@ -64,20 +64,12 @@ def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]
     return listed
 
 
-def _batch(listed: list[Any], widths: list[int], numbers: Mapping[Any, int]) -> Batch:
+def _batch(start: list[int], target: list[int], p: list[Any], reward: list[Any]) -> Batch:
     """Raises whatever a faulty outcome happens to cause. `explain` then says which it was."""
-    sizes, count = set(map(len, listed)), len(listed)
-    p, reward = (np.array(list(map(itemgetter(k), listed))).reshape(count) for k in (0, 2))
-    p, reward = checks.finite("p", p), checks.floats("reward", reward)
-    possible = goes_on = p > 0
-    if sizes - {3, 4} or (p < 0).any() or not np.isfinite(reward[possible]).all():
+    chances, rewards = (checks.finite(FORM, column).reshape(len(p)) for column in (p, reward))
+    if (chances < 0).any():
         raise ValueError(FORM)
-    if 4 in sizes:
-        goes_on = possible & ~checks.flags("terminated", [len(o) == 4 and o[3] for o in listed])
-    target, following = np.full(count, TERMINAL, np.int32), map(itemgetter(1), listed)
-    target[goes_on] = list(map(numbers.__getitem__, compress(following, goes_on.tolist())))
-    start = starts(possible)[starts(np.array(widths, np.int64))]
-    return Batch(start, target[possible], p[possible], reward[possible])
+    return Batch(np.array(start, np.int64), np.array(target, np.int32), chances, rewards)
 
 
 def explain(
@@ -105,32 +97,50 @@ def _choices(actions: Any, numbers: Mapping[Any, int], state: Any) -> dict[Any, 
 
 
 def _explore(
-    outcomes: Callable[..., Any], states: Found | Known, choices: Choices, limit: int
+    outcomes: Callable[..., Any],
+    states: Found | Known,
+    actions: Found | Known,
+    choices: Choices,
+    limit: int,
 ) -> Iterator[tuple[Ints, Batch]]:
     """Batches, each with the state and action of its rows. More states may be found meanwhile."""
-    done, remaining = 0, iter(states.labels)
-    while done < len(states.labels):
-        asked, listed, widths = [], [], []
-        for state in islice(remaining, len(states.labels) - done):
-            for action, number in choices(state).items():
-                listed += (answers := _answers(outcomes, state, action))
-                widths.append(len(answers))
-                asked.append((done, number, state, action))
-            done += 1
-            if len(listed) > BATCH:
-                break
+    remaining = enumerate(states.labels)  # a list's iterator sees what is appended to it
+    while True:
+        asked: list[int] = []
+        start, target, p, reward = [0], [], [], []
         try:
-            batch = _batch(listed, widths, states)
-        except (TypeError, ValueError, LookupError):
-            for _, _, state, action in asked:
-                explain(outcomes, states, state, action)
+            for s, state in remaining:
+                for action, a in choices(state).items():
+                    asked += s, a
+                    count = 0
+                    for outcome in islice(outcomes(state, action) or (), MOST_OUTCOMES + 1):
+                        count += 1
+                        if len(outcome) == 3:
+                            (chance, following, earned), ended = outcome, False
+                        else:
+                            chance, following, earned, ended = outcome
+                        if chance != 0:
+                            target.append(ENDS[ended] or states[following])
+                            p.append(chance)
+                            reward.append(earned)
+                    start.append(len(p))
+                    if count > MOST_OUTCOMES:
+                        raise ValueError
+                if len(p) + len(asked) > BATCH or len(states) > limit:
+                    break
+            batch = _batch(start, target, p, reward)
+        except Exception:
+            for s, a in zip(asked[::2], asked[1::2], strict=True):
+                explain(outcomes, states, states.labels[s], actions.labels[a])
             raise
-        if len(states.labels) > limit:
+        if len(states) > limit:
             raise ValueError(
                 f"more than {limit:,} states can be reached, such as {plain(states.labels[-1])!r}; "
                 "keep the states within bounds, or raise max_states"
             )
-        yield np.array([pair[:2] for pair in asked], np.int64).reshape(-1, 2), batch
+        yield np.array(asked, np.int64).reshape(-1, 2).T, batch
+        if s + 1 == len(states.labels):
+            return
 
 
 def _in_order(name: str, found: Found | Known) -> tuple[Sequence[Any], Ints]:
@@ -146,9 +156,9 @@ def _read_plain(
     outcomes: Any, states: Found | Known, actions: Found | Known, choices: Choices, limit: int
 ) -> tuple[Outcomes, Flags, Names]:
     parts, size = [], 0
-    for asked, batch in _explore(outcomes, states, choices, limit):
+    for asked, batch in _explore(outcomes, states, actions, choices, limit):
         batch = thinned(batch, len(states.labels))
-        parts.append((*asked[rows_of(batch.start)].T, *batch[1:]))
+        parts.append((*asked[:, rows_of(batch.start)], *batch[1:]))
         require_memory(size := size + len(batch.p), 4)
     s, a, target, p, reward = map(np.concatenate, zip(*parts, strict=True))
     (state_labels, state_rank), (action_labels, action_rank) = (
