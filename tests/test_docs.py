@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from zoo import python
 
 import fastql as fq
 
@@ -23,7 +24,10 @@ def test_pages(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text(code_of(page), "utf-8")
-    runpy.run_path("page.py")
+    if "compat.install" in code_of(page):  # other tests need the real packages
+        print(python(code_of(page)))
+    else:
+        runpy.run_path("page.py")
     printed = capsys.readouterr().out.splitlines()
     promised = re.findall(r"^print\(.*\)  # (.*)$", code_of(page), re.M)
     assert promised and all(any(line.startswith(p) for line in printed) for p in promised), printed
@@ -51,3 +55,10 @@ def test_the_reference_has_every_public_name():
 def test_examples(name, expected, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
     assert re.search(expected, capsys.readouterr().out)
+
+
+def test_the_perishable_example_on_a_small_shelf(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/perishable.py"))["main"](most=3)
+    printed = capsys.readouterr().out
+    assert re.search(r"(?s)gap.*exact value is -\d+\.\d, and.*units, order [0-3]", printed)

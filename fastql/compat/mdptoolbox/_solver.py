@@ -16,7 +16,7 @@ from ... import kernels
 from ..._util.threads import Team
 from ...exact.bellman import Bellman
 from ...exact.errors import Unbounded
-from ...exact.solver import solve_table
+from ...exact.solver import DEFAULT_TOLERANCE, solve_table
 from ...kernels.arrays import Floats, Ints
 from ...models.criterion import Criterion, Kind
 from ...models.readers.matrices import is_sparse
@@ -196,7 +196,11 @@ class MDP:
             ) from None
 
     def _optimum(self, tolerance: float | None, near: Floats | None = None) -> Solution:
-        """To the tolerance, or as near to it as float64 can prove."""
+        """To the tolerance, or as near to it as float64 can prove.
+
+        The policy must be optimal, and a loose bound would leave many actions to be told apart.
+        """
+        tolerance = tolerance and min(tolerance, DEFAULT_TOLERANCE)
         near = None if self._model.criterion.kind is Kind.TOTAL else near
         with self._advising():
             return solve_table(self._model, tolerance, True, v0=near, insists=False)
