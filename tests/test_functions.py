@@ -161,3 +161,12 @@ def test_a_map_in_text():
     ]:
         with pytest.raises(ValueError, match=message):
             fq.problems.gridworld(text)
+
+
+def test_max_states_is_the_most_that_are_accepted():
+    def ring(state, action):
+        yield 1, (state + 1) % 50, 0
+
+    assert fq.MDP.from_function(ring, 0, 1, max_states=50).n_states == 50
+    with pytest.raises(ValueError, match="more than 49 states"):
+        fq.MDP.from_function(ring, 0, 1, max_states=49)
