@@ -11,6 +11,7 @@ from . import kernels
 from ._util import checks
 from .answers import Answer, Saved
 from .kernels.arrays import Floats, Ints
+from .models.alignment import aligned
 from .models.labels import Names
 
 
@@ -56,8 +57,10 @@ class Solution(Answer, Saved):
         )
 
 
-def reference(name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...]) -> Floats:
-    q = checks.floats(name, exact.q if isinstance(exact, Solution) else exact)
+def reference(
+    name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...], names: Names
+) -> Floats:
+    q = checks.floats(name, aligned(name, exact, "q", names))
     if q.shape != shape:
         raise ValueError(f"{name} has shape {q.shape}, but this model's Q-table has shape {shape}")
     return q
@@ -156,7 +159,9 @@ class Result(Answer, Saved):
         if isinstance(exact, Solution) and exact.gain is not None and self.gain is None:
             raise ValueError("exact is for a model with average=True, and this run's is not")
         shape = self.q.shape if self.replicates is None else self.q.shape[1:]
-        found = distance(self.q, reference("exact", exact, shape), self.gain is not None)
+        found = distance(
+            self.q, reference("exact", exact, shape, self._names()), self.gain is not None
+        )
         return float(found) if self.replicates is None else found
 
     def __repr__(self) -> str:

@@ -116,11 +116,10 @@ def evaluate(
     mdp = mdp.as_table()
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
+    given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.names))
     if hasattr(policy, "policy") and hasattr(policy, "q"):
-        given = np.asarray(policy.policy)
         replicated = given.ndim == len(mdp.shape)
     else:
-        given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.names))
         replicated = read is policy and _is_replicated(mdp, given)
     if not replicated:
         return _values(mdp.with_policy(given), tolerance, backend, threads)

@@ -10,6 +10,7 @@ from .. import kernels
 from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
+from ..models.alignment import aligned
 from ..models.criterion import Kind
 from ..models.model import require_model
 from ..models.table import MDP
@@ -94,7 +95,7 @@ def solve_table(
     team = Team(threads)
     bellman = Bellman.of(mdp, kernels.for_solving(backend), team)
     if v0 is not None:
-        start = read_v0(v0, mdp.n_states)
+        start = read_v0(v0, mdp)
         # No value lies outside this range, and a start far beyond it would cost precision.
         best = bellman.best_rewards * mdp.effective_horizon
         bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
@@ -117,8 +118,8 @@ def solve_table(
     return solution
 
 
-def read_v0(v0: ArrayLike | Solution, n_states: int) -> Floats:
-    start = checks.finite("v0", v0.v if isinstance(v0, Solution) else v0)
+def read_v0(v0: ArrayLike | Solution, mdp: MDP) -> Floats:
+    start, n_states = checks.finite("v0", aligned("v0", v0, "v", mdp.names)), mdp.n_states
     if start.shape not in ((), (n_states,)):
         raise ValueError(f"v0 has shape {start.shape}; expected ({n_states},)")
     return start

@@ -174,7 +174,7 @@ def iterates(
     if kind is Kind.TOTAL:
         solve(mdp)  # which raises if the values are unbounded
     if by_values:
-        bellman.values[:] = read_v0(0.0 if v0 is None else v0, mdp.n_states)
+        bellman.values[:] = read_v0(0.0 if v0 is None else v0, mdp)
         return _value_iteration(bellman, aim_for(None, bellman) if tolerance is None else tolerance)
     first = None
     if policy0 is not None:

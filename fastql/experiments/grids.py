@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from .._util import checks
 from ..kernels.arrays import Floats, Ints
-from ..models.labels import Grid, is_numbered
+from ..models.alignment import aligned, aligned_policy
+from ..models.labels import Grid, in_order, is_numbered
 from ..models.model import Model, require_model
 from ..models.outcomes import rows_of
 from ..sampling.sampler import sampler_for
@@ -21,9 +22,11 @@ COMPASS |= {"left": (0, -1), "west": (0, -1), "right": (0, 1), "east": (0, 1)}
 MOST_MARKS = 30  # along a side; more arrows or labels than that cannot be read
 
 
-def _is_cell(state: Any) -> bool:
-    pair = isinstance(state, tuple) and len(state) == 2
-    return pair and all(isinstance(x, numbers.Integral) for x in state)
+def _axis(entries: Sequence[Any]) -> Sequence[Any]:
+    """Whole numbers keep their gaps, which are the walls of a map."""
+    if all(isinstance(x, numbers.Integral) for x in entries):
+        return range(min(entries), max(entries) + 1)
+    return in_order(set(entries))
 
 
 def _cells(states: Sequence[Any], shape: tuple[int, int] | None) -> tuple[Ints, Ints, Grid]:
@@ -33,15 +36,10 @@ def _cells(states: Sequence[Any], shape: tuple[int, int] | None) -> tuple[Ints, 
     grid = states if shape is None else Grid(row=shape[0], column=shape[1])
     if isinstance(grid, Grid) and len(grid.shape) == 2 and len(grid) == len(states):
         return *np.divmod(np.arange(len(grid)), grid.shape[1]), grid
-    if shape is None and all(map(_is_cell, states)):
-        cells = np.array(list(states))
-        low, high = cells.min(axis=0).tolist(), cells.max(axis=0).tolist()
-        rows, columns = (cells - low).T
-        return (
-            rows,
-            columns,
-            Grid(row=range(low[0], high[0] + 1), column=range(low[1], high[1] + 1)),
-        )
+    if shape is None and all(isinstance(state, tuple) and len(state) == 2 for state in states):
+        rows, columns = zip(*states, strict=True)
+        grid = Grid(row=_axis(rows), column=_axis(columns))
+        return *np.divmod(np.array(list(map(grid.index, states))), grid.shape[1]), grid
     raise ValueError(
         f"the {len(states)} states are neither pairs nor a square; give shape=(rows, columns) with "
         "that product"
@@ -54,7 +52,7 @@ def _directions(model: Model, row: Ints, column: Ints) -> Floats | None:
     if all(named):
         return np.array(named, np.float64)
     table = sampler_for(model).table
-    if table is None or len(table.available_by_stage) > 1:
+    if table is None or isinstance(model.actions[0], str) or len(table.available_by_stage) > 1:
         return None
     outcomes = table.outcomes
     state, action = np.divmod(rows_of(outcomes.start), model.n_actions)
@@ -100,12 +98,14 @@ def plot_grid(
         stage: Which one to draw, with a horizon.
     """
     require_model(model)
-    if np.shape(answer.q) != model.shape:
+    q, v = (aligned("answer", answer, field, model.names) for field in ("q", "v"))
+    if np.shape(q) != model.shape:
         raise ValueError(
-            f"answer has a table of shape {np.shape(answer.q)}; this model's is {model.shape}"
+            f"answer has a table of shape {np.shape(q)}; this model's is {model.shape}"
         )
+    policy = aligned_policy("answer", answer, model.names, model.available_by_stage)
     at: Any = checks.indices("stage", stage, model.criterion.stages)
-    q, v, policy = (x[at] if model.horizon else x for x in (answer.q, answer.v, answer.policy))
+    q, v, policy = (x[at] if model.horizon else x for x in (q, v, policy))
     row, column, grid = _cells(model.states, shape)
     directions, marked = _directions(model, row, column), _has_a_choice(model, q)
     picture = np.full(grid.shape, np.nan)

@@ -15,6 +15,7 @@ from .._util.interactive import Progress
 from ..algorithms.algorithm import Algorithm
 from ..exact.evaluation import evaluate
 from ..exact.solver import solve
+from ..models.alignment import aligned
 from ..models.model import Model, require_model
 from ..models.table import MDP
 from ..results import Result, Solution, greedy, reference
@@ -112,8 +113,11 @@ def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
         return solve(table, backend=backend)
     if model.average and not isinstance(given, Solution):
         raise ValueError(f"model {name!r} has average=True, so exact[{name!r}] must be a solution")
-    q = reference(f"exact[{name!r}]", given, model.shape)
-    return given if isinstance(given, Solution) else Solution(q, *greedy(q), np.nan, 0)
+    q = reference(f"exact[{name!r}]", given, model.shape, model.names)
+    if isinstance(given, Solution) and q is given.q:
+        return given
+    gain = aligned("exact", given, "gain", model.names) if model.average else None
+    return Solution(q, *greedy(q), getattr(given, "error_bound", np.nan), 0, gain, model.names)
 
 
 def _read_executor(executor: Any) -> Executor | None:

@@ -1,6 +1,6 @@
 """Reading the columns of a log, gaps included, and counting them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,12 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
-from ..models.labels import Names
+from ..models.labels import Names, is_numbered
 from ..models.model import read_available, read_start
 from ..models.outcomes import starts
 from ..models.readers.columns import BLANK, LARGEST_ACTION, is_blank, read_columns
 from ..sampling.tally import UNRECORDED, Tally
 
-LARGEST_STATE = 10**7  # gaps below this are states that the log lacks, and not a sign of ids
 IN_ORDER = 0.9  # the share of rows that must lead on to the next, for a log to be in order
 
 
@@ -127,13 +126,28 @@ def _reward_range(reward: Floats, given: Any) -> tuple[float, float]:
     return low, high
 
 
+def _ids_from(state: Any) -> int:
+    """Gaps below this are states that the log lacks. Rows for more would cost more than the log."""
+    return max(2**16, 10 * len(state) if isinstance(state, Sized) and np.iterable(state) else 0)
+
+
+def _require_links(state: Ints, target: Ints, states: Sequence[Any]) -> None:
+    """Labels that are spelt in two ways would make every step lead to a state with no data."""
+    entered = target[target >= 0]
+    if len(entered) > 1 and not np.bincount(state, minlength=len(states))[entered].any():
+        raise ValueError(
+            f"no next_state, such as {states[entered[0]]!r}, is ever a state, such as "
+            f"{states[state[0]]!r}; spell them alike, or mark the steps as terminated"
+        )
+
+
 def read_log(
     state: ArrayLike, action: ArrayLike, reward: ArrayLike, next_state: ArrayLike,
     terminated: ArrayLike | None, episode: ArrayLike | None, states: Sequence[Any] | None,
     actions: Sequence[Any] | None, start: Any, reward_range: Any,
 ) -> Log:  # fmt: skip
     (s, following), states = read_columns(
-        {"state": state, "next_state": next_state}, states, LARGEST_STATE, np.True_
+        {"state": state, "next_state": next_state}, states, _ids_from(state), np.True_
     )
     (a,), actions = read_columns({"action": action}, actions, LARGEST_ACTION)
     blank = following == BLANK
@@ -154,6 +168,8 @@ def read_log(
         raise ValueError("the log is empty; it needs at least one transition")
     shape = read_available(None, len(states), len(actions)).shape
     target = np.where(ended, TERMINAL, np.where(blank, UNRECORDED, following))
+    if not is_numbered(states):
+        _require_links(s, target, states)
     base = shape[0] - UNRECORDED
     if shape[0] * shape[1] * base >= 2**63:
         raise ValueError("states x actions x states exceeds 2**63; number the states without gaps")

@@ -158,6 +158,10 @@ def read_labels(name: str, given: Any) -> Sequence[Any]:
     """From a count or a collection. The numbers from 0 in order come back as a range."""
     if isinstance(given, Grid | Listed | range):
         labels: Sequence[Any] = given
+    elif callable(given) and not isinstance(given, Iterable):
+        raise TypeError(
+            f"{name} is a function; list them all, and give each state's actions as available="
+        )
     elif (
         isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
     ):
@@ -189,6 +193,8 @@ def number_of(labels: Sequence[Any], name: str, label: Any) -> int:
             if is_numbered(labels)
             else f"one of {labels}"
         )
+        if isinstance(label, list):
+            expected = f"a tuple and not a list, {expected}"
         raise ValueError(f"{name} is {plain(label)!r}; it must be {expected}") from None
 
 
@@ -258,13 +264,13 @@ def about(kind: type[Exception], template: str, state: Any, action: Any = 0) -> 
     return error
 
 
-def by_state(name: str, given: Any, states: Sequence[Any]) -> Any:
-    """A dictionary, in which a missing state has 0, or a function, as a list. Else it is kept."""
+def by_state(name: str, given: Any, states: Sequence[Any], missing: Any = 0.0) -> Any:
+    """A dictionary, which may leave states `missing`, or a function, as a list. Else it is kept."""
     if callable(given):
         return [given(state) for state in states]
     if not isinstance(given, Mapping):
         return given
-    values = [0.0] * len(states)
+    values = [missing] * len(states)
     for state, value in given.items():
         values[number_of(states, f"a state in {name}", state)] = value
     return values

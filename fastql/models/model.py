@@ -1,6 +1,6 @@
 """What tables and simulators have in common."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.slotted import Slotted
 from ..kernels.arrays import Flags, Floats
+from .alignment import aligned
 from .criterion import Criterion, Kind
 from .labels import MAX_STATES, Names, about, by_state, is_numbered, number_of
 
@@ -41,6 +42,16 @@ def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -
     if mask.shape != (n_states, n_actions):
         raise ValueError(f"available has shape {mask.shape}; expected {(n_states, n_actions)}")
     return mask.copy(order="C")
+
+
+def by_labels(available: Any, names: Names) -> Any:
+    """A dictionary or a function, from each state to its actions, as a mask. Else it is kept."""
+    if not (callable(available) or isinstance(available, Mapping)):
+        return available
+    mask = ~read_available(None, *map(len, names))
+    for row, actions in zip(mask, by_state("available", available, names.states, ()), strict=True):
+        row[[number_of(names.actions, "an available action", a) for a in actions]] = True
+    return mask
 
 
 def require_actions(available: Flags) -> None:
@@ -105,7 +116,7 @@ def read_q(
     name: str, q: Any, available: Flags, shape: tuple[int, ...], replicates: int = 0
 ) -> Floats:
     """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
-    table = checks.floats(name, getattr(q, "q", q))
+    table = checks.floats(name, q)
     shapes = [(), shape[-2:], shape] + [(replicates, *shape)] * bool(replicates)
     if table.shape not in shapes:
         expected = " or ".join(map(str, dict.fromkeys(shapes[1:])))
@@ -225,7 +236,7 @@ class Model(Slotted):
         if self._start is None:
             raise ValueError("this model has no start; give it one with start=")
         values, shape = (
-            checks.floats("v", getattr(v, "gain" if self.average else "v", v)),
+            checks.floats("v", aligned("v", v, "gain" if self.average else "v", self._names)),
             self.shape[:-1],
         )
         if values.shape[-len(shape) :] != shape:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
+from .alignment import aligned_policy
 from .labels import Names, about, number_of
 from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
@@ -39,7 +40,12 @@ def _weights(policy: Any, available: Flags, names: Names, name: str) -> Floats:
 def as_array(policy: Any, available: Flags, names: Names, name: str = "policy") -> Any:
     """Arrays and lists of numbers are kept as they are, so those never mean labels."""
     if hasattr(policy, "policy") and hasattr(policy, "q"):
-        return policy.policy
+        return aligned_policy(name, policy, names, available)
+    if hasattr(policy, "is_unique") and not names.numbered:  # a pandas Series
+        if policy.index.tolist() != list(range(len(names.states))):
+            policy = policy.to_dict()
+        elif policy.dtype.kind == "O":
+            policy = dict(zip(names.states, policy, strict=True))
     if isinstance(policy, Mapping) or callable(policy):
         return _weights(policy, available, names, name)
     if isinstance(policy, list | tuple) and policy and isinstance(policy[0], Mapping):

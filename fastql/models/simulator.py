@@ -12,7 +12,7 @@ from ..kernels.arrays import Flags
 from .codecs import array_codec, compiled_codec, compiles, plain_codec
 from .criterion import Criterion
 from .labels import Names
-from .model import Model, read_available
+from .model import Model, by_labels, read_available
 from .policies import read_policy
 
 
@@ -67,7 +67,7 @@ class Simulator(Model):
         terminal: Any = None,
         average: bool = False,
         staged: bool = False,
-        available: ArrayLike | None = None,
+        available: Any = None,
         start: Any = None,
         states: Any = None,
         actions: Any = None,
@@ -81,6 +81,7 @@ class Simulator(Model):
         criterion = Criterion.read(gamma, horizon, terminal, average)
         if staged and horizon is None:
             raise ValueError("staged=True passes each stage to step, so it needs a horizon")
+        available = by_labels(available, names)
         mask = (
             _read_stages(available, *sizes, criterion.stages)
             if staged

@@ -1,5 +1,6 @@
 """A Markov decision process whose table is known."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -137,6 +138,9 @@ class MDP(Model):
         """
         criterion = Criterion.read(gamma, horizon, terminal, average)
         table, available, names = read_function(outcomes, start, actions, states, max_states)
+        if isinstance(actions, list | tuple) and not (used := available.any(axis=0)).all():
+            unused = names.actions[int(used.argmin())]
+            warnings.warn(f"the action {unused!r} yields no outcome in any state", stacklevel=2)
         return cls.from_outcomes(table, available, criterion, start, names)
 
     @classmethod

@@ -15,9 +15,10 @@ from ..answers import frame_of
 from ..engines.trajectory.visit_rates import VisitRates
 from ..kernels.arrays import NO_FLAGS, Flags, Floats, Ints
 from ..kernels.structs import LARGEST_REWARD
+from ..models.alignment import aligned
 from ..models.criterion import Criterion
 from ..models.labels import Names, labels_at, number_of
-from ..models.model import read_available, read_q, require_actions
+from ..models.model import by_labels, read_available, read_q, require_actions
 from ..models.readers.columns import read_columns
 from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
@@ -56,7 +57,8 @@ class QTable(Slotted):
             and give labels: one, or a list or array of them.
         q0: The first estimate: a number, an (S, A) table, a solution or a result. An entry of
             -inf marks an action as unavailable.
-        available: `available[s, a]` says whether state s ever has action a.
+        available: `available[s, a]` says whether state s ever has action a. A dictionary or a
+            function may give each state's actions instead.
         rng: Seeds `act`; anything that `numpy.random.default_rng` takes.
         backend: "numba", "cython" or "auto".
     """
@@ -90,14 +92,14 @@ class QTable(Slotted):
         states: Any = None,
         actions: Any = None,
         q0: ArrayLike | Result | Solution = 0.0,
-        available: ArrayLike | None = None,
+        available: Any = None,
         rng: Any = None,
         backend: str = "auto",
     ) -> None:
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
         self._n_states, self._n_actions = sizes
-        self._q = np.where(read_available(available, *sizes), 0.0, -np.inf)
+        self._q = np.where(read_available(by_labels(available, names), *sizes), 0.0, -np.inf)
         self._fill("q0", q0)
         self._rng, self._backend = np.random.default_rng(rng), backend
         self._kernels = kernels.load(backend)
@@ -105,7 +107,7 @@ class QTable(Slotted):
         self._configure(gamma, lr)
 
     def _fill(self, name: str, given: Any) -> None:
-        table = checks.floats(name, getattr(given, "q", given))
+        table = checks.floats(name, aligned(name, given, "q", self._names))
         has = self._q != -np.inf
         if table.shape == has.shape:
             has &= table != -np.inf
@@ -165,6 +167,10 @@ class QTable(Slotted):
     @property
     def actions(self) -> Sequence[Any]:
         return self._names.actions
+
+    @property
+    def names(self) -> Names:
+        return self._names
 
     def to_frame(self) -> Any:
         """A pandas frame, as for a solution."""

@@ -11,6 +11,7 @@ from .._util.slotted import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.model_based import ModelBased
 from ..confidence.certificate import require_bounds, require_provable
+from ..models.alignment import aligned
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
 from ..models.simulator import SimulatorError
@@ -71,7 +72,13 @@ class Learner(Slotted):
         require_model(model)
         _require_algorithm(algorithm)
         which, replicated = read_replicates(replicates), replicates is not None
-        first = read_q("q0", q0, model.available, model.shape, len(which) * replicated)
+        first = read_q(
+            "q0",
+            aligned("q0", q0, "q", model.names),
+            model.available,
+            model.shape,
+            len(which) * replicated,
+        )
         wanted = read_record(record)
         if algorithm is None:
             algorithm = default_algorithm(model, first)

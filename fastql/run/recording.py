@@ -109,7 +109,9 @@ class Recorder:
         self.exact = None
         self._relative = model.average
         if record.error is not None:
-            self.exact = reference("record's solution", record.error, model.shape).copy()
+            self.exact = reference(
+                "record's solution", record.error, model.shape, model.names
+            ).copy()
         self.taken: list[tuple[int, dict[str, Any]]] = []
 
     @property

@@ -117,7 +117,7 @@ def _as_played(table: MDP, weights: Floats) -> MDP:
 
     A move terminates if it enters states where the policy stays for ever at no reward.
     """
-    used = weights > 0
+    used: Any = weights > 0
     used = (
         used.any(axis=0, keepdims=True)
         if len(table.available_by_stage) == 1

@@ -124,6 +124,11 @@ def read_columns(
         return is_blank(entry) or (numeric and entry == BLANK and entry not in (labels or ()))
 
     if numeric and labels is None:  # ids may have become floats, to make room for blanks
+        for name, array in zip(named, arrays, strict=True):
+            if array.dtype.kind == "f" and np.spacing(array.max(initial=0)) > 1:
+                raise ValueError(
+                    f"{name} holds ids as floats, which round at this size; use integers or text"
+                )
         columns = [array.astype(np.int64) if array.dtype.kind == "f" else array for array in arrays]
     else:
         columns = list(named.values())
