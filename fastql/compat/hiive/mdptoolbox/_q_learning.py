@@ -116,28 +116,19 @@ class QLearning(Recorded, MDP):
         )
         state, action = np.divmod(pairs, self.A)
         self._switches.append(np.stack([iteration, state, switched])[:, switched >= 0])
-        columns = (
-            state,
-            action,
-            steps.reward,
-            error,
-            np.linspace(*times, n + 1)[1:],
-            *rates,
-            largest,
-            mean,
-            iteration,
-        )
-        gamma, rows = (
-            self.discount,
-            zip(*(column[wanted].tolist() for column in columns), strict=True),
-        )
-        self.run_stats += [
-            {
-                "State": s, "Action": a, "Reward": r, "Error": e, "Time": t, "Alpha": lr,
-                "Epsilon": chance, "Gamma": gamma, "Max V": top, "Mean V": usual, "Iteration": i,
-            }
-            for s, a, r, e, t, lr, chance, top, usual, i in rows
-        ]  # fmt: skip
+        columns = {
+            "State": state, "Action": action, "Reward": steps.reward, "Error": error,
+            "Time": np.linspace(*times, n + 1)[1:], "Alpha": rates[0], "Epsilon": rates[1],
+            "Gamma": None, "Max V": largest, "Mean V": mean, "Iteration": iteration,
+        }  # fmt: skip
+        # Most of a run's time is spent here, and copying a dictionary is quicker than making one.
+        blank = dict.fromkeys(columns, self.discount)
+        records = [blank.copy() for _ in range(np.count_nonzero(wanted))]
+        for key, column in columns.items():
+            if column is not None:
+                for record, value in zip(records, column[wanted].tolist(), strict=True):
+                    record[key] = value
+        self.run_stats += records
 
     def _solve(self) -> str:
         model, began, total = self._model, time.perf_counter(), int(self.max_iter or 0)
