@@ -119,3 +119,17 @@ def test_labels_that_cannot_be_meant():
         fq.solve(twins()[0]).act([0, "low"])
     with pytest.warns(UserWarning, match="'drvie' yields no outcome"):
         fq.MDP.from_function(lambda s, a: [(1, s, 0)] * (a == "wait"), 0, ["wait", "drvie"])
+
+
+def test_a_series_of_values_goes_by_its_labels():
+    given = pd.Series({"b": 0.75, "a": 0.25})
+    model = fq.MDP(
+        np.full((2, 3, 2), 0.5), R[:2], horizon=1, terminal=given, start=given, states=["a", "b"]
+    )
+    assert_array_equal([model.start, model.terminal], [[0.25, 0.75]] * 2)
+
+
+def test_a_frame_s_actions_are_labels_even_if_they_are_numbers():
+    rental = fq.problems.car_rental(cars=4, moves=2)
+    best = fq.solve(rental)
+    assert_allclose(fq.evaluate(rental, best.to_frame().action), best.v)

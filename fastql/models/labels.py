@@ -264,11 +264,22 @@ def about(kind: type[Exception], template: str, state: Any, action: Any = 0) -> 
     return error
 
 
+def is_series(given: Any) -> bool:
+    return hasattr(given, "to_dict") and getattr(given, "ndim", None) == 1
+
+
+def keyed(given: Any, states: Sequence[Any]) -> Any:
+    """A pandas Series as a dictionary, if both it and the states have labels. Else it is kept."""
+    if not is_series(given) or is_numbered(states):
+        return given
+    return given if given.index.tolist() == list(range(len(states))) else given.to_dict()
+
+
 def by_state(name: str, given: Any, states: Sequence[Any], missing: Any = 0.0) -> Any:
     """A dictionary, which may leave states `missing`, or a function, as a list. Else it is kept."""
     if callable(given):
         return [given(state) for state in states]
-    if not isinstance(given, Mapping):
+    if not isinstance(given := keyed(given, states), Mapping):
         return given
     values = [missing] * len(states)
     for state, value in given.items():

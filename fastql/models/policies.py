@@ -8,7 +8,7 @@ import numpy as np
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
 from .alignment import aligned_policy
-from .labels import Names, about, number_of
+from .labels import Names, about, is_numbered, is_series, keyed, number_of
 from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
 
@@ -41,11 +41,8 @@ def as_array(policy: Any, available: Flags, names: Names, name: str = "policy") 
     """Arrays and lists of numbers are kept as they are, so those never mean labels."""
     if hasattr(policy, "policy") and hasattr(policy, "q"):
         return aligned_policy(name, policy, names, available)
-    if hasattr(policy, "is_unique") and not names.numbered:  # a pandas Series
-        if policy.index.tolist() != list(range(len(names.states))):
-            policy = policy.to_dict()
-        elif policy.dtype.kind == "O":
-            policy = dict(zip(names.states, policy, strict=True))
+    if is_series(policy := keyed(policy, names.states)) and not is_numbered(names.actions):
+        policy = dict(zip(names.states, policy.sort_index(), strict=True))
     if isinstance(policy, Mapping) or callable(policy):
         return _weights(policy, available, names, name)
     if isinstance(policy, list | tuple) and policy and isinstance(policy[0], Mapping):
