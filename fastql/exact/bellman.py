@@ -167,6 +167,12 @@ class Bellman:
         relative = (self.widest / 8 + 6) * EPS + ROW_ROUNDING
         return relative * self.size + self.reward_rounding + UNDERFLOW
 
+    def chances_of_ending(self) -> Floats:
+        """By row."""
+        rows, ending = self.rows, np.empty(len(self.q))
+        self.kernels.row_totals(rows.start, rows.p * (rows.target == TERMINAL), ending)
+        return ending
+
     def advantages(self) -> tuple[Floats, float]:
         """r + gamma P v - v for each row, to twice the usual digits, and a bound on its rounding.
 

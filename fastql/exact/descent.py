@@ -10,10 +10,10 @@ from .._util.threads import Team
 from ..kernels import structs
 from ..kernels.arrays import NO_INTS, Floats, Ints
 from ..kernels.structs import Descent, Rows
+from .bellman import EPS
 from .equations import Equations, workspace
 from .ordering import Ordered
 
-EPS = float(np.finfo(np.float64).eps)
 LARGEST = 1e300
 PAUSE = 3e7  # the work between two chances to answer Ctrl-C
 KERNEL_FILL = 16  # the space for an elimination inside the kernel, in policies of the component

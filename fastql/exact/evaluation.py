@@ -11,7 +11,7 @@ from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
 from ..models.model import require_model
-from ..models.policies import as_array
+from ..models.policies import as_array, is_answer
 from ..models.table import MDP
 from .bellman import EPS, Bellman
 from .errors import Unbounded, unbounded
@@ -117,7 +117,7 @@ def evaluate(
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
     given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.names))
-    if hasattr(policy, "policy") and hasattr(policy, "q"):
+    if is_answer(policy):
         replicated = given.ndim == len(mdp.shape)
     else:
         replicated = read is policy and _is_replicated(mdp, given)

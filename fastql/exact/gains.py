@@ -13,6 +13,7 @@ import numpy as np
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Kind
+from ..models.outcomes import starts
 from .bellman import EPS, Bellman
 from .discounted import has_sinks, is_line, solve_discounted
 from .errors import SolveError
@@ -147,15 +148,14 @@ def best_of_classes(
 
     # Each state gets one more action, which ends play for its class's gain. All gains are raised
     # to 0 or more, so that wandering for ever is never better than that.
-    actions, ending = len(bellman.q) // n, np.empty(len(bellman.q))
-    bellman.kernels.row_totals(rows.start, rows.p * (rows.target == TERMINAL), ending)
+    actions, ending = len(bellman.q) // n, bellman.chances_of_ending()
     reward, width = np.full((n, actions + 1), -np.inf), np.zeros((n, actions + 1), np.int64)
     reward[:, :-1] = np.where(rows.reward > -np.inf, -least * ending, -np.inf).reshape(n, -1)
     width[:, :-1] = np.diff(rows.start).reshape(n, -1)
     reward[classes.states, -1], width[classes.states, -1] = classes.gain - least, 1
     at = rows.start[rows.first[classes.states + 1]]
     outcomes = np.insert(rows.target, at, TERMINAL), np.insert(rows.p, at, 1.0)
-    first, start = np.arange(0, reward.size + 1, actions + 1), np.append(0, width.cumsum())
+    first, start = np.arange(0, reward.size + 1, actions + 1), starts(width.ravel())
     choice = Rows(first, start, *outcomes, reward.ravel(), 1.0, -1)
     chooser = Bellman(choice, Kind.TOTAL, bellman.widest, True, bellman.kernels, bellman.team)
     found = optimum(chooser, min(aim, 1e-8 * float(gains.max() - least)))

@@ -7,7 +7,6 @@ own size.
 import numpy as np
 
 from ..kernels.arrays import Flags
-from ..kernels.structs import TERMINAL
 from ..models.criterion import Kind
 from ..results import greedy
 from .bellman import UNDERFLOW, Bellman
@@ -62,8 +61,7 @@ def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
 def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[Bellman, Optimum]:
     """The same choices, with values measured from that of earning `reward` for ever."""
     rows, for_ever = bellman.rows, reward / (1 - bellman.rows.gamma)
-    ending = np.empty(len(found.q))
-    bellman.kernels.row_totals(rows.start, rows.p * (rows.target == TERMINAL), ending)
+    ending = bellman.chances_of_ending()
     shifted = bellman.with_reward((rows.reward - reward) - rows.gamma * for_ever * ending)
     shifted.ordered = bellman.ordered
     return shifted, found._replace(q=found.q - for_ever)

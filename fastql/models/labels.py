@@ -247,6 +247,26 @@ class Names(NamedTuple):
             raise
 
 
+class Named:
+    """The labels of a model or a `QTable`."""
+
+    __slots__ = ()
+    _names: Names
+
+    @property
+    def states(self) -> Sequence[Any]:
+        """The labels, or else a range. `states.index(label)` is its place in every array."""
+        return self._names.states
+
+    @property
+    def actions(self) -> Sequence[Any]:
+        return self._names.actions
+
+    @property
+    def names(self) -> Names:
+        return self._names
+
+
 def either(name: str, count: Any, labels: Any) -> Sequence[Any] | None:
     """The labels, from the argument `name` or from `n_name`, whichever was given."""
     if labels is None:

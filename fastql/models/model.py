@@ -12,7 +12,7 @@ from .._util.slotted import Slotted
 from ..kernels.arrays import Flags, Floats
 from .alignment import aligned
 from .criterion import Criterion, Kind
-from .labels import MAX_STATES, Names, about, by_state, is_numbered, number_of
+from .labels import MAX_STATES, Named, Names, about, by_state, is_numbered, number_of
 
 if TYPE_CHECKING:
     from .table import MDP
@@ -124,7 +124,7 @@ def read_q(
     return checks.finite(name, np.where(available, table, 0.0) if table.ndim else table)
 
 
-class Model(Slotted):
+class Model(Slotted, Named):
     """The sizes, the criterion and the available actions of an `MDP` or a `Simulator`."""
 
     __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_names", "_start")
@@ -157,19 +157,6 @@ class Model(Slotted):
     @property
     def n_actions(self) -> int:
         return int(self._available.shape[2])
-
-    @property
-    def states(self) -> Sequence[Any]:
-        """The labels, or else a range. `states.index(label)` is its place in every array."""
-        return self._names.states
-
-    @property
-    def actions(self) -> Sequence[Any]:
-        return self._names.actions
-
-    @property
-    def names(self) -> Names:
-        return self._names
 
     @property
     def n_pairs(self) -> int:

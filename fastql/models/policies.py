@@ -37,9 +37,14 @@ def _weights(policy: Any, available: Flags, names: Names, name: str) -> Floats:
     return weights
 
 
+def is_answer(given: Any) -> bool:
+    """Whether it is a solution, a result, a fit or a `QTable`."""
+    return hasattr(given, "policy") and hasattr(given, "q")
+
+
 def as_array(policy: Any, available: Flags, names: Names, name: str = "policy") -> Any:
     """Arrays and lists of numbers are kept as they are, so those never mean labels."""
-    if hasattr(policy, "policy") and hasattr(policy, "q"):
+    if is_answer(policy):
         return aligned_policy(name, policy, names, available)
     if is_series(policy := keyed(policy, names.states)) and not is_numbered(names.actions):
         policy = dict(zip(names.states, policy.sort_index(), strict=True))

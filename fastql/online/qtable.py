@@ -17,7 +17,7 @@ from ..kernels.arrays import NO_FLAGS, Flags, Floats, Ints
 from ..kernels.structs import LARGEST_REWARD
 from ..models.alignment import aligned
 from ..models.criterion import Criterion
-from ..models.labels import Names, labels_at, number_of
+from ..models.labels import Named, Names, labels_at, number_of
 from ..models.model import by_labels, read_available, read_q, require_actions
 from ..models.readers.columns import read_columns
 from ..models.stored_labels import describe_names
@@ -47,7 +47,7 @@ def _numbers(labels: Sequence[Any], name: str, given: Any, terminated: Any = Fal
     return np.maximum(found, 0)
 
 
-class QTable(Slotted):
+class QTable(Slotted, Named):
     """Q-learning on transitions that you supply. `gamma`, `lr` and `q` may be assigned at any time.
 
     Args:
@@ -159,18 +159,6 @@ class QTable(Slotted):
     def policy(self) -> Ints:
         """The greedy actions; ties go to the lowest."""
         return greedy(self._q)[1]
-
-    @property
-    def states(self) -> Sequence[Any]:
-        return self._names.states
-
-    @property
-    def actions(self) -> Sequence[Any]:
-        return self._names.actions
-
-    @property
-    def names(self) -> Names:
-        return self._names
 
     def to_frame(self) -> Any:
         """A pandas frame, as for a solution."""
