@@ -22,7 +22,7 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv"
 CHECKED = os.environ.get("FASTQL_BOUNDSCHECK") == "1"
 
 kernels = Path("fastql/kernels")
-source = translate([kernels / "structs.py", *sorted(kernels.glob("loops/*.py"))])
+source = translate([*sorted(kernels.glob("*structs.py")), *sorted(kernels.glob("loops/*.py"))])
 folder = Path("build/checked" if CHECKED else "build/cython")
 folder.mkdir(parents=True, exist_ok=True)
 

@@ -64,6 +64,7 @@ PRIMITIVE int64_t floor_remainder(int64_t a, int64_t b) {
 #define ITEM(array, i) (array).data[checked(i, (array).size)]
 #define RUN(array, i) ((array).data + checked(i, (array).size - LANES + 1))
 #define prefetch(array, i) __builtin_prefetch((array).data + (i))
+#define rarely(condition) __builtin_expect(condition, 0)
 #define length(array) ((array).size)
 
 PRIMITIVE Vector load(Floats a, int64_t i) { Vector v; memcpy(&v, RUN(a, i), sizeof v); return v; }
@@ -100,6 +101,24 @@ PRIMITIVE int64_t int_if_below(int64_t a, int64_t b, int64_t x, int64_t y) {
     return y;
 #else
     return a < b ? x : y;
+#endif
+}
+
+PRIMITIVE double float_if_equal(int64_t a, int64_t b, double x, double y) {
+#if LANES == 8
+    __asm__("vmovsd %1, %1, %0%{%2%}" : "+v"(y) : "v"(x), "Yk"((__mmask8)(a == b)));
+#else
+    int64_t bits = int_if_below(0, a == b, float_bits(x), float_bits(y));
+    memcpy(&y, &bits, 8);
+#endif
+    return y;
+}
+PRIMITIVE int64_t int_if_greater(double a, double b, int64_t x, int64_t y) {
+#ifdef __AVX__
+    __asm__("vcomisd %2, %1; cmova %3, %0" : "+r"(y) : "x"(a), "xm"(b), "rm"(x) : "cc");
+    return y;
+#else
+    return int_if_below(0, a > b, x, y);
 #endif
 }
 

@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 cdef extern from "primitives.h" nogil:
     # Cython takes these for scalars and writes out their arithmetic, which C then does by lane.
@@ -28,6 +29,7 @@ cdef extern from "primitives.h" nogil:
     int64_t checked(int64_t, int64_t)
     int64_t floor_divide(int64_t, int64_t)
     int64_t floor_remainder(int64_t, int64_t)
+    bint rarely(bint)
     int64_t length(...)
     void prefetch(...)
     int64_t as_int "(int64_t)"(double)
@@ -51,6 +53,8 @@ cdef extern from "primitives.h" nogil:
     Vector if_greater(Vector, Vector, Vector, Vector)
     Vector if_below(Words, Words, Vector, Vector)
     int64_t int_if_below(int64_t, int64_t, int64_t, int64_t)
+    double float_if_equal(int64_t, int64_t, double, double)
+    int64_t int_if_greater(double, double, int64_t, int64_t)
     Words word_if_below(Words, Words, Words, Words)
 
 lanes = LANES
@@ -91,3 +95,10 @@ cdef Flags as_Flags(object array) except *:
     cdef Flags span
     borrow(array, 1, <void **>&span.data, &span.size)
     return span
+
+
+cdef int unpin(const char *pinned, Py_ssize_t size, void *struct, Py_ssize_t expected) except -1:
+    if size != expected:
+        raise TypeError("a kernel was given the wrong pinned struct")
+    memcpy(struct, pinned, expected)
+    return 0

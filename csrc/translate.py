@@ -97,6 +97,9 @@ class Module:
             *(f"    {c_type(kind)} {name}" for name, kind in fields.items()),
             f"cdef {node.name} as_{node.name}(object given) except *:",
             f"    cdef {node.name} made",
+            "    if isinstance(given, bytes):",
+            "        unpin(given, len(given), &made, sizeof(made))",
+            "        return made",
             *(
                 f"    made.{name} = {from_python(kind, f'given[{i}]')}"
                 for i, (name, kind) in enumerate(fields.items())

@@ -10,6 +10,7 @@ from .algorithms.double import DoubleQ
 from .algorithms.model_based import ModelBased
 from .algorithms.qlearning import QLearning
 from .algorithms.relative import RelativeQ
+from .algorithms.sarsa import Sarsa
 from .algorithms.schedules import (
     Constant,
     Linear,
@@ -21,6 +22,7 @@ from .algorithms.schedules import (
     Theorem1Rescaled,
 )
 from .algorithms.speedy import SpeedyQ
+from .algorithms.ucb import UCBQ
 from .algorithms.variance_reduced import VarianceReducedQ
 from .confidence.certificate import certify
 from .exact.errors import SolveError
@@ -31,24 +33,27 @@ from .exact.textbook import iterates
 from .kernels import BackendError
 from .loading import load
 from .logs.fitting import Fit, fit
+from .models.environment import Environment
 from .models.labels import Grid
 from .models.simulator import Simulator, SimulatorError
 from .models.table import MDP
 from .online.qtable import QTable
 from .results import History, Result, Solution
 from .run.learner import Learner, learn
-from .run.recording import Record
+from .run.records import Record
 from .run.simulation import Simulation, simulate
 from .run.stopping import BudgetError
 
 __all__ = [
     "MDP",
+    "UCBQ",
     "AsyncQ",
     "BackendError",
     "BudgetError",
     "CheckpointError",
     "Constant",
     "DoubleQ",
+    "Environment",
     "Fit",
     "Grid",
     "History",
@@ -63,6 +68,7 @@ __all__ = [
     "RescaledLinear",
     "RescaledPolynomial",
     "Result",
+    "Sarsa",
     "ShiftedLinear",
     "Simulation",
     "Simulator",

@@ -43,6 +43,15 @@ def frame_of(
     return pd.DataFrame(columns | last)
 
 
+def _best_allowed(q: Floats, chosen: Ints, mask: Any) -> Any:
+    if mask.shape != q.shape[-1:] or not mask.any():
+        raise ValueError(
+            f"mask is {mask}; it needs {q.shape[-1]} entries, and must allow an action"
+        )
+    allowed = np.flatnonzero(mask)
+    return np.where(mask[chosen], chosen, allowed[q[..., allowed].argmax(axis=-1)])
+
+
 class Answer:
     """What solutions, results and fits share. Each has `q`, `v`, `policy` and `names`."""
 
@@ -62,12 +71,16 @@ class Answer:
     def actions(self) -> Sequence[Any]:
         return self._names().actions
 
-    def act(self: Any, state: Any, stage: int = 0) -> Any:
+    def act(self: Any, state: Any, stage: int = 0, *, mask: Any = None) -> Any:
         """The policy's action in a state, both as labels. With replicates it is a list of them.
 
-        With a horizon, pass the `stage`, counted from 0.
+        With a horizon, pass the `stage`, counted from 0. A `mask` says which actions are allowed
+        just now, and the best of those is taken.
         """
-        chosen = self.policy[..., number_of(self.states, "state", state)]
+        at = number_of(self.states, "state", state)
+        chosen = self.policy[..., at]
+        if mask is not None:
+            chosen = _best_allowed(self.q[..., at, :], chosen, checks.flags("mask", mask))
         if "stage" in self._leading():
             chosen = chosen[..., checks.indices("stage", stage, chosen.shape[-1])]
         elif stage != 0:

@@ -1,5 +1,6 @@
 """`load`: whatever a `save` has written, apart from a run."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -52,34 +53,43 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
     if fields["history"] is not None:
         recorded = {name.removeprefix("history."): a for name, a in arrays.items() if "." in name}
         fields["history"] = History(**fields["history"], **recorded)
-    return Result(_policy=fields.pop("policy"), **fields)
+    return Result(_policy=fields.pop("policy"), _visits=fields.pop("visits", None), **fields)
 
 
 def _q_table(
-    header: dict[str, Any], arrays: dict[str, Any], lr: Rate | None, path: Where
+    header: dict[str, Any], arrays: dict[str, Any], lr: Rate | None, algorithm: Any, path: Where
 ) -> QTable:
-    saved, state = header["lr"], header["rng"]
-    if lr is None and isinstance(saved, dict) and "custom" in saved:
-        raise CheckpointError(
-            f"{path} was saved with a schedule of your own, and code is never stored; "
-            "pass it again, as load(path, lr=...)"
-        )
-    if lr is not None and describe(lr, "lr") != saved:
-        raise CheckpointError(f"{path} was saved with another lr; assign table.lr after loading")
-    bits = getattr(np.random, GENERATORS[GENERATORS.index(state["bit_generator"])])()
-    bits.state = state
+    def again(name: str, given: Any, saved: Any) -> Any:
+        if given is None and '"custom"' in json.dumps(saved):
+            raise CheckpointError(
+                f"{path} was saved with a schedule of your own, and code is never stored; "
+                f"pass it again, as load(path, {name}=...)"
+            )
+        if given is not None and describe(given, name) != saved:
+            advice = "assign table.lr after loading" if name == "lr" else "pass the one it had"
+            raise CheckpointError(f"{path} was saved with another {name}; {advice}")
+        return rebuild(saved, str(path)) if given is None else given
+
+    algorithm = again("algorithm", algorithm, header.get("algorithm"))
     states, actions = restore_names(header["names"], arrays["q"].shape)
-    rate = rebuild(saved, str(path)) if lr is None else lr
-    table = QTable(states, actions, header["gamma"], rate, q0=arrays["q"], rng=bits)
-    table.restore_visits(checks.indices("visits", arrays["visits"], checks.MAX_COUNT))
+    kind = header["rng"]["bit_generator"]
+    bits = getattr(np.random, GENERATORS[GENERATORS.index(kind)])()
+    table = QTable(states, actions, header["gamma"], algorithm=algorithm, q0=arrays["q"], rng=bits)
+    if lr is not None or describe(table.lr, "lr") != header["lr"]:
+        table.lr = again("lr", lr, header["lr"])
+    bits.state = header["rng"]
+    visits = checks.indices("visits", arrays["visits"], checks.MAX_COUNT).reshape(1, -1)
+    state = {name.removeprefix("state."): a for name, a in arrays.items() if "." in name}
+    table.restore(header.get("root", 0), {"visits": visits, "steps": visits.sum()} | state)
     return table
 
 
-def load(path: Where, *, lr: Rate | None = None) -> Any:
+def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
     """The `MDP`, `Solution`, `Result` or `QTable` that was saved at this path. No code is run.
 
     Args:
-        lr: For a `QTable` that had a function or a schedule of your own, that same one.
+        lr, algorithm: For a `QTable` that had a function or a schedule of your own in one of
+            these, that same one.
 
     Raises:
         CheckpointError: The file is damaged, or is from a later release.
@@ -89,9 +99,11 @@ def load(path: Where, *, lr: Rate | None = None) -> Any:
         raise CheckpointError(
             f"{path} holds a run, which needs its model; use Learner.load(path, model)"
         )
-    if lr is not None and holds != "QTable":
-        raise ValueError(f"{path} holds a saved {holds}, which has no lr; leave it out")
+    if holds != "QTable" and (lr, algorithm) != (None, None):
+        raise ValueError(
+            f"{path} holds a saved {holds}, which has no lr or algorithm; leave it out"
+        )
     with archives.blaming(path):
         if holds == "QTable":
-            return _q_table(header, arrays, lr, path)
+            return _q_table(header, arrays, lr, algorithm, path)
         return _table(header, arrays) if holds == "MDP" else _answer(holds, header, arrays)

@@ -83,11 +83,16 @@ class History:
     """What was recorded. The axis of the records comes first, or next after replicates.
 
     Attributes:
-        iterations, samples: When each record was taken.
+        iterations, samples: When each record was taken. Where the records follow episodes, these
+            differ among replicates, and have that axis too.
         q: The tables, unless only errors were asked for.
         error: max |Q - Q*|, if a solution was given.
-        episodes: For `AsyncQ`, the episodes that ended since the record before.
-        returns: Their mean undiscounted return, or NaN if there were none.
+        episodes: Along a trajectory, the episodes that ended since the record before.
+        returns, lengths: Their mean undiscounted return and steps, or NaN if there were none.
+        rewards: The mean reward of the steps since the record before.
+        regret: The sum of V*(s) - Q*(s, a) over all steps so far, if a solution was given.
+        policy_loss, start_loss: If asked for, V* less the values of the greedy policy: the most in
+            any state, and the mean over the model's `start`.
     """
 
     iterations: Ints
@@ -96,9 +101,14 @@ class History:
     error: Floats | None = None
     episodes: Ints | None = None
     returns: Floats | None = None
+    lengths: Floats | None = None
+    rewards: Floats | None = None
+    regret: Floats | None = None
+    policy_loss: Floats | None = None
+    start_loss: Floats | None = None
 
     def __len__(self) -> int:
-        return len(self.iterations)
+        return self.iterations.shape[-1]
 
     def __repr__(self) -> str:
         held = [name for name, value in vars(self).items() if value is not None]
@@ -111,21 +121,22 @@ class Result(Answer, Saved):
 
     Attributes:
         q: The estimate, with -inf for unavailable actions.
-        iterations, samples: What each replicate took.
+        iterations, samples: What each replicate took; with `episodes=` and replicates, an array.
+        episodes: Along a trajectory, how many have ended, in each replicate.
         history: The records, or None if none were asked for.
         backend: "numba" or "cython", whichever ran.
         lower, upper: Bounds on Q*, shaped like `q`. These and the next two are None unless the run
             had a tolerance or a guarantee, or `samples=` and a model on which they can be proven.
         error_bound: The bound on max |q - Q*|.
         policy_loss_bound: The bound on max(V* - the values of `policy`).
-        certificate_samples: What the bounds took on top of `samples`; 0 except for `AsyncQ`.
+        certificate_samples: What the bounds took on top of `samples`; 0 except along a trajectory.
         gain: With `average=True`, the estimated reward per step from each state. `q` and `v` are
             then relative: only their differences mean anything.
     """
 
     q: Floats
-    iterations: int
-    samples: int
+    iterations: Any
+    samples: Any
     history: History | None
     backend: str
     replicates: int | None
@@ -136,7 +147,9 @@ class Result(Answer, Saved):
     policy_loss_bound: Any = None
     gain: Floats | None = None
     names: Names | None = None
+    episodes: Any = None
     _policy: Ints | None = field(default=None, repr=False)
+    _visits: Ints | None = field(default=None, repr=False)
 
     @cached_property
     def _greedy(self) -> tuple[Floats, Ints]:
@@ -150,6 +163,11 @@ class Result(Answer, Saved):
     def policy(self) -> Ints:
         """The greedy actions. Ties go to the lowest; `ModelBased` breaks them as `solve` does."""
         return self._greedy[1] if self._policy is None else self._policy
+
+    @property
+    def visits(self) -> Ints:
+        """How many of the samples were of each pair, shaped like `q`."""
+        return (self.q > -np.inf) * self.iterations if self._visits is None else self._visits
 
     def error(self, exact: Solution | ArrayLike) -> Any:
         """max |Q - Q*| over available pairs: a float, or an array with one for each replicate.
@@ -166,7 +184,10 @@ class Result(Answer, Saved):
 
     def __repr__(self) -> str:
         bound = "" if self.error_bound is None else f", error_bound={np.max(self.error_bound):.3g}"
+        low, high = np.min(self.iterations), np.max(self.iterations)
+        work = f"iterations={low}, samples={np.max(self.samples)}"
         return (
-            f"Result(shape={self.q.shape}, {_gain_shown(self.gain)}iterations={self.iterations}, "
-            f"samples={self.samples}, backend={self.backend!r}{bound})"
+            f"Result(shape={self.q.shape}, {_gain_shown(self.gain)}"
+            f"{work if low == high else f'iterations={low} to {high}'}, "
+            f"backend={self.backend!r}{bound})"
         )

@@ -70,6 +70,8 @@ def test_format_1_still_opens(kind, name):
     if isinstance(ALGORITHMS[name], fq.ModelBased):  # 0.1.0 solved its record in another order
         assert_allclose(resumed.history.q[:, 0], whole.history.q[:, 0], atol=2e-8, rtol=0)
         whole.history.q[:, 0] = resumed.history.q[:, 0]
+    if name == "async":  # 0.1.0 did not record these, and each is a difference of two records
+        whole.history.lengths[:] = whole.history.rewards[:] = np.nan
     same(resumed, whole)
 
 
@@ -199,11 +201,11 @@ def test_it_is_a_plain_npz_with_a_version(path):
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     header = json.loads(arrays["header"].tobytes())
-    assert header["format"] == 2
+    assert header["format"] == 3
     assert_array_equal(arrays["state.q"][0], fq.Learner.load(path, HARD).result().q)
-    later = np.frombuffer(json.dumps(header | {"format": 3}).encode(), np.uint8)
+    later = np.frombuffer(json.dumps(header | {"format": 4}).encode(), np.uint8)
     for change, message in [
-        ({"header": later}, "format 3"),
+        ({"header": later}, "format 4"),
         ({"state.q": np.array([{}])}, "damaged"),
     ]:
         np.savez(path, **arrays | change)

@@ -53,7 +53,7 @@ def test_records_of_the_error_alone():
     [
         ({"iterations": -1}, ValueError, "iterations is -1"),
         ({"iterations": 2.5}, ValueError, "whole number"),
-        ({"iterations": None}, TypeError, "iterations=, samples=, tolerance="),
+        ({"iterations": None}, TypeError, "iterations=, episodes=, samples=, tolerance="),
         ({"delta": 0.1}, TypeError, "give tolerance="),
         ({"replicates": 0}, ValueError, "replicates is 0"),
         ({"threads": 0}, ValueError, "threads is 0"),

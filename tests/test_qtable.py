@@ -147,7 +147,7 @@ def test_assigning_to_the_table():
 
 def test_a_missing_rate_is_refused():
     with pytest.raises(TypeError, match="lr is None"):
-        fq.QTable(S, A, lr=None)
+        fq.QTable(S, A).lr = None
 
 
 def test_assigned_settings_take_effect():

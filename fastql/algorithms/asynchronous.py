@@ -1,39 +1,44 @@
-"""Q-learning along a trajectory: Watkins (1989); Li, Wei, Chi, Gu and Chen (2020)."""
+"""Q-learning along a trajectory: Watkins (1989); Li, Wei, Chi, Gu and Chen (2020).
 
-from dataclasses import dataclass
+Its variants are those of van Hasselt (2010) and Sutton (1990). kernels/loops/td_rules.py has the
+updates.
+"""
+
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
-
-import numpy as np
 
 from .._util import checks
 from ..engines.engine import Setup
-from ..engines.trajectory.trajectories import Trajectories
-from ..kernels.arrays import Floats
-from ..kernels.structs import Rates
-from ..models.model import read_start
-from ..models.policies import read_policy
-from .algorithm import Algorithm, LoopSafety
-from .schedules import Rate, RescaledLinear, Schedule, check_rate, default_rate, evaluate
+from ..kernels.trajectory_structs import DOUBLE_Q, Q_LEARNING, UpdateRule
+from ..models.criterion import Criterion
+from .algorithm import LoopSafety
+from .schedules import Rate, RescaledLinear, default_rate
+from .trajectory_algorithm import TrajectoryAlgorithm, require_flag
 
-EPSILON = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
+MOST_PLANNING = 10**6
 
 
 @dataclass(frozen=True, eq=False)
-class AsyncQ(Algorithm):
-    """Follows one trajectory and updates only the pair it visits; an iteration is one step.
+class AsyncQ(TrajectoryAlgorithm):
+    """Follows one trajectory and updates the pair it visits; an iteration is one step.
 
     An episode ends on termination, at the horizon, or at the time limit, which alone is
     bootstrapped through. While acting, ties are broken at random.
 
     Args:
-        lr: As for `QLearning`, with the same default.
+        lr: As for `QLearning`, with the same default; with `double`, as for `DoubleQ`.
         epsilon: The chance of a uniformly random action: a number, a schedule, or a function of
             the step. The default is 0.5.
         behavior: A fixed policy to follow instead, as `MDP.with_policy` takes it.
-        rate_by: What `lr` counts: "visit", the pair's own updates, or "step", all of them.
+        rate_by: What `lr` counts: "visit", the pair's own updates; "step"; or "episode".
         start: The first state of an episode, or a probability for each. The default is the
             model's `start` if it has one, and else uniform.
-        time_limit: The most steps in an episode, or None. The default is 1,000 or the horizon.
+        time_limit: The most steps in an episode, or None. The default is 1,000 or the horizon. It
+            is None for an `Environment`, and for a `behavior` on a table that has no episodes.
+        epsilon_by: What `epsilon` counts: "step" or "episode".
+        double: Double Q-learning. It acts on the mean of its two tables, and returns that.
+        trace: The lambda of Watkins's Q(lambda), from 0 to 1. With one action this is TD(lambda).
+        planning: Dyna-Q: how many updates to make after each step, from remembered outcomes.
     """
 
     lr: Rate | None = None
@@ -42,54 +47,35 @@ class AsyncQ(Algorithm):
     rate_by: str = "visit"
     start: Any = None
     time_limit: int | str | None = "auto"
+    _: KW_ONLY
+    epsilon_by: str = "step"
+    double: bool = False
+    trace: float = 0.0
+    planning: int = 0
 
-    loop_safety = LoopSafety.NO_GAINS
-    learns_averages = False
+    default_epsilon = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
 
     def __post_init__(self) -> None:
-        check_rate(self.lr)
-        if self.epsilon is not None:
-            if self.behavior is not None:
-                raise ValueError("epsilon and behavior each say how to act; give only one")
-            if not (callable(self.epsilon) or isinstance(self.epsilon, Schedule)):
-                checks.real("epsilon", self.epsilon, 0, 1)
-        if self.rate_by not in ("visit", "step"):
-            raise ValueError(f"rate_by is {self.rate_by!r}; choose 'visit' or 'step'")
-        if self.time_limit not in ("auto", None):
-            object.__setattr__(self, "time_limit", checks.count("time_limit", self.time_limit, 1))
-        for name in ("behavior", "start"):
-            if isinstance(given := getattr(self, name), list | np.ndarray):
-                object.__setattr__(self, name, np.array(given))
-
-    def begin(self, setup: Setup) -> Trajectories:
-        model = setup.model
-        start = model.start if self.start is None else read_start(self.start, model.states)
-        if start is None:
-            start = np.full(model.n_states, 1 / model.n_states)
-        behavior = self.behavior
-        if behavior is not None:
-            behavior = read_policy(
-                model.available_by_stage, model.shape, model.names, behavior, "behavior"
+        super().__post_init__()
+        require_flag("double", self.double)
+        self._store("trace", checks.real("trace", self.trace, 0, 1))
+        self._store("planning", checks.count("planning", self.planning))
+        if self.planning > MOST_PLANNING:
+            raise ValueError(f"planning is {self.planning:,}; the limit is {MOST_PLANNING:,}")
+        if len(given := [k for k in ("double", "trace", "planning") if getattr(self, k)]) > 1:
+            raise ValueError(
+                f"{' and '.join(given)} are different algorithms, with no standard way to combine "
+                "them; give only one"
             )
-        limit = (model.horizon or 1000) if isinstance(self.time_limit, str) else self.time_limit
-        return Trajectories(setup, start, behavior, limit or 0)
 
-    def advance(self, trajectories: Trajectories, n: int) -> None:
-        horizon = trajectories.model.effective_horizon
-        lr = self.lr or default_rate(trajectories.model.criterion, RescaledLinear())
-        if self.rate_by == "visit":
-            rate = trajectories.visit_rates.up_to(
-                trajectories.done + n, lambda t: evaluate(lr, t, horizon)
-            )
-        else:
-            rate = evaluate(lr, trajectories.upcoming(n), horizon)
-        if callable(self.epsilon) or isinstance(self.epsilon, Schedule):
-            epsilon = evaluate(
-                self.epsilon, trajectories.upcoming(n), horizon, "epsilon", zero=True
-            )
-        else:
-            epsilon = np.array([EPSILON if self.epsilon is None else float(self.epsilon)])
-        trajectories.run(Rates(rate, self.rate_by == "visit", epsilon, int(len(epsilon) > 1)), n)
+    @property
+    def loop_safety(self) -> LoopSafety:  # type: ignore[override]
+        """A trace would carry a later loss back into a loop, which would then keep it."""
+        return LoopSafety.NO_REWARDS if self.trace else LoopSafety.NO_GAINS
 
-    def estimate(self, trajectories: Trajectories) -> Floats:
-        return trajectories.tables()
+    def default_lr(self, criterion: Criterion) -> Rate:
+        return default_rate(criterion, RescaledLinear(0.5 if self.double else 1))
+
+    def rule(self, criterion: Criterion, setup: Setup | None) -> UpdateRule:
+        kind, gamma = DOUBLE_Q if self.double else Q_LEARNING, criterion.gamma
+        return UpdateRule(kind, gamma, gamma * self.trace, self.planning)

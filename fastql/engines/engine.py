@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from .._util import checks
 from .._util.threads import Team
 from .._util.undo import Undo
-from ..kernels.arrays import NO_FLOATS, Floats
+from ..kernels.arrays import NO_FLOATS, Floats, Ints
 from ..models.model import Model
 from ..sampling.drawers import whole_chunk
 from ..sampling.sampler import Sampler
@@ -29,11 +29,20 @@ class Setup:
     q0: Floats
 
 
+def _no_episodes(what: str) -> ValueError:
+    return ValueError(
+        f"{what} needs an algorithm that plays episodes: AsyncQ(), Sarsa() or UCBQ(); the others "
+        "sample every pair in each iteration"
+    )
+
+
 class Engine(ABC):
     """A run after `done` iterations."""
 
     grain = 8  # fewer iterations than this in a chunk would not pay for reading a table
+    longest_chunk = 2**16  # iterations; their rates then stay in the cache
     samples_every_pair = True
+    counts_episodes = False  # in place of iterations, on its `clock`
 
     def __init__(self, setup: Setup) -> None:
         self.model, self.kernels, self.team = setup.model, setup.streams.kernels, setup.team
@@ -41,7 +50,7 @@ class Engine(ABC):
         self.runs_user_code = setup.sampler.runs_user_code  # which may fail, or be slow
         self.done = 0
         self.until = 0  # where this call of the driver ends
-        self.samples_per_iteration = setup.model.n_pairs
+        self.samples_per_iteration = self.work_per_iteration = setup.model.n_pairs
         self._counting = self._upcoming = NO_FLOATS
 
     def require_memory(self, each: int) -> None:
@@ -51,6 +60,26 @@ class Engine(ABC):
             self.replicates * each,
             "run fewer replicates at a time",
         )
+
+    @property
+    def clock(self) -> int:
+        """What every replicate has done, in the unit in which the run is told how far to go."""
+        return self.done
+
+    def aim_at(self, stop: int) -> int:
+        """The most iterations that the next chunk may have, if the clock is to stop there."""
+        return stop - self.done
+
+    @property
+    def effort(self) -> int:
+        """The iterations that an average replicate has taken, by which chunks are timed."""
+        return self.done
+
+    def count_episodes(self) -> None:
+        raise _no_episodes("episodes=")
+
+    def keep_episodes(self) -> None:
+        raise _no_episodes('record="episodes"')
 
     def chunk_size(self, wanted: int) -> int:
         """About `wanted` iterations, in a number that wastes no draws and idles no thread."""
@@ -63,12 +92,12 @@ class Engine(ABC):
             self._counting, self._upcoming = np.arange(1.0, n + 1), np.empty(n)
         return np.add(self._counting[:n], self.done, out=self._upcoming[:n])
 
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
+    def all_or_nothing(self) -> AbstractContextManager[None]:
         """Undoes a chunk in which a user's code failed."""
-        if not self.runs_user_code:
-            yield
-            return
+        return self._undoing() if self.runs_user_code else nullcontext()
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
         done, undo = self.done, self.mark()
         try:
             yield
@@ -77,9 +106,9 @@ class Engine(ABC):
             self.done = done
             raise
 
-    @abstractmethod
     def mark(self) -> Undo:
         """What brings back the present state. It may cost no more than an iteration does."""
+        raise NotImplementedError
 
     @abstractmethod
     def export(self) -> dict[str, Any]:
@@ -92,6 +121,15 @@ class Engine(ABC):
     def detached(self, q: Floats) -> Floats:
         """An algorithm's estimate, copied if it is an array that the engine still uses."""
         return q
+
+    @property
+    def n_estimates(self) -> int:
+        """How many entries of all the replicates' tables must be finite."""
+        return self.replicates * self.model.n_pairs
+
+    def visits(self) -> Ints | None:
+        """How often each replicate has sampled each pair, unless that is once an iteration."""
+        return None
 
     def statistics(self) -> dict[str, Any]:
         """Running totals for the history, with one entry a replicate."""

@@ -129,3 +129,8 @@ def evaluate(
         if each.tobytes() not in known:
             known[each.tobytes()] = _values(mdp.with_policy(each), tolerance, backend, threads)
     return np.array([known[each.tobytes()] for each in given])
+
+
+def losses(table: MDP, policies: Any, best: Floats) -> Floats:
+    """What each of some replicates' policies loses in each state, against the best values."""
+    return np.maximum(best - evaluate(table, policies, threads=1), 0)

@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.interactive import Progress
 from ..algorithms.algorithm import Algorithm
-from ..exact.evaluation import evaluate
+from ..exact.evaluation import losses
 from ..exact.solver import solve
 from ..models.alignment import aligned
 from ..models.model import Model, require_model
 from ..models.table import MDP
 from ..results import Result, Solution, greedy, reference
 from ..run.learner import Learner
-from ..run.recording import Record, read_record
+from ..run.records import EachEpisode, Record, read_record
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import Root, root_seed
 
@@ -58,8 +58,7 @@ def run_shard(shard: Shard) -> pd.DataFrame:
 
 def policy_loss(table: MDP, result: Result, exact: Solution) -> Any:
     best = exact.v if exact.gain is None else exact.gain
-    loss = (best - evaluate(table, result, threads=1)).reshape(len(result.q), -1).max(axis=1)
-    return np.maximum(loss, 0)
+    return losses(table, result, best).reshape(len(result.q), -1).max(axis=1)
 
 
 def _read_metrics(metrics: Any) -> dict[str, Any]:
@@ -94,6 +93,8 @@ def _named(what: str, things: Any) -> dict[Any, Any]:
 
 def _stops(record: Any, iterations: int) -> list[int]:
     wanted = read_record(record) or Record(at=[])
+    if isinstance(wanted, EachEpisode):
+        raise ValueError('a sweep measures at iterations; for record="episodes", call learn')
     if wanted.error is not None:
         raise ValueError("record says only when to measure in a sweep; give solutions as exact=")
     wanted.require_within(iterations)

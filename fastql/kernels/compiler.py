@@ -9,30 +9,22 @@ from typing import Any, TypeVar
 
 import numba
 from numba import types
-from numba.extending import register_jitable
 
 from . import structs
-from .numba_arrays import Span
+from .numba_arrays import PLAIN_TYPES
+from .numba_helpers import register_helper
+from .numba_pinned import PinnedType
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_TYPES = {
-    "int": types.int64,
-    "float": types.float64,
-    "bool": types.boolean,
-    "Floats": Span(types.float64),
-    "Ints": Span(types.int64),
-    "Int32s": Span(types.int32),
-    "Flags": Span(types.uint8),
-}
 
 
 def inline(function: F) -> F:
     """A helper. It is always inlined, so an argument that is a constant costs no branch."""
-    register_jitable(forceinline=True, **_OPTIONS)(function)
+    register_helper(function)
     return function
 
 
@@ -44,8 +36,10 @@ def kernel(function: F) -> F:
 
 def _numba_type(annotation: Any) -> Any:
     name = getattr(annotation, "__forward_arg__", annotation)
-    if name in _TYPES:
-        return _TYPES[name]
+    if name in PLAIN_TYPES:
+        return PLAIN_TYPES[name]
+    if not hasattr(structs, name):
+        return PinnedType(name)
     struct = getattr(structs, name)
     return types.NamedTuple([_numba_type(a) for a in struct.__annotations__.values()], struct)
 

@@ -21,6 +21,17 @@ class Span(types.Type):
         super().__init__(f"Span({dtype})")
 
 
+PLAIN_TYPES = {
+    "int": types.int64,
+    "float": types.float64,
+    "bool": types.boolean,
+    "Floats": Span(types.float64),
+    "Ints": Span(types.int64),
+    "Int32s": Span(types.int32),
+    "Flags": Span(types.uint8),
+}
+
+
 @register_model(Span)
 class _SpanModel(models.StructModel):
     def __init__(self, manager: Any, span: Span) -> None:

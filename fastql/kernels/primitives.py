@@ -126,10 +126,21 @@ def _if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> A
     return builder.select(builder.fcmp_ordered(">", a, b), x, y)
 
 
+def _unpredictable(builder: Any, selection: Any) -> Any:
+    selection.set_metadata("unpredictable", builder.module.add_metadata([]))  # so never a branch
+    return selection
+
+
 def _if_below(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    chosen = builder.select(builder.icmp_signed("<", a, b), x, y)
-    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))  # so never a branch
-    return chosen
+    return _unpredictable(builder, builder.select(builder.icmp_signed("<", a, b), x, y))
+
+
+def _if_equal(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+    return _unpredictable(builder, builder.select(builder.icmp_signed("==", a, b), x, y))
+
+
+def _int_if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+    return _unpredictable(builder, _if_greater(context, builder, a, b, x, y))
 
 
 def _sum(context: Any, builder: Any, words: Any) -> Any:
@@ -137,6 +148,17 @@ def _sum(context: Any, builder: Any, words: Any) -> Any:
     name = f"llvm.vector.reduce.add.v{LANES}i64"
     return builder.call(get_or_insert_function(builder.module, signature, name), [words])
 
+
+def _rarely(context: Any, builder: Any, condition: Any) -> Any:
+    bit = ir.IntType(1)
+    hint = get_or_insert_function(
+        builder.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1"
+    )
+    return builder.call(hint, [condition, bit(0)])
+
+
+# The condition itself, with a hint that moves the code it guards out of the hot path.
+rarely = _primitive(types.boolean(types.boolean), _rarely)
 
 load = _primitive(_VECTOR(_FLOATS, _INT), _load)
 load_words = _primitive(_WORDS(_INTS, _INT), _load)
@@ -156,6 +178,8 @@ if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater
 if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
 word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
 int_if_below = _primitive(_INT(_INT, _INT, _INT, _INT), _if_below)
+float_if_equal = _primitive(_FLOAT(_INT, _INT, _FLOAT, _FLOAT), _if_equal)
+int_if_greater = _primitive(_INT(_FLOAT, _FLOAT, _INT, _INT), _int_if_greater)
 maximum = _primitive(_VECTOR(_VECTOR, _VECTOR), lambda c, b, x, y: _if_greater(c, b, x, y, x, y))
 
 # The same bits under another type, and conversions that keep the value.

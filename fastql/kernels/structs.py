@@ -11,9 +11,8 @@ MOST_REWARDS = 16  # outcomes of one pair and next state that a function keeps a
 UNREACHED = 2147483647  # as a number of steps in a search
 LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
 
-# Seeded results depend on these two, as on everything in sampling/streams.py.
+# Seeded results depend on this, as on everything in sampling/streams.py.
 NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
-WORDS_PER_STEP = 3  # of a trajectory: for the action, the outcome, and the start of an episode
 
 # The rules: what each iteration of `Q += eta * (b + gamma * W[s'] - Q)` leaves in W.
 GREEDY = 0  # W = V
@@ -264,48 +263,6 @@ class Seen(NamedTuple):
     entries: Floats
 
 
-class Episodes(NamedTuple):
-    """How a trajectory's episodes start, go on and end. A node is a state of a stage."""
-
-    first: Ints  # the available pairs of node i are first[i]:first[i + 1]
-    start: DrawTable  # one row, of first states
-    behavior: DrawTable  # a row of pairs for each node; empty for epsilon-greedy
-    gamma: float
-    horizon: int  # 0 if there is none
-    time_limit: int  # 0 if there is none
-    stage_size: int  # nodes in a stage; 0 without a horizon
-    shared_pairs: int  # pairs in a stage, if stages share one table; else 0
-    terminal: Floats  # by state, the value after the last stage; empty for zeros
-    no_mask: Flags  # empty, since a kernel cannot make an array
-
-
-class Transitions(NamedTuple):
-    """A table, as a trajectory samples it."""
-
-    labelled: DrawTable  # gives the next state less TERMINAL or, if there are targets, the outcome
-    target: Int32s  # by outcome; empty if each pair has one reward
-    reward: Floats  # by outcome if there are targets, and else by pair
-
-
-class Agent(NamedTuple):
-    """One replicate's trajectory. Those of one entry are arrays so that kernels can write."""
-
-    q: Floats  # by pair
-    visits: Ints
-    v: Floats  # by node
-    runner_up: Floats  # no action but the greedy one is worth more than this
-    greedy: Ints  # the best pair, or minus the number that tie
-    node: Ints  # where it is, or TERMINAL between episodes
-    age: Ints  # the steps of this episode
-    finished: Ints  # the episodes that have ended
-    episode_return: Floats
-    total_return: Floats  # of the episodes that have ended
-    step_pair: Ints  # these four are by step of the chunk, and empty unless steps are kept
-    step_target: Int32s
-    step_reward: Floats
-    step_q: Floats  # the pair's value after its update
-
-
 class Watch(NamedTuple):
     """A Q-table, with each state's value and greedy action, as its updates are replayed."""
 
@@ -324,10 +281,15 @@ class Totals(NamedTuple):
     discount: Floats  # one entry, for the next step
 
 
-class Rates(NamedTuple):
-    """The rates of learning and of exploring, for one chunk of a trajectory."""
+class Batch(NamedTuple):
+    """Transitions for a `QTable`. The last four columns are empty unless they were given."""
 
-    lr: Floats  # by step of the chunk, or by `bucket` of a pair's visits
-    by_visit: bool
-    epsilon: Floats  # by step, or just one
-    scheduled: int  # 1 if epsilon is by step, else 0
+    state: Ints
+    action: Ints
+    reward: Floats
+    following: Ints
+    terminated: Flags
+    truncated: Flags
+    next_action: Ints
+    lr: Floats
+    mask: Flags  # a row for each transition: the actions that `following` allows

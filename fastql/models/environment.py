@@ -1,93 +1,64 @@
-"""A table as a Gymnasium environment."""
+"""A live Gymnasium environment, as a model."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
-import gymnasium
-import numpy as np
-
-from ..kernels.structs import TERMINAL
-
-if TYPE_CHECKING:
-    from .table import MDP
+from .criterion import Criterion
+from .labels import Names
+from .model import Model, read_available
 
 
-class TableEnv(gymnasium.Env[Any, Any]):
-    """`info` has the state's label as "state", "action_mask", and with a horizon "stage".
+class Environment(Model):
+    """A Gymnasium environment, or a vector of them, which is learned by stepping it.
 
-    An unavailable action is played as the state's first available one, which opens no new way to
-    earn anything. After a terminated outcome the observation stays as it was. The last stage of a
-    horizon terminates, and its reward includes the terminal value.
+    It cannot be put into a state of one's choice, so only `AsyncQ`, `Sarsa` and `UCBQ` learn it. A
+    run seeds it from `rng`, resets it, and keeps to any `info["action_mask"]`. The environments of
+    a vector all feed one table. Several replicates each step a deep copy.
+
+    Args:
+        gamma: The discount; the default is 0.99.
+        bins: For the numbers in a `Box` of observations: a count of equal bins between each one's
+            bounds, or a list with a count or an array of edges for each. Edges are as for
+            `numpy.digitize`, so n of them make n + 1 bins.
     """
 
-    def __init__(self, mdp: "MDP") -> None:
-        self.mdp, n = mdp, mdp.n_states
-        self.observation_space = gymnasium.spaces.Discrete(n)
-        self.action_space = gymnasium.spaces.Discrete(mdp.n_actions)
-        self.initial_state_distrib = np.full(n, 1 / n) if mdp.start is None else mdp.start
-        self._starts = self.initial_state_distrib.cumsum()
-        self._final = mdp.gamma * mdp.criterion.final_values(n)
-        self._state: int | None = None
-        self._stage = 0
+    __slots__ = ("_env", "_is_vector")
 
-    def _outcomes(
-        self, state: int, action: int, stage: int
-    ) -> list[tuple[float, int, float, bool]]:
-        mdp, table = self.mdp, self.mdp.outcomes
-        stage %= len(mdp.available_by_stage)
-        has = mdp.available_by_stage[stage, state]
-        row = (stage * mdp.n_states + state) * mdp.n_actions + (
-            action if has[action] else has.argmax()
-        )
-        own = slice(table.start[row], table.start[row + 1])
-        p, targets = table.p[own].tolist(), table.target[own].tolist()
-        rewards = (
-            table.reward[own].tolist()
-            if len(table.reward)
-            else [float(table.mean_reward[row])] * len(p)
-        )
-        return [
-            (chance, state if target == TERMINAL else target, reward, target == TERMINAL)
-            for chance, target, reward in zip(p, targets, rewards, strict=True)
-        ]
+    def __init__(self, env: Any, gamma: float | None = None, bins: Any = None) -> None:
+        import gymnasium
 
-    @cached_property
-    def P(self) -> dict[int, dict[int, list[Any]]]:
-        """The table of the available actions, as Gymnasium's own small environments have it."""
-        if len(self.mdp.available_by_stage) > 1:
-            raise AttributeError("the stages differ, so no one table describes them")
-        return {
-            state: {a: self._outcomes(state, a, 0) for a in np.flatnonzero(has).tolist()}
-            for state, has in enumerate(self.mdp.available)
-        }
+        from .spaces import read_actions, read_observations
 
-    def _info(self, state: int) -> dict[str, Any]:
-        masks = self.mdp.available_by_stage
-        mask = masks[min(self._stage, len(masks) - 1), state].astype(np.int8)
-        info = {"state": self.mdp.states[state], "action_mask": mask}
-        return info | {"stage": self._stage} if self.mdp.horizon else info
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        state = int(self._starts.searchsorted(self.np_random.random() * self._starts[-1], "right"))
-        self._state, self._stage = state, 0
-        return state, self._info(state)
-
-    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        if self._state is None:
-            raise gymnasium.error.ResetNeeded("call reset before the first step of an episode")
-        if not self.action_space.contains(action):
-            raise ValueError(
-                f"action is {action!r}; it must be a number from 0 to {self.mdp.n_actions - 1}, "
-                "which mdp.actions.index(label) gives"
+        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+            remedy = (
+                f"gymnasium.make({env!r})" if isinstance(env, str) else "a Gymnasium environment"
             )
-        left = self.np_random.random()
-        for outcome in self._outcomes(self._state, int(action), self._stage):
-            if (left := left - outcome[0]) < 0:
-                break
-        _, state, reward, terminated = outcome
-        self._stage += 1
-        if self._stage == self.mdp.horizon and not terminated:
-            reward, terminated = reward + float(self._final[state]), True
-        self._state = None if terminated else state
-        return state, reward, terminated, False, self._info(state)
+            raise TypeError(f"env is a {type(env).__name__}; pass {remedy}")
+        self._env, self._is_vector = env, isinstance(env, gymnasium.vector.VectorEnv)
+        own = "single_" * self._is_vector
+        names = Names(
+            read_observations(getattr(env, f"{own}observation_space"), bins),
+            read_actions(getattr(env, f"{own}action_space")),
+        )
+        super().__init__(
+            read_available(None, *map(len, names))[None], Criterion.read(gamma), None, names
+        )
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    @property
+    def is_vector(self) -> bool:
+        return self._is_vector
+
+    def as_table(self) -> NoReturn:
+        raise TypeError(
+            "an Environment has no table to solve; use learn(model, episodes=...) for a policy, "
+            "and simulate(model, policy, episodes) for what one earns; if the environment does "
+            "have a table, read it with MDP.from_gymnasium(env)"
+        )
+
+    def save(self, path: Any) -> NoReturn:
+        raise TypeError(
+            "an Environment is code, which is never stored; save its result or its Learner"
+        )

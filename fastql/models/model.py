@@ -1,4 +1,4 @@
-"""What tables and simulators have in common."""
+"""What tables, simulators and environments have in common."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -125,7 +125,7 @@ def read_q(
 
 
 class Model(Slotted, Named):
-    """The sizes, the criterion and the available actions of an `MDP` or a `Simulator`."""
+    """The sizes, the criterion and the available actions of any model."""
 
     __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_names", "_start")
 
@@ -250,7 +250,10 @@ class Model(Slotted, Named):
 
 def require_model(model: Any) -> None:
     if not isinstance(model, Model):
-        remedy = "MDP.from_gymnasium(env)" if hasattr(model, "unwrapped") else "MDP(P, r, gamma)"
+        remedy = "MDP(P, r, gamma)"
+        if hasattr(model, "unwrapped"):
+            remedy = "MDP.from_gymnasium(env) to read its table, or Environment(env) to step it"
         raise TypeError(
-            f"model must be an MDP or a Simulator, not {type(model).__name__}; use {remedy}"
+            f"model must be an MDP, a Simulator or an Environment, not {type(model).__name__}; "
+            f"use {remedy}"
         )

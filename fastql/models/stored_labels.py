@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .labels import Grid, Names, read_labels
+from .observations import Bins, Observations
 
 
 def _refuse(label: Any) -> Any:
@@ -33,18 +34,22 @@ def _label(described: Any) -> Any:
 def describe_labels(labels: Sequence[Any], otherwise: Callable[[Any], Any] = _refuse) -> Any:
     if isinstance(labels, range):
         return {"range": [labels.start, labels.stop, labels.step]}
+    if isinstance(labels, Bins):
+        return {"edges": labels.edges}
     if isinstance(labels, Grid):
-        return {
-            "grid": {name: describe_labels(axis, otherwise) for name, axis in labels.axes.items()}
-        }
+        axes = {name: describe_labels(axis, otherwise) for name, axis in labels.axes.items()}
+        return {"observations" if isinstance(labels, Observations) else "grid": axes}
     return {"list": [_describe(label, otherwise) for label in labels]}
 
 
 def _labels(described: Any) -> Sequence[Any]:
     if "range" in described:
         return range(*described["range"])
-    if "grid" in described:
-        return Grid(**{name: _labels(axis) for name, axis in described["grid"].items()})
+    if "edges" in described:
+        return Bins(described["edges"])
+    for key, kind in ("grid", Grid), ("observations", Observations):
+        if key in described:
+            return kind(**{name: _labels(axis) for name, axis in described[key].items()})
     return read_labels("the labels", list(map(_label, described["list"])))
 
 

@@ -279,7 +279,7 @@ class MDP(Model):
 
     def to_gymnasium(self) -> Any:
         """An environment that plays this model. Observations and actions are their numbers."""
-        from .environment import TableEnv
+        from .table_env import TableEnv
 
         return TableEnv(self)
 

@@ -1,6 +1,6 @@
 """A Q-table for loops that own their environment."""
 
-from collections.abc import Hashable, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,41 +10,39 @@ from .. import kernels
 from .._util import archives, checks
 from .._util.archives import Where
 from .._util.slotted import Slotted
-from ..algorithms.schedules import Rate, Schedule, check_rate, evaluate
+from ..algorithms.asynchronous import AsyncQ
+from ..algorithms.rate_tables import is_scheduled
+from ..algorithms.schedules import Rate, check_rate
+from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
 from ..answers import frame_of
-from ..engines.trajectory.visit_rates import VisitRates
-from ..kernels.arrays import NO_FLAGS, Flags, Floats, Ints
-from ..kernels.structs import LARGEST_REWARD
+from ..kernels.arrays import NO_FLAGS, Floats, Ints
+from ..kernels.trajectory_structs import NO_PAIR, SARSA
 from ..models.alignment import aligned
 from ..models.criterion import Criterion
-from ..models.labels import Named, Names, labels_at, number_of
-from ..models.model import by_labels, read_available, read_q, require_actions
-from ..models.readers.columns import read_columns
+from ..models.labels import Named, Names, labels_at
+from ..models.model import by_labels, read_available, read_only, read_q, require_actions
 from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
 from ..run.fingerprints import describe
+from ..sampling.streams import root_seed
+from .arguments import ambiguous, numbers, read_batch, read_mask
+from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
 WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
 REAL = WHOLE | {float, np.float64, np.float32}
 TRUTH = frozenset([bool, np.bool_])
-COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
+PLAIN = AsyncQ(0.1, 0.0)  # what a table does if it is given no algorithm
 
 
-def _ambiguous(state: Any) -> ValueError:
-    return ValueError(
-        f"the state {state!r} could be one observation or a batch; give the table "
-        "states=Grid(...) for tuples, or pass a batch as lists or arrays, "
-        "with an action for each state"
-    )
-
-
-def _numbers(labels: Sequence[Any], name: str, given: Any, terminated: Any = False) -> Any:
-    """Of one label, or of a list or an array of them. A terminated transition's may be blank."""
-    if isinstance(given, Hashable):
-        return number_of(labels, name, given)
-    (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
-    return np.maximum(found, 0)
+def _require_suitable(algorithm: Any, lr: Rate | None) -> None:
+    if not isinstance(algorithm, TrajectoryAlgorithm):
+        raise TypeError(f"algorithm is {algorithm!r}; a QTable takes AsyncQ(), Sarsa() or UCBQ()")
+    given = [name for name in ("behavior", "start") if getattr(algorithm, name) is not None]
+    if given := given + ["time_limit"] * (algorithm.time_limit != "auto"):
+        raise ValueError(f"with a QTable your own loop runs the episodes, so leave out {given[0]}")
+    if lr is not None and algorithm.lr is not None:
+        raise ValueError("the table and its algorithm each have an lr; give only one")
 
 
 class QTable(Slotted, Named):
@@ -53,6 +51,8 @@ class QTable(Slotted, Named):
     Args:
         gamma: The discount; the default is 0.99.
         lr: A number, or a schedule or function of the number of times the pair has been updated.
+            The default is 0.1, or the algorithm's.
+        algorithm: `AsyncQ`, `Sarsa` or `UCBQ`, with any of their variants, in place of Q-learning.
         states, actions: Labels or a `Grid`, in place of the counts. `update` and `act` then take
             and give labels: one, or a list or array of them.
         q0: The first estimate: a number, an (S, A) table, a solution or a result. An entry of
@@ -64,31 +64,25 @@ class QTable(Slotted, Named):
     """
 
     __slots__ = (
+        "_agent",
+        "_algorithm",
         "_backend",
-        "_gamma",
-        "_horizon",
         "_kernels",
         "_lr",
-        "_n_actions",
-        "_n_states",
         "_names",
         "_numbered",
         "_q",
-        "_rate",
         "_rng",
-        "_scheduled",
-        "_updates",
-        "_visit_rates",
-        "_visits",
-    )  # fmt: skip
+    )
 
     def __init__(
         self,
         n_states: Any = None,
         n_actions: Any = None,
         gamma: float | None = None,
-        lr: Rate = 0.1,
+        lr: Rate | None = None,
         *,
+        algorithm: TrajectoryAlgorithm | None = None,
         states: Any = None,
         actions: Any = None,
         q0: ArrayLike | Result | Solution = 0.0,
@@ -98,13 +92,17 @@ class QTable(Slotted, Named):
     ) -> None:
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
-        self._n_states, self._n_actions = sizes
         self._q = np.where(read_available(by_labels(available, names), *sizes), 0.0, -np.inf)
         self._fill("q0", q0)
         self._rng, self._backend = np.random.default_rng(rng), backend
         self._kernels = kernels.load(backend)
-        self._visits = np.zeros(sizes, np.int64)
-        self._configure(gamma, lr)
+        criterion, root, self._algorithm = Criterion.read(gamma), 0, algorithm
+        if algorithm is not None:
+            _require_suitable(algorithm, lr)
+            root = root_seed(self._rng)
+        rule = algorithm or PLAIN
+        self._agent = TableAgent(self._q, rule, criterion, root)
+        self.lr = (rule.lr or rule.default_lr(criterion)) if lr is None else lr
 
     def _fill(self, name: str, given: Any) -> None:
         table = checks.floats(name, aligned(name, given, "q", self._names))
@@ -115,31 +113,27 @@ class QTable(Slotted, Named):
             require_actions(has)
         self._q[...] = np.where(has, read_q(name, table, has, has.shape), -np.inf)
 
-    def _configure(self, gamma: float | None, lr: Rate) -> None:
-        """Takes both settings, since a schedule depends on the discount, or neither."""
-        criterion = Criterion.read(gamma)
-        if lr is None:
-            raise TypeError("lr is None; give a number or a schedule, or leave it out for 0.1")
-        check_rate(lr)
-        horizon = criterion.effective_horizon
-        self._rate = evaluate(lr, np.ones(2), horizon)[:1].copy()  # two, to try it on an array
-        self._gamma, self._lr, self._horizon = criterion.gamma, lr, horizon
-        self._visit_rates = VisitRates()
-        self._scheduled = callable(lr) or isinstance(lr, Schedule)
-        self._updates = int(self._visits.max())  # no pair has had more
+    def _rebuild(self, gamma: float | None, root: int, state: dict[str, Any]) -> None:
+        agent = TableAgent(self._q, self._algorithm or PLAIN, Criterion.read(gamma), root)
+        agent.use_lr(self._lr)
+        agent.restore(state)
+        self._agent = agent
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_kernels"}
+        kept = {name: value for name, value in super().__getstate__().items() if name != "_kernels"}
+        return kept | {"_agent": (self.gamma, self._agent.root, self._agent.export())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._q, self._visits = self._q.copy(), self._visits.copy()  # a pickle's may be read-only
+        self._q = self._q.copy()  # a pickle's may be read-only
         self._kernels = kernels.load(self._backend)
+        self._rebuild(*state["_agent"])
 
     def __repr__(self) -> str:
+        algorithm = "" if self._algorithm is None else f", algorithm={self._algorithm!r}"
         return (
-            f"QTable(n_states={self._n_states}, n_actions={self._n_actions}, "
-            f"gamma={self._gamma:g}, lr={self._lr!r})"
+            f"QTable(n_states={len(self.states)}, n_actions={len(self.actions)}, "
+            f"gamma={self.gamma:g}, lr={self._lr!r}{algorithm})"
         )
 
     @property
@@ -150,6 +144,7 @@ class QTable(Slotted, Named):
     @q.setter
     def q(self, table: ArrayLike | Result | Solution) -> None:
         self._fill("q", table)
+        self._agent.acting[self._q == -np.inf] = -np.inf
 
     @property
     def v(self) -> Floats:
@@ -160,6 +155,12 @@ class QTable(Slotted, Named):
         """The greedy actions; ties go to the lowest."""
         return greedy(self._q)[1]
 
+    @property
+    def visits(self) -> Ints:
+        """How many updates each pair has had."""
+        visits: Ints = read_only(self._agent.visits)
+        return visits
+
     def to_frame(self) -> Any:
         """A pandas frame, as for a solution."""
         return frame_of(self._names, self._q, self.v, self.policy, [])
@@ -167,25 +168,30 @@ class QTable(Slotted, Named):
     def save(self, path: Where) -> None:
         """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""
         header = {
-            "gamma": self._gamma,
+            "gamma": self.gamma,
             "lr": describe(self._lr, "lr"),
+            "algorithm": describe(self._algorithm),
             "names": describe_names(self._names),
+            "rng": describe(self._rng.bit_generator.state),
+            "root": self._agent.root,
         }
-        header["rng"] = describe(self._rng.bit_generator.state)
-        archives.write(path, "QTable", header, {"q": self._q, "visits": self._visits})
+        state = {} if self._algorithm is None else self._agent.export()
+        arrays = {f"state.{name}": array for name, array in state.items()}
+        archives.write(path, "QTable", header, {"q": self._q, "visits": self.visits} | arrays)
 
-    def restore_visits(self, visits: Ints) -> None:
+    def restore(self, root: int, state: dict[str, Any]) -> None:
         """For `fastql.load`."""
-        self._visits[...] = visits
-        self._configure(self._gamma, self._lr)
+        self._rebuild(self.gamma, root, state)
 
     @property
     def gamma(self) -> float:
-        return self._gamma
+        return self._agent.criterion.gamma
 
     @gamma.setter
     def gamma(self, gamma: float) -> None:
-        self._configure(gamma, self._lr)
+        """Traces were made for the old discount, so they are dropped."""
+        kept = {k: array for k, array in self._agent.export().items() if "traces" not in k}
+        self._rebuild(gamma, self._agent.root, kept)
 
     @property
     def lr(self) -> Rate:
@@ -193,26 +199,24 @@ class QTable(Slotted, Named):
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
-        self._configure(self._gamma, lr)
+        if lr is None:
+            raise TypeError("lr is None; give a number or a schedule")
+        check_rate(lr)
+        self._agent.use_lr(lr)
+        self._lr = lr
 
-    def _rates(self, more: int) -> Floats:
-        self._updates += more
-        return self._visit_rates.up_to(
-            self._updates, lambda t: evaluate(self._lr, t, self._horizon)
-        )
-
-    def _mask(self, name: str, mask: ArrayLike | None, n: int) -> Flags:
-        if mask is None:
-            return NO_FLAGS
-        given = checks.flags(name, mask)
-        if given.shape not in ((self._n_actions,), (n, self._n_actions)):
+    def _require_fitting(self, next_action: Any, terminated: Any) -> None:
+        """For a table that has an algorithm."""
+        if self._agent.arrays.struct.rule.kind != SARSA:
+            if next_action is not None:
+                raise ValueError(
+                    "next_action makes an update SARSA's, and this table's algorithm does not use "
+                    "it; leave it out, or give the table algorithm=Sarsa()"
+                )
+        elif next_action is None and not np.all(terminated):
             raise ValueError(
-                f"{name} has shape {given.shape}; expected ({self._n_actions},), "
-                f"or ({n}, {self._n_actions}) with a row for each state given"
+                "Sarsa bootstraps from the action that follows; pass it as next_action="
             )
-        return np.ascontiguousarray(
-            given if n == 1 else np.broadcast_to(given, (n, self._n_actions))
-        )
 
     def update(
         self,
@@ -222,123 +226,127 @@ class QTable(Slotted, Named):
         next_state: Any,
         terminated: Any = False,
         *,
+        truncated: Any = False,
+        next_action: Any = None,
         next_mask: ArrayLike | None = None,
-    ) -> None:
+        lr: ArrayLike | None = None,
+    ) -> Any:
         """Q[s, a] += lr * (reward + gamma * max Q[s'] - Q[s, a]), for scalars or arrays in order.
 
-        Pass `terminated`, never `truncated`: a state at a time limit still has a future.
-        `next_mask` says which actions `next_state` allows. If any entry is bad, none is applied.
+        Returns the term in brackets, the TD error: a float, or an array with one for each
+        transition. If any entry is bad, none is applied.
+
+        Args:
+            terminated: Whether nothing follows. A state at a time limit still has a future.
+            truncated: Whether the episode was cut short, which ends its traces.
+            next_action: Its value takes the place of the maximum, which is SARSA's update.
+            next_mask: Which actions `next_state` allows.
+            lr: The rate for this call, in place of the table's: a number, or one a transition.
         """
+        if self._algorithm is not None:
+            self._require_fitting(next_action, terminated)
         if not self._numbered:
-            state, action = (
-                _numbers(self.states, "state", state),
-                _numbers(self.actions, "action", action),
-            )
-            if isinstance(next_state, Hashable) and type(terminated) in TRUTH and terminated:
-                next_state = state
-            else:
-                next_state = _numbers(self.states, "next_state", next_state, terminated)
+            states, actions = self._names
+            state, action = numbers(states, "state", state), numbers(actions, "action", action)
+            next_state = numbers(states, "next_state", next_state, terminated)
+            if next_action is not None:
+                next_action = numbers(actions, "next_action", next_action, terminated)
+        agent = self._agent
         if (
             type(state) in WHOLE
             and type(action) in WHOLE
             and type(next_state) in WHOLE
             and type(reward) in REAL
             and type(terminated) in TRUTH
+            and (truncated is False or type(truncated) in TRUTH)
+            and (next_action is None or (type(next_action) in WHOLE and next_action >= 0))
+            and (lr is None or (type(lr) is float and 0 < lr <= 1))
             and next_mask is None
         ):
-            rate = self._rates(1) if self._scheduled else self._rate
-            if self._kernels.update_one(
-                self._q, self._visits, rate, self._n_states, self._n_actions, self._gamma,
-                state, action, reward, next_state, terminated,
-            ):  # fmt: skip
-                return
-        self._update_many((state, action, reward, next_state, terminated), next_mask)
-
-    def _columns(self, given: tuple[Any, ...]) -> list[Any]:
-        state, action, reward, next_state, terminated = given
-        if np.ndim(action) == 0:
-            alone = np.ndim(reward) == np.ndim(terminated) == 0
-            for each in (state, next_state):
-                if isinstance(each, tuple) or (alone and np.size(each) > 1):
-                    raise _ambiguous(each)
-        named: dict[str, Any] = {
-            "state": checks.indices("state", state, self._n_states),
-            "action": checks.indices("action", action, self._n_actions),
-            "reward": checks.finite("reward", reward),
-            "next_state": checks.indices("next_state", next_state, self._n_states),
-            "terminated": checks.flags("terminated", terminated),
-        }
-        return checks.columns(named)
-
-    def _update_many(self, given: tuple[Any, ...], next_mask: ArrayLike | None) -> None:
-        # Columns that are in the kernel's form already need only its one pass over them.
-        shape = np.shape(given[0])
-        ready = len(shape) == 1
-        for column, kind in zip(given, COLUMNS, strict=True):
-            ready = ready and type(column) is np.ndarray and column.dtype == kind
-            ready = ready and column.shape == shape and column.flags.c_contiguous
-        s, a, r, following, ended = given if ready else self._columns(given)
-        bad = self._kernels.first_invalid(
-            self._q, self._n_states, self._n_actions, s, a, r, following
-        )
-        if bad >= 0:
-            self._columns(given)
-            if abs(r[bad]) > LARGEST_REWARD:
-                raise ValueError(
-                    f"the reward {r[bad]:g} of transition {bad} could make the values overflow "
-                    "float64; scale the rewards down"
-                )
-            raise ValueError(
-                f"transition {bad} takes action {self.actions[a[bad]]!r} in state "
-                f"{self.states[s[bad]]!r}, where it is unavailable"
-            )
-        mask = self._mask("next_mask", next_mask, len(s))
-        if mask.size:
-            stuck = ~ended & ~(mask & (self._q[following] > -np.inf)).any(axis=1)
-            if stuck.any():
-                raise ValueError(
-                    f"next_mask leaves state {self.states[following[stuck.argmax()]]!r} no action "
-                    f"in transition {stuck.argmax()}; if the episode ends there, "
-                    "pass terminated=True"
-                )
-        rate = self._rates(len(s)) if self._scheduled else self._rate
-        self._kernels.update_many(
-            self._q,
-            self._visits,
-            rate,
-            self._n_actions,
-            self._gamma,
-            s,
-            a,
-            r,
-            following,
-            ended,
-            mask,
+            if agent.updates >= agent.ready:
+                agent.prepare(1)
+            error = self._kernels.update_one(
+                agent.walk, state, action, reward, next_state, terminated, truncated,
+                NO_PAIR if next_action is None else next_action, lr or 0.0,
+            )  # fmt: skip
+            if error != inf:
+                agent.updates += 1
+                return error
+        options = {} if truncated is False else {"truncated": truncated}
+        if next_action is not None:
+            options["next_action"] = next_action
+        if lr is not None:
+            options["lr"] = lr
+        return self._update_many(
+            (state, action, reward, next_state, terminated), options, next_mask
         )
 
-    def act(self, state: Any, epsilon: float = 0.0, *, mask: ArrayLike | None = None) -> Any:
+    def _update_many(
+        self, given: tuple[Any, ...], options: dict[str, Any], next_mask: ArrayLike | None
+    ) -> Any:
+        agent, batch = (
+            self._agent,
+            read_batch(self._kernels, self._q, self._names, given, options, next_mask),
+        )
+        errors = np.empty(n := len(batch.state))
+        if batch.mask.size:
+            agent.take_masks()
+        if agent.updates + n >= agent.ready:
+            agent.prepare(n)
+        if self._algorithm is None and not options and next_mask is None:
+            self._kernels.update_plainly(agent.walk, *batch[:5], errors)
+        else:
+            self._kernels.update_many(agent.walk, batch, errors)
+        agent.updates += n
+        alone = n == 1 and not any(map(np.ndim, (*given, *options.values())))
+        return float(errors[0]) if alone else errors
+
+    def _epsilon(self, epsilon: Rate | None) -> float:
+        agent, by_episode = self._agent, False
+        if epsilon is None:
+            own = agent.algorithm
+            epsilon = own.default_epsilon if own.epsilon is None else own.epsilon
+            by_episode = own.epsilon_by == "episode"
+        if is_scheduled(epsilon):
+            return agent.epsilon(epsilon, by_episode)
+        return (
+            epsilon
+            if type(epsilon) is float and 0 <= epsilon <= 1
+            else checks.real("epsilon", epsilon, 0, 1)
+        )
+
+    def act(self, state: Any, epsilon: Rate | None = None, *, mask: ArrayLike | None = None) -> Any:
         """An epsilon-greedy action for a state, or an array of them for an array of states.
 
-        Ties are broken at random. `mask` says which actions are allowed just now.
+        Ties are broken at random.
+
+        Args:
+            epsilon: A number, or a schedule or function of t, which is 1 + the updates so far. The
+                default is 0, or the algorithm's own way of exploring.
+            mask: Which actions are allowed just now.
         """
-        if not (type(epsilon) is float and 0 <= epsilon <= 1):
-            epsilon = checks.real("epsilon", epsilon, 0, 1)
+        q = self._q
+        if epsilon is None:
+            q, epsilon = self._agent.acting, 0.0 if self._algorithm is None else self._epsilon(None)
+        elif not (type(epsilon) is float and 0 <= epsilon <= 1):
+            epsilon = self._epsilon(epsilon)
         if not self._numbered:
-            state = _numbers(self.states, "state", state)
-        if type(state) in WHOLE and 0 <= state < self._n_states:
-            allowed = NO_FLAGS if mask is None else self._mask("mask", mask, 1)
+            state = numbers(self.states, "state", state)
+        n_states, n_actions = q.shape
+        if type(state) in WHOLE and 0 <= state < n_states:
+            allowed = NO_FLAGS if mask is None else read_mask("mask", mask, 1, n_actions)
             action = self._kernels.act_one(
-                self._q, self._n_actions, state, allowed, epsilon, self._rng.random()
+                q, n_actions, state, allowed, epsilon, self._rng.random()
             )
             if action >= 0:
                 return action if self._numbered else self.actions[action]
         if isinstance(state, tuple):
-            raise _ambiguous(state)
-        given = checks.indices("state", state, self._n_states)
+            raise ambiguous(state)
+        given = checks.indices("state", state, n_states)
         (states,) = checks.columns({"state": given})
-        allowed, actions = self._mask("mask", mask, len(states)), np.empty(len(states), np.int64)
-        u = self._rng.random(len(states))
-        self._kernels.act_many(self._q, self._n_actions, states, allowed, epsilon, u, actions)
+        allowed = read_mask("mask", mask, len(states), n_actions)
+        u, actions = self._rng.random(len(states)), np.empty(len(states), np.int64)
+        self._kernels.act_many(q, n_actions, states, allowed, epsilon, u, actions)
         if actions.min(initial=0) < 0:
             raise ValueError(
                 f"state {self.states[states[actions.argmin()]]!r} has no available action: "

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..algorithms.algorithm import Algorithm, LoopSafety
+from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
 from ..algorithms.relative import RelativeQ
@@ -34,6 +35,8 @@ def from_a_start(model: Model) -> Algorithm:
 
 
 def default_algorithm(model: Model, q0: Floats) -> Algorithm:
+    if sampler_for(model).is_live:
+        return AsyncQ()
     if model.average:
         return RelativeQ() if q0.any() else ModelBased()
     if model.criterion.kind is not Kind.TOTAL or q0.any():
@@ -49,7 +52,10 @@ def default_algorithm(model: Model, q0: Floats) -> Algorithm:
 
 def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
     """Refuses a run that would not converge to Q*. Returns a start from which it does."""
-    table = sampler_for(model).table
+    sampler = sampler_for(model)
+    if sampler.is_live:  # nothing is known of it in advance
+        return q0
+    table = sampler.table
     if model.average:
         if not algorithm.learns_averages:
             raise ValueError(

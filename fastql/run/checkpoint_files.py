@@ -26,11 +26,29 @@ def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         )
 
 
+def _migrate_trajectory(header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Up to format 2 the only such run was `AsyncQ`'s, with every replicate at the same step."""
+    settings, age = header["algorithm"].get("settings", {}), arrays["state.age"]
+    limit = settings.get("time_limit", "auto")
+    limit = header["model"]["horizon"] or 1000 if limit == "auto" else limit or 0
+    if header["algorithm"].get("type") == "AsyncQ":
+        settings |= {"epsilon_by": "step", "double": False, "trace": 0.0, "planning": 0}
+    steps = np.full_like(age, header["iterations"])
+    arrays |= {"state.steps": steps, "state.finished_steps": steps - age}
+    arrays |= {"state.choices": 0 * age, "state.time_limit": np.array([limit])}
+    if "history.earned" in arrays:
+        unknown = np.full_like(arrays["history.earned"], np.nan)
+        arrays["history.steps"] = np.broadcast_to(arrays["history.iterations"], unknown.shape)
+        arrays |= {f"history.{name}": unknown for name in ("rewards", "lengths", "regret")}
+
+
 def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:
     holds, header, arrays = archives.read(path)
     if holds != "Learner":
         raise CheckpointError(f"{path} holds a saved {holds}, not a run; open it with fastql.load")
-    if header["format"] == 1:
-        with archives.blaming(path):
+    with archives.blaming(path):
+        if header["format"] == 1:
             _migrate(header, arrays)
+        if header["format"] <= 2 and "state.node" in arrays:
+            _migrate_trajectory(header, arrays)
     return header, arrays

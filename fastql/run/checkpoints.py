@@ -22,7 +22,7 @@ from . import checkpoint_files
 from .admission import admit
 from .driver import Driver, Options, Plan, read_replicates
 from .fingerprints import BUILT_IN, describe, describe_model
-from .recording import Record
+from .records import Record, read_record
 
 
 def _require_same_model(header: dict[str, Any], model: Model, name: str) -> None:
@@ -113,6 +113,7 @@ def snapshot(driver: Driver) -> tuple[dict[str, Any], dict[str, Any]]:
             "replicates": [plan.replicates.start, plan.replicates.stop],
             "limit": driver.setup.streams.limit,
             "replicated": plan.replicated,
+            "counts_episodes": driver.engine.counts_episodes,
             "record": recorder.settings() if recorder else None,
         }
         if recorder:
@@ -130,10 +131,15 @@ def resume(
         return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
 
     history, state = under("history."), under("state.")
-    record = header["record"] and Record(**header["record"], error=history.pop("exact", None))
+    record = header["record"]
+    if isinstance(record, dict):
+        record = Record(**record, error=history.pop("exact", None))
     replicates = read_replicates(range(*header["replicates"]))
-    plan = Plan(model, algorithm, int(header["root"]), replicates, header["replicated"], record)
+    plan = Plan(
+        model, algorithm, int(header["root"]), replicates, header["replicated"], read_record(record)
+    )
     driver = Driver(plan, np.zeros(()), options)
+    driver.count_in(bool(header.get("counts_episodes")))
     if (limit := header.get("limit")) is not None:
         driver.setup.streams.limit = checks.count("limit", limit)
     _require_like(state, driver.engine.export())

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from ..models.model import Model
 from ..results import Result
 from ..sampling.sampler import sampler_for, team_for
 from ..sampling.streams import Streams
-from .recording import Record, Recorder
+from .recording import recorder_for
+from .records import Record
 
 CHUNK_SECONDS = 0.04
-MAX_CHUNK = 2**16  # iterations; their rates then stay in the cache
 
 
 def read_replicates(replicates: int | range | None) -> range:
@@ -53,7 +53,7 @@ class Options(NamedTuple):
 class Driver:
     def __init__(self, plan: Plan, q0: Floats, options: Options) -> None:
         self.plan, self.options, sampler = plan, options, sampler_for(plan.model)
-        self.recorder = plan.record and Recorder(plan.record, plan.model, len(plan.replicates))
+        self.recorder = recorder_for(plan.record, plan.model, len(plan.replicates))
         checks.fits_in_memory(
             f"{len(plan.replicates):,} replicates",
             16 * len(plan.replicates),
@@ -63,52 +63,71 @@ class Driver:
         streams = Streams(kernels.load(options.backend), plan.root, plan.replicates)
         self.setup = Setup(plan.model, sampler, streams, team, q0)
         self.engine = engine = plan.algorithm.begin(self.setup)
+        if self.recorder:
+            self.recorder.attach(engine)
         self.lock = threading.RLock()
-        # A Python simulator on this thread may be slow, so Ctrl-C stops it at once.
-        self._holds_interrupts = not sampler.runs_python or team.size > 1
+        # A Python simulator on this thread may be slow, so Ctrl-C stops it at once. An environment
+        # that was stopped within a step could not go on with its episode.
+        self._holds_interrupts = sampler.is_live or not sampler.runs_python or team.size > 1
 
         # The kernels' speed is known well enough to start near full size; a user's code's is not.
         self._chunk = self._least = 1
         if not engine.runs_user_code:
-            samples = len(plan.replicates) * engine.samples_per_iteration
-            self._least = max(1, min(engine.grain, engine.grain * 5_000_000 // samples))
-            self._chunk = min(MAX_CHUNK, 4_000_000 // samples)
+            work = len(plan.replicates) * engine.work_per_iteration
+            self._least = max(1, min(engine.grain, engine.grain * 5_000_000 // work))
+            self._chunk = min(engine.longest_chunk, 4_000_000 // work)
 
-    def run(self, iterations: int) -> None:
+    def count_in(self, episodes: bool) -> None:
+        """A run counts either iterations or episodes, from its first step to its last."""
+        engine = self.engine
+        if episodes == engine.counts_episodes:
+            return
+        if engine.counts_episodes or engine.done or engine.effort:
+            unit = "episodes" if engine.counts_episodes else "iterations"
+            raise ValueError(f"this run counts {unit}, as its records do; go on with {unit}=")
+        engine.count_episodes()
+
+    def run(self, count: int) -> None:
+        """This many more iterations or episodes, whichever the run counts."""
         engine, recorder = self.engine, self.recorder
-        with self.lock, self.setup.team, Progress(self.options.progress, iterations, "it") as bar:
-            first, last = engine.done, engine.done + iterations
-            engine.until = last
+        unit = "episode" if engine.counts_episodes else "it"
+        with self.lock, self.setup.team, Progress(self.options.progress, count, unit) as bar:
+            first = now = engine.clock
+            engine.until = last = first + count
             if recorder:
                 recorder.require_memory(last)
             self._record()
-            while engine.done < last:
-                self._advance(int(min(last, recorder.due if recorder else last)) - engine.done)
-                bar.reach(engine.done - first)
+            while now < last:
+                self._advance(engine.aim_at(int(min(last, recorder.due if recorder else last))))
+                bar.reach((now := engine.clock) - first)
                 self._record()
 
     def _advance(self, most: int) -> None:
         """One chunk, sized by how long the one before took."""
         engine, algorithm = self.engine, self.plan.algorithm
         size = engine.chunk_size(max(self._chunk, self._least))
-        before, began = engine.done, time.perf_counter()
+        before, began = engine.effort, time.perf_counter()
         with HeldInterrupt(self._holds_interrupts), engine.all_or_nothing():
             algorithm.advance(engine, allowed := min(size, most))
-        n, elapsed = engine.done - before, time.perf_counter() - began
+        n, elapsed = engine.effort - before, time.perf_counter() - began
         if not 1 <= n <= allowed:
             raise ValueError(
                 f"{type(algorithm).__name__}.advance did {n} iterations when n was {allowed}; "
                 "it must do at least one and at most n"
             )
-        if n == size or elapsed > CHUNK_SECONDS:
-            self._chunk = min(MAX_CHUNK, 8 * n, int(n * CHUNK_SECONDS / max(elapsed, 1e-6)))
+        # Replicates that have had their episodes drop out, so a chunk may do less than its size.
+        if n == size or elapsed > CHUNK_SECONDS or engine.counts_episodes:
+            fitting = int(n * CHUNK_SECONDS / max(elapsed, 1e-6))
+            if elapsed <= CHUNK_SECONDS:
+                fitting = max(fitting, size)
+            self._chunk = min(engine.longest_chunk, max(size, 8 * n), fitting)
 
     def _checked(self, q: Floats) -> Floats:
         """An estimate that is finite and that later iterations cannot change."""
         if q.shape != (shape := (self.engine.replicates, *self.plan.model.shape)):
             name = type(self.plan.algorithm).__name__
             raise ValueError(f"{name}.estimate gave shape {q.shape}; expected {shape}")
-        if np.count_nonzero(np.isfinite(q)) < len(q) * self.plan.model.n_pairs:
+        if np.count_nonzero(np.isfinite(q)) < self.engine.n_estimates:
             error = overflow()
             if not type(self.plan.algorithm).__module__.startswith("fastql."):
                 error.add_note(
@@ -123,28 +142,35 @@ class Driver:
 
     def _record(self) -> None:
         recorder, engine = self.recorder, self.engine
-        if recorder and recorder.due == engine.done:
-            entry = recorder.measure(self._estimate, engine.statistics())
-            recorder.taken.append((engine.done, entry))
+        if recorder and recorder.due == engine.clock:
+            recorder.take(self._estimate)
 
     def result(self, final: bool = True) -> Result:
         engine, recorder, replicated = self.engine, self.recorder, self.plan.replicated
+
+        def shown(array: Any) -> Any:
+            return array if array is None or replicated else array[0]
+
         with self.lock, self.setup.team:
             self._record()
             with np.errstate(over="ignore", invalid="ignore"):
                 estimate, policy, gain = self.plan.algorithm.conclude(engine, final)
-            q, samples, history = self._checked(estimate), engine.samples_per_iteration, None
-            if recorder:
-                now = recorder.measure(lambda: q, engine.statistics())
-                history = recorder.history(engine.done, now, samples, replicated)
+            q, totals = self._checked(estimate), engine.statistics()
+            iterations, episodes = engine.done, None
+            if totals:
+                steps, episodes = totals["steps"], totals["episodes"]
+                alike = not (engine.counts_episodes and replicated) and steps.min() == steps.max()
+                iterations = int(steps[0]) if alike else steps
             return Result(
-                q if replicated else q[0],
-                engine.done,
-                engine.done * samples,
-                history,
+                shown(q),
+                iterations,
+                iterations * engine.samples_per_iteration,
+                recorder.history(q, replicated) if recorder else None,
                 engine.kernels.name,
                 engine.replicates if replicated else None,
-                gain=gain if gain is None or replicated else gain[0],
+                gain=shown(gain),
                 names=self.plan.model.names,
-                _policy=policy if policy is None or replicated else policy[0],
+                episodes=episodes if episodes is None or replicated else int(episodes[0]),
+                _policy=shown(policy),
+                _visits=shown(engine.visits()),
             )

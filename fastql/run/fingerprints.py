@@ -16,7 +16,9 @@ from ..algorithms.double import DoubleQ
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
 from ..algorithms.relative import RelativeQ
+from ..algorithms.sarsa import Sarsa
 from ..algorithms.speedy import SpeedyQ
+from ..algorithms.ucb import UCBQ
 from ..algorithms.variance_reduced import VarianceReducedQ
 from ..models.labels import Names
 from ..models.model import Model
@@ -34,6 +36,8 @@ BUILT_IN: dict[str, Any] = {
         VarianceReducedQ,
         ModelBased,
         AsyncQ,
+        Sarsa,
+        UCBQ,
         RelativeQ,
         *_SCHEDULES,
     ]
@@ -49,7 +53,7 @@ def _hash_of_labels(names: Names) -> str:
 def _fingerprint(model: Model) -> dict[str, Any]:
     sampler = sampler_for(model)
     return {
-        "kind": "MDP" if sampler.table else "Simulator",
+        "kind": None,  # first, so that an error names it before what follows from it
         "n_states": model.n_states,
         "n_actions": model.n_actions,
         "gamma": model.gamma,

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.slotted import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
+from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
 from ..confidence.certificate import require_bounds, require_provable
 from ..models.alignment import aligned
@@ -16,12 +17,13 @@ from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
 from ..models.simulator import SimulatorError
 from ..results import Result, Solution
+from ..sampling.environment_sampler import refuse_sampling
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import root_seed
 from . import checkpoints
 from .admission import admit, default_algorithm, from_a_start
 from .driver import Driver, Options, Plan, read_replicates
-from .recording import Recording, read_record
+from .records import EachEpisode, Recording, read_record
 from .stopping import Goal, Job
 
 
@@ -39,16 +41,17 @@ class Learner(Slotted):
     """A run, held open: any sequence of `run` calls equals one call of their total length.
 
     Args:
-        model: An `MDP` or a `Simulator`.
-        algorithm: The default is `QLearning()`. With gamma = 1 and no horizon it is `ModelBased()`
-            for a simulator, and for a table with a loop that costs little or nothing. With
-            `average=True` it is `ModelBased()`, or from a `q0` `RelativeQ()`.
+        model: An `MDP`, a `Simulator` or an `Environment`.
+        algorithm: The default is `QLearning()`, or for an environment `AsyncQ()`. With gamma = 1
+            and no horizon it is `ModelBased()` for a simulator, and for a table with a loop that
+            costs little or nothing. With `average=True` it is `ModelBased()`, or from a `q0`
+            `RelativeQ()`.
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
         q0: The first estimate: a number, a table, a table for each replicate, or a result.
         record: Iterations at which to keep the table; "log"; a solution, to keep only the error
-            against it; or a `Record`.
+            against it; "episodes", for each one's return and length; or a `Record`.
         backend: "numba", "cython", or "auto" for Numba if it works.
         threads: The most to use; the default is one for each core. Small runs use one.
         progress: Whether to show a bar. By default, long runs in a terminal or notebook do.
@@ -99,12 +102,21 @@ class Learner(Slotted):
 
     @property
     def iterations(self) -> int:
-        """How many have been done."""
-        return self._driver.engine.done
+        """How many every replicate has done."""
+        engine = self._driver.engine
+        return int(engine.statistics()["steps"].min()) if engine.counts_episodes else engine.done
 
-    def run(self, iterations: int) -> Self:
-        """Does this many more iterations. After Ctrl-C or an error, the learner can go on."""
-        self._driver.run(checks.count("iterations", iterations))
+    def run(self, iterations: int | None = None, *, episodes: int | None = None) -> Self:
+        """Does this many more iterations, or episodes; one learner keeps to one of the two.
+
+        After Ctrl-C or an error, the learner can go on.
+        """
+        if (iterations is None) == (episodes is None):
+            raise TypeError("give either iterations or episodes=")
+        unit, count = ("iterations", iterations) if episodes is None else ("episodes", episodes)
+        count = checks.count(unit, count)
+        self._driver.count_in(episodes is not None)
+        self._driver.run(count)
         return self
 
     def result(self) -> Result:
@@ -152,6 +164,7 @@ def learn(
     algorithm: Algorithm | None = None,
     iterations: int | None = None,
     *,
+    episodes: int | None = None,
     samples: int | None = None,
     tolerance: float | None = None,
     policy_tolerance: float | None = None,
@@ -168,10 +181,12 @@ def learn(
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
-        algorithm: With `iterations` alone the default is `Learner`'s. Otherwise it is
-            `ModelBased()`, which uses samples best, or from a `q0` `VarianceReducedQ()`.
+        algorithm: With `iterations` alone the default is `Learner`'s, and with episodes it is
+            `AsyncQ()`. Otherwise it is `ModelBased()`, which uses samples best, or from a `q0`
+            `VarianceReducedQ()`.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
-        samples: Instead of that, a cap on each replicate's draws, which nothing exceeds.
+        episodes: Instead, how many episodes each replicate is to play.
+        samples: Instead, a cap on each replicate's draws, which nothing exceeds.
         tolerance: Run until `result.error_bound`, a bound on max |q - Q*|, is at most this.
         policy_tolerance: Run until `result.policy_loss_bound` is at most this.
         guarantee: "proven", the default, or "asymptotic", which stops sooner and needs no
@@ -185,9 +200,14 @@ def learn(
     """
     require_model(model)
     _require_algorithm(algorithm)
-    goal = Goal.read(iterations, samples, tolerance, policy_tolerance, guarantee, delta)
+    goal = Goal.read(iterations, episodes, samples, tolerance, policy_tolerance, guarantee, delta)
     sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
-    may_probe = goal.samples is None or not sampler.runs_user_code
+    may_probe = goal.samples is None or not sampler.runs_user_code or sampler.is_live
+    if sampler.is_live and goal.guarantee:
+        refuse_sampling()
+    plays = goal.episodes is not None or isinstance(read_record(record), EachEpisode)
+    if algorithm is None and (plays or sampler.is_live):
+        algorithm = AsyncQ()
     if goal.guarantee:
         require_bounds(model)
     if goal.guarantee == "proven":

@@ -1,118 +1,50 @@
-"""When to take records during a run, and keeping them."""
+"""Taking records during a run, and turning them into its history."""
 
-import bisect
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._util import checks
+from ..engines.engine import Engine
+from ..exact.evaluation import losses
 from ..kernels.arrays import Floats
 from ..models.model import Model
-from ..results import History, Solution, distance, reference
+from ..results import History, distance, greedy, reference
+from ..sampling.sampler import sampler_for
+from .records import EachEpisode, Record
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
-    """What `result.history` holds.
-
-    Give at most one of `at`, `every` and `per_decade`; the default is `per_decade=10`. The last two
-    also record the final iteration.
-
-    Args:
-        at: The iterations to record; 0 is the start.
-        every: Record each multiple of this.
-        per_decade: Record at log-spaced iterations, this many for each factor of ten.
-        error: A solution, or Q*. Only max |Q - Q*| is then kept, which keeps long runs small.
-        tables: Whether to keep the Q-tables. The default is to keep them unless `error` is given.
-    """
-
-    at: Any = None
-    every: int | None = None
-    per_decade: int | None = None
-    error: Solution | ArrayLike | None = None
-    tables: bool | None = None
-
-    def __post_init__(self) -> None:
-        given = [name for name in ("at", "every", "per_decade") if getattr(self, name) is not None]
-        if len(given) > 1:
-            raise ValueError(f"Record got {' and '.join(given)}; give only one of them")
-        if self.at is not None:
-            at = self.at if np.ndim(self.at) or not isinstance(self.at, Iterable) else list(self.at)
-            value: Any = tuple(np.unique(checks.indices("record", at, checks.MAX_COUNT)).tolist())
-            object.__setattr__(self, "at", value)
-        elif given:
-            object.__setattr__(self, given[0], checks.count(given[0], getattr(self, given[0]), 1))
-        else:
-            object.__setattr__(self, "per_decade", 10)
-        if self.tables is None:
-            object.__setattr__(self, "tables", self.error is None)
-
-    def require_within(self, iterations: int) -> None:
-        if self.at and self.at[-1] > iterations:
-            raise ValueError(
-                f"record asks for iteration {self.at[-1]}, but iterations is {iterations}"
-            )
-
-    def next_after(self, t: int) -> float:
-        """The first iteration after t that is to be recorded."""
-        if self.at is not None:
-            i = bisect.bisect_right(self.at, t)
-            return self.at[i] if i < len(self.at) else math.inf
-        t = max(t, 0)
-        if self.every is not None:
-            return (t // self.every + 1) * self.every
-        assert self.per_decade is not None
-        k = int(math.log10(max(t, 1)) * self.per_decade)
-        while round(10 ** (k / self.per_decade)) <= t:
-            k += 1
-        return round(10 ** (k / self.per_decade))
-
-    def at_most(self, t: int) -> int:
-        """A bound on the number of records in t iterations."""
-        if self.at is not None:
-            return bisect.bisect_right(self.at, t)
-        if self.every is not None:
-            return t // self.every + 1
-        assert self.per_decade is not None
-        return min(t, int(math.log10(t + 1) * self.per_decade) + 1) + 1
+def _mean(total: Any, count: Any) -> Floats:
+    return np.divide(total, count, out=np.full(total.shape, np.nan), where=count > 0)
 
 
-Recording: TypeAlias = Record | Solution | Iterable[int] | str | bool | None
-
-
-def read_record(record: Recording) -> Record | None:
-    if record is None or record is False:
-        return None
-    if isinstance(record, Record):
-        return record
-    if isinstance(record, Solution):
-        return Record(error=record)
-    if record is True or (isinstance(record, str) and record == "log"):
-        return Record()
-    if isinstance(record, str) or not isinstance(record, Iterable):
-        raise TypeError(
-            f'record is {record!r}; give a list of iterations, "log", a solution to measure the '
-            "error against, or a Record such as Record(every=100)"
-        )
-    return Record(at=record)
+def _history(iterations: Any, samples: int, columns: dict[str, Any], replicated: bool) -> History:
+    shown = {name: column if replicated else column[0] for name, column in columns.items()}
+    iterations = iterations if replicated or iterations.ndim == 1 else iterations[0]
+    return History(iterations, iterations * samples, **shown)
 
 
 class Recorder:
     """Holds the records so far: for each, a dictionary of arrays with replicates in front."""
 
     def __init__(self, record: Record, model: Model, replicates: int) -> None:
-        self.record, self.shape = record, (replicates, *model.shape)
+        self.record, self._model, self.shape = record, model, (replicates, *model.shape)
         self.exact = None
-        self._relative = model.average
         if record.error is not None:
             self.exact = reference(
                 "record's solution", record.error, model.shape, model.names
             ).copy()
+        if record.policy_loss and (model.average or not sampler_for(model).table):
+            raise ValueError(
+                "policy_loss is recorded only on a table, without average=True; record the tables, "
+                "and simulate or evaluate their policies"
+            )
         self.taken: list[tuple[int, dict[str, Any]]] = []
+
+    def attach(self, engine: Engine) -> None:
+        self._engine = engine
 
     @property
     def due(self) -> float:
@@ -127,33 +59,49 @@ class Recorder:
             "record less often, or only the error with Record(error=solution)",
         )
 
-    def measure(self, estimate: Callable[[], Floats], totals: dict[str, Any]) -> dict[str, Any]:
-        entry = dict(totals)
+    def _against(self, q: Floats, exact: Floats) -> dict[str, Any]:
+        model, by_replicate = self._model, (len(q), -1)
+        entry = {"error": distance(q, exact, model.average)}
+        if (visits := self._engine.visits()) is not None:
+            gaps = np.where(exact > -np.inf, exact.max(axis=-1, keepdims=True) - exact, 0)
+            entry["regret"] = (visits * gaps).reshape(by_replicate).sum(axis=1)
+        if self.record.policy_loss:
+            loss = losses(model.as_table(), greedy(q)[1], exact.max(axis=-1))
+            entry["policy_loss"] = loss.reshape(by_replicate).max(axis=1)
+            if model.start is not None:
+                entry["start_loss"] = model.start_value(loss)
+        return entry
+
+    def _measure(self, estimate: Callable[[], Floats]) -> dict[str, Any]:
+        entry = self._engine.statistics()
         if self.record.tables or self.exact is not None:
             q = estimate()
             if self.record.tables:
                 entry["q"] = q
             if self.exact is not None:
-                entry["error"] = distance(q, self.exact, self._relative)
+                entry |= self._against(q, self.exact)
         return entry
 
-    def history(self, done: int, now: dict[str, Any], samples: int, replicated: bool) -> History:
-        """`now` is the entry for iteration `done`, which closes a history of spaced records."""
-        taken = self.taken
-        if self.record.at is None and done > (taken[-1][0] if taken else 0):
-            taken = [*taken, (done, now)]
-        columns = self.columns(taken, now)
-        if "episodes" in columns:
-            episodes, earned = (np.diff(columns.pop(k), prepend=0) for k in ("episodes", "earned"))
-            returns = np.divide(
-                earned, episodes, out=np.full(earned.shape, np.nan), where=episodes > 0
-            )
-            columns |= {"episodes": episodes, "returns": returns}
-        iterations = np.array([t for t, _ in taken], np.int64)
-        shown = {name: column if replicated else column[0] for name, column in columns.items()}
-        return History(iterations, iterations * samples, **shown)
+    def take(self, estimate: Callable[[], Floats]) -> None:
+        self.taken.append((self._engine.clock, self._measure(estimate)))
 
-    def settings(self) -> dict[str, Any]:
+    def history(self, q: Floats, replicated: bool) -> History:
+        """`q` is the present estimate, which closes a history of spaced records."""
+        engine, taken, now = self._engine, self.taken, self._measure(lambda: q)
+        if self.record.at is None and engine.clock > (taken[-1][0] if taken else 0):
+            taken = [*taken, (engine.clock, now)]
+        columns, iterations = self.columns(taken, now), np.array([t for t, _ in taken], np.int64)
+        if "episodes" in columns:
+            iterations = columns["steps"] if engine.counts_episodes else iterations
+            steps, rewards, episodes, lengths, earned = (
+                np.diff(columns.pop(name), prepend=0)
+                for name in ("steps", "rewards", "episodes", "lengths", "earned")
+            )
+            columns |= {"episodes": episodes, "rewards": _mean(rewards, steps)}
+            columns |= {"returns": _mean(earned, episodes), "lengths": _mean(lengths, episodes)}
+        return _history(iterations, engine.samples_per_iteration, columns, replicated)
+
+    def settings(self) -> Any:
         return {name: value for name, value in vars(self.record).items() if name != "error"}
 
     def export(self) -> dict[str, Any]:
@@ -173,3 +121,33 @@ class Recorder:
         if not taken:
             return {name: value[:, None][:, :0] for name, value in like.items()}
         return {name: np.stack([entry[name] for _, entry in taken], axis=1) for name in like}
+
+
+class EpisodeRecorder(Recorder):
+    """The engine holds the episodes, and saves them with its state."""
+
+    _engine: Any
+
+    def attach(self, engine: Engine) -> None:
+        super().attach(engine)
+        engine.keep_episodes()
+
+    def require_memory(self, until: int) -> None:
+        if self._engine.counts_episodes:
+            what = f"{until:,} episodes of {self.shape[0]} replicates"
+            checks.fits_in_memory(what, 72 * until * self.shape[0], "use Record(every=1000)")
+
+    def history(self, q: Floats, replicated: bool) -> History:
+        returns, lengths = self._engine.episode_log()
+        ended = (lengths > 0).astype(np.int64)
+        columns = {"episodes": ended, "returns": _mean(returns, ended)}
+        columns |= {"lengths": _mean(lengths, ended), "rewards": _mean(returns, lengths)}
+        return _history(lengths.cumsum(axis=1), 1, columns, replicated)
+
+    def settings(self) -> Any:
+        return "episodes"
+
+
+def recorder_for(record: Record | None, model: Model, replicates: int) -> Recorder | None:
+    kind = EpisodeRecorder if isinstance(record, EachEpisode) else Recorder
+    return None if record is None else kind(record, model, replicates)

@@ -14,11 +14,13 @@ from .._util.interactive import Progress
 from .._util.threads import Team
 from ..answers import label_columns
 from ..engines.engine import Setup
+from ..engines.trajectory.episodes import EpisodeSettings
 from ..engines.trajectory.trajectories import Steps, Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLOATS, Flags, Floats, Ints
-from ..kernels.structs import TERMINAL, Rates, Totals
+from ..kernels.structs import TERMINAL, Totals
+from ..kernels.trajectory_structs import CONSTANT, Q_LEARNING, Rates, UpdateRule
 from ..models.criterion import Kind
 from ..models.labels import labels_at
 from ..models.model import Model, read_start, require_model
@@ -68,7 +70,7 @@ class Simulation:
         checks.fits_in_memory(
             f"{lengths.sum():,} steps", 150 * int(lengths.sum()), "simulate fewer"
         )
-        pair, target, reward, _ = map(np.concatenate, zip(*self._steps(), strict=True))
+        pair, target, reward, *_ = map(np.concatenate, zip(*self._steps(), strict=True))
         pairs = np.flatnonzero(np.broadcast_to(model.available, model.shape))
         state, action = np.divmod(pairs[pair] % (model.n_states * model.n_actions), model.n_actions)
         episode, ended = np.repeat(np.arange(len(lengths)), lengths), target == TERMINAL
@@ -86,7 +88,7 @@ class Play(NamedTuple):
 
     model: Model
     weights: Floats
-    start: Floats
+    start: Floats | None
     time_limit: int
     root: int
     backend: str
@@ -97,8 +99,9 @@ class Play(NamedTuple):
         setup = Setup(
             model, sampler_for(model), streams, Team(1), -np.arange(1.0 * model.n_actions)
         )
-        engine = Trajectories(setup, self.start, self.weights, self.time_limit, CHUNK)
-        rates = Rates(np.zeros(CHUNK), False, np.zeros(1), 0)
+        settings = EpisodeSettings(self.start, self.weights, self.time_limit)
+        engine = Trajectories(setup, UpdateRule(Q_LEARNING, model.gamma), settings, CHUNK)
+        rates = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)
         for size in sizes:
             engine.run(rates, size)
             yield engine.steps(size)
@@ -192,10 +195,10 @@ class Accounts:
             self.totals = Totals._make(
                 [*(np.pad(a, (0, extra)) for a in self.totals[:-1]), self.totals.discount]
             )
-        ending = model.gamma, model.horizon or 0, self._terminal, self._play.time_limit
+        ending = model.gamma, model.horizon or 0, self._terminal
         used = int(
             kernels.nearest().total_episodes(
-                chunk.target, chunk.reward, *ending, self.totals, self._ended
+                chunk.target, chunk.reward, chunk.finished, *ending, self.totals, self._ended
             )
         )
         if self._steps:
@@ -234,7 +237,7 @@ def simulate(
     backend: str = "auto",
     progress: bool | None = None,
 ) -> Simulation:
-    """Plays a policy on a table or a simulator. A seed fixes the result.
+    """Plays a policy on a table, a simulator or an environment. A seed fixes the result.
 
     Args:
         policy: As for `MDP.with_policy`: a solution, a result, an array, a dict or a function.
@@ -257,7 +260,8 @@ def simulate(
         sampler_for(model),
     )
     first = model.start if start is None else read_start(start, model.states)
-    first = np.full(model.n_states, 1 / model.n_states) if first is None else first
+    if getattr(model, "is_vector", False):
+        raise ValueError("simulate plays one episode after another; give it a single environment")
     if sampler.table:
         model = _as_played(sampler.table, weights)
     limit = limit or (_natural_limit(model) if episodes else 0)
@@ -271,7 +275,13 @@ def simulate(
             before, used = accounts.episodes, accounts.add(chunk)
             if sampler.runs_python:
                 kept.append(_copied(chunk, used))
-            if endless and accounts.totals.truncated[before : accounts.episodes].any():
+            ended = slice(before, accounts.episodes)
+            if (
+                endless
+                and (
+                    accounts.totals.truncated[ended] & (accounts.totals.length[ended] == limit)
+                ).any()
+            ):
                 raise ValueError(
                     f"an episode has lasted {limit:,} steps, so the policy may never end; "
                     "give a time_limit, or steps="

@@ -32,6 +32,7 @@ class Goal:
     """The arguments of `learn` that say when to stop. `guarantee` is None if no bound is wanted."""
 
     iterations: int | None
+    episodes: int | None
     samples: int | None
     tolerance: float | None
     policy_tolerance: float | None
@@ -40,17 +41,24 @@ class Goal:
 
     @classmethod
     def read(
-        cls, iterations: Any, samples: Any, tolerance: Any, policy_tolerance: Any, guarantee: Any,
-        delta: Any,
+        cls, iterations: Any, episodes: Any, samples: Any, tolerance: Any, policy_tolerance: Any,
+        guarantee: Any, delta: Any,
     ) -> Self:  # fmt: skip
         accuracy = tolerance is not None or policy_tolerance is not None
-        if iterations is None and samples is None and not accuracy:
+        counts = {"iterations": iterations, "episodes": episodes, "samples": samples}
+        given = [name for name, count in counts.items() if count is not None]
+        if not given and not accuracy:
             raise TypeError(
-                "learn needs to know when to stop; give iterations=, samples=, tolerance= or "
-                "policy_tolerance="
+                "learn needs to know when to stop; give iterations=, episodes=, samples=, "
+                "tolerance= or policy_tolerance="
             )
-        if iterations is not None and samples is not None:
-            raise TypeError("iterations and samples each say how long to run; give only one")
+        if len(given) > 1:
+            raise TypeError(f"{' and '.join(given)} each say how long to run; give only one")
+        if episodes is not None and (accuracy or guarantee or delta is not None):
+            raise TypeError(
+                "bounds take as many samples as the run has steps, which episodes= does not fix; "
+                "give iterations=, or certify the result"
+            )
         if guarantee not in (None, *GUARANTEES):
             raise ValueError(f"guarantee is {guarantee!r}; choose 'proven' or 'asymptotic'")
         if delta is not None and not (accuracy or guarantee or samples is not None):
@@ -61,6 +69,7 @@ class Goal:
 
         return cls(
             None if iterations is None else checks.count("iterations", iterations),
+            None if episodes is None else checks.count("episodes", episodes),
             None if samples is None else checks.count("samples", samples, 1),
             positive("tolerance", tolerance),
             positive("policy_tolerance", policy_tolerance),
@@ -74,7 +83,9 @@ class Goal:
 
 
 def _budget(driver: Driver, goal: Goal, assessor: Assessor | None) -> int:
-    """The most iterations that may be run."""
+    """The most iterations, or episodes, that may be run."""
+    if goal.episodes is not None:
+        return goal.episodes
     if goal.iterations is not None:
         return goal.iterations
     each = driver.engine.samples_per_iteration * (2 if assessor and assessor.draws_its_own else 1)
@@ -110,20 +121,22 @@ class Job:
 
     def __init__(self, driver: Driver, goal: Goal) -> None:
         self._driver, self._goal = driver, goal
+        driver.count_in(goal.episodes is not None)
         self._assessor = Assessor(driver, goal.guarantee, goal.delta) if goal.guarantee else None
         self._budget = _budget(driver, goal, self._assessor)
         self._next_check = FIRST_CHECK[goal.guarantee or "proven"]
         self._ratios: dict[int, float] = {}  # of the bound to the tolerance, by samples a pair
 
-    def _run_to(self, iterations: int) -> None:
-        self._driver.run(max(iterations - self._driver.engine.done, 0))
+    def _run_to(self, count: int) -> None:
+        self._driver.run(max(count - self._driver.engine.clock, 0))
 
     def finish(self) -> Result:
         driver, assessor = self._driver, self._assessor
         if assessor and self._goal.seeks_accuracy:
             return self._until_certified(assessor)
         if driver.plan.record:
-            driver.plan.record.require_within(self._budget)
+            unit = "episode" if driver.engine.counts_episodes else "iteration"
+            driver.plan.record.require_within(self._budget, unit)
         self._run_to(self._budget)
         if not assessor:
             return driver.result()

@@ -8,6 +8,7 @@ from ..kernels.structs import NARROW, DrawTable
 from ..models.outcomes import starts
 
 NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
+MOST_PADDING = 2.5  # times the entries
 
 
 def draw_table(start: Ints, target: Int32s, p: Floats, reward: Floats = NO_FLOATS) -> DrawTable:
@@ -28,6 +29,21 @@ def labelled(table: DrawTable, labels: Int32s) -> DrawTable:
     if width.max() > NARROW:
         np.copyto(packed, table.cut, where=np.repeat(width > NARROW, width))
     return DrawTable(table.start, labels, packed, NO_FLOATS)
+
+
+def evened(labelled: DrawTable) -> tuple[DrawTable, int]:
+    """With each row's last entry repeated up to one width, and that width; or unchanged, and 0.
+
+    A few more comparisons cost less than a branch on the width, which no processor can foresee.
+    """
+    width = np.diff(labelled.start)
+    if (widest := int(width.max())) > NARROW or widest > MOST_PADDING * width.mean():
+        return labelled, 0
+    if widest > width.min():
+        within = np.minimum(np.arange(widest), width[:, None] - 1)
+        cut = labelled.cut[labelled.start[:-1, None] + within]
+        labelled = DrawTable(NO_INTS, NO_INT32S, cut, NO_FLOATS)
+    return labelled, widest
 
 
 def choice_table(weights: Floats, labels: Ints) -> DrawTable:

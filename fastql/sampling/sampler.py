@@ -5,11 +5,13 @@ from typing import Protocol
 from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import Floats, Int32s, Ints
+from ..models.environment import Environment
 from ..models.model import Model
 from ..models.simulator import Simulator
 from ..models.table import MDP
 from .counter import Counter
 from .drawers import Drawer
+from .environment_sampler import EnvironmentSampler
 from .layout import Layout
 from .simulator_sampler import Probe, SimulatorSampler
 from .steppers import Stepper
@@ -31,6 +33,10 @@ class Sampler(Protocol):
     @property
     def runs_python(self) -> bool:
         """If so, draws hold the GIL and may not be thread-safe."""
+
+    @property
+    def is_live(self) -> bool:
+        """If so, it has a state of its own, and can be stepped but not sampled at will."""
 
     @property
     def rewards_are_bounded(self) -> bool:
@@ -58,7 +64,7 @@ class Sampler(Protocol):
         """One next state, or TERMINAL, and one reward for each `state * n_actions + action`."""
 
     def fingerprint(self) -> dict[str, str]:
-        """Hashes of what can be read of the transitions."""
+        """The kind of model, and hashes of what can be read of the transitions."""
 
     def probe(self) -> Probe | None:
         """Answers to fixed calls, or None if the fingerprint tells all."""
@@ -68,6 +74,8 @@ def sampler_for(model: Model) -> Sampler:
     """This is the only place that asks which kind a model is."""
     if isinstance(model, Simulator):
         return SimulatorSampler(model)
+    if isinstance(model, Environment):
+        return EnvironmentSampler(model)
     return TableSampler(model.as_table())
 
 

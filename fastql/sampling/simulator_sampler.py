@@ -15,7 +15,7 @@ from .layout import Layout
 from .simulator_calls import BadAnswer, PairCaller, call_batch, call_once, failure, limits_of
 from .simulator_counter import SimulatorCounter
 from .simulator_drawer import SimulatorDrawer
-from .steppers import SimulatorStepper
+from .simulator_stepper import SimulatorStepper
 from .streams import BATCH, SEED_WORDS, Streams
 
 PROBES = 256
@@ -31,7 +31,7 @@ class Probe(NamedTuple):
 
 class SimulatorSampler:
     table = None
-    runs_user_code = True
+    runs_user_code, is_live = True, False
     draw_kernels = ()
 
     def __init__(self, model: Simulator) -> None:
@@ -75,7 +75,7 @@ class SimulatorSampler:
         return target, reward
 
     def fingerprint(self) -> dict[str, str]:
-        return {}
+        return {"kind": "Simulator"}
 
     def _fixed_answers(self) -> Floats:
         model, rng = self.model, np.random.Generator(np.random.SFC64(0))

@@ -1,7 +1,7 @@
 """The random words of a run, and every constant that a seeded result depends on.
 
 Changing anything here changes users' results, and the meaning of their checkpoints. So does
-changing `NARROW` or `WORDS_PER_STEP`, which are in kernels/structs.py because kernels read them.
+changing `NARROW` or the order of a step's words, which stand beside the structs that kernels read.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,6 @@ import numpy as np
 
 from ..kernels import Kernels
 from ..kernels.arrays import Floats, Ints, whole_vectors
-from ..kernels.structs import WORDS_PER_STEP
 
 SEED_WORDS = 3  # reseed a simulator's generator for each batch of calls
 BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
@@ -89,11 +88,9 @@ class Streams:
         """The seeds of a simulator's generator; a batch is numbered by its first iteration."""
         return self.words(r, first * SEED_WORDS, batches * SEED_WORDS)
 
-    def trajectory_words(self, r: int, done: int, choices: Ints, seeds: Ints) -> None:
-        """Fills in the words of the next steps: the agent's own, and the simulator's seeds."""
-        seed, increment = int(self.seed[r]), int(self.increment[r])
-        self.kernels.words(seed, increment, WORDS_PER_STEP * done, choices)
-        self.kernels.words(seed ^ FAR_HALF, increment, SEED_WORDS * done, seeds)
+    def step_seeds(self, r: int, done: int, n: int) -> Ints:
+        """The seeds of a simulator's generator for the next n steps of a trajectory."""
+        return self.words(r, FAR_HALF + SEED_WORDS * done, SEED_WORDS * n)
 
     def uniform(self, r: int, n: int) -> Floats:
         """Numbers in [0, 1) from the words before the stream's first, which no draw uses."""

@@ -18,7 +18,7 @@ from .table_counter import TableCounter
 
 
 class TableSampler:
-    runs_user_code = runs_python = False
+    runs_user_code = runs_python = is_live = False
     rewards_are_bounded = True
     draw_kernels = ("draw",)
 
@@ -63,7 +63,7 @@ class TableSampler:
         return TableCounter(self.table, self.draw_table, streams, team)
 
     def stepper(self, streams: Streams) -> TableStepper:
-        return TableStepper(self.table, self.draw_table, streams)
+        return TableStepper(self.table, self.draw_table, streams.kernels)
 
     def sample(self, pairs: Ints, seed: int) -> tuple[Int32s, Floats]:
         rows, table = self.table.available_by_stage.cumsum()[pairs] - 1, self.draw_table
@@ -75,7 +75,7 @@ class TableSampler:
     def fingerprint(self) -> dict[str, str]:
         rows = self.table.outcomes
         transitions = digest(rows.start, rows.target, rows.p)
-        return {"transitions": transitions, "rewards": digest(rows.each_reward())}
+        return {"kind": "MDP", "transitions": transitions, "rewards": digest(rows.each_reward())}
 
     def probe(self) -> None:
         return None

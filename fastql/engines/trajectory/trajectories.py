@@ -1,20 +1,23 @@
-"""The state of a run along trajectories, one a replicate."""
+"""The state of a run along trajectories."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._util import checks
-from ..._util.undo import Undo, remember
-from ...kernels.arrays import NO_FLAGS, NO_FLOATS, Floats, Int32s, Ints
-from ...kernels.structs import TERMINAL, Agent, Episodes, Rates
+from ...kernels.arrays import Floats, Int32s, Ints
+from ...kernels.pinning import pin
+from ...kernels.trajectory_structs import (
+    EXPECTED_SARSA,
+    Rates,
+    UpdateRule,
+    Walk,
+)
 from ...models.outcomes import starts
-from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
 from ..engine import Engine, Setup
-from .visit_rates import VisitRates
-
-PROGRESS = ("node", "age", "finished", "episode_return", "total_return")
-CACHE_LINE = 8  # numbers
+from .agents import AgentArrays, longest_trace, widened
+from .episodes import NO_LOGS, EpisodeSettings, episodes_of
 
 
 class Steps(NamedTuple):
@@ -22,130 +25,178 @@ class Steps(NamedTuple):
     target: Int32s
     reward: Floats
     q: Floats  # the pair's value after its update
+    finished: Ints  # the episodes that had ended after it
 
 
 class Trajectories(Engine):
-    """Tables hold the available pairs only, in order, so that choosing one needs no mask."""
+    """Tables hold the available pairs only, in order, so that choosing one needs no mask.
+
+    Each replicate counts its own steps. They differ where the run counts episodes, or after an
+    error in the user's code. `done` is then that of the hindmost one that has further to go.
+    """
 
     samples_every_pair = False
 
     def __init__(
-        self,
-        setup: Setup,
-        start: Floats,
-        behavior: Floats | None,
-        time_limit: int,
-        kept_steps: int = 0,
+        self, setup: Setup, rule: UpdateRule, settings: EpisodeSettings, kept_steps: int = 0
     ) -> None:
         """With `kept_steps`, no chunk may be longer than that, and `steps` tells of the last."""
         super().__init__(setup)
-        model, replicates, stages = self.model, self.replicates, self.model.criterion.stages
-        self.require_memory(8 * stages * model.n_states * (3 * model.n_actions + 2))
+        model, replicates = self.model, self.replicates
+        nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
+        by_pair = 3 + (rule.kind > EXPECTED_SARSA) + 4 * bool(rule.planning)
+        self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
         self.samples_per_iteration = 1
+        self.work_per_iteration = 1 + rule.planning + traced // 4
         self._mask = np.broadcast_to(model.available, model.shape)
-        by_node = self._mask.reshape(-1, model.n_actions)
-        policy = NO_DRAW_TABLE
-        if behavior is not None:
-            weights = np.broadcast_to(behavior, (stages, *model.shape[-2:])).reshape(by_node.shape)
-            policy = choice_table(weights, by_node.cumsum().reshape(by_node.shape) - 1)
-        horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
-        self._episodes = Episodes(
-            first=starts(by_node.sum(axis=1)),
-            start=choice_table(start[None], np.arange(model.n_states)[None]),
-            behavior=policy,
-            gamma=model.gamma,
-            horizon=horizon,
-            time_limit=time_limit,
-            stage_size=model.n_states if horizon else 0,
-            shared_pairs=model.n_pairs // horizon if horizon and not stages_differ else 0,
-            terminal=NO_FLOATS if model.terminal is None else model.terminal.copy(),
-            no_mask=NO_FLAGS,
-        )
-
-        # Every step writes these, so each replicate's lie on cache lines of their own.
-        counts = np.zeros((replicates, 2 * CACHE_LINE), np.int64)
-        returns = np.zeros((replicates, 2 * CACHE_LINE))
-        q0 = np.broadcast_to(setup.q0, (replicates, *model.shape))
-        self._all = Agent(
-            q=np.ascontiguousarray(q0[:, self._mask]),
-            visits=np.zeros((replicates, model.n_pairs), np.int64),
-            v=np.zeros((replicates, len(by_node))),
-            runner_up=np.zeros((replicates, len(by_node))),
-            greedy=np.zeros((replicates, len(by_node)), np.int64),
-            node=counts[:, 0:1],
-            age=counts[:, 1:2],
-            finished=counts[:, 2:3],
-            episode_return=returns[:, 0:1],
-            total_return=returns[:, 1:2],
-            step_pair=np.empty((replicates, kept_steps), np.int64),
-            step_target=np.empty((replicates, kept_steps), np.int32),
-            step_reward=np.empty((replicates, kept_steps)),
-            step_q=np.empty((replicates, kept_steps)),
-        )
-        self._all.node[...] = TERMINAL
-        self._agents = [Agent(*arrays) for arrays in zip(*self._all, strict=True)]
-        self._refresh()
+        self._episodes = pin(episodes_of(model, settings, rule.kind == EXPECTED_SARSA))
         self._stepper = setup.sampler.stepper(setup.streams)
-        self.visit_rates = VisitRates()
+        self._stepper.require(settings.start is not None, settings.time_limit)
+
+        q = np.ascontiguousarray(
+            np.broadcast_to(setup.q0, (replicates, *model.shape))[:, self._mask]
+        )
+        first = starts(self._mask.reshape(nodes, -1).sum(axis=1))
+        self.agents = AgentArrays(rule, first, q, setup.streams, self._stepper.walkers, True)
+        self._stepper.attach(self.agents)
+        self._refresh()
+
+        kinds = np.int64, np.int32, np.float64, np.float64, np.int64
+        self._kept = Steps._make(np.empty(kept_steps, kind) for kind in kinds)
+        self._logs = pin(
+            NO_LOGS._replace(**{f"step_{k}": a for k, a in self._kept._asdict().items()})
+        )
+        self.keeps_episodes = False
+        self.goal = checks.MAX_COUNT  # in episodes
+        self._effort = 0
 
     def _refresh(self) -> None:
         """Works out each node's value and greedy action from `q`."""
-        for agent in self._agents:
-            self.kernels.refresh_all(self._episodes, agent)
+        self.kernels.refresh_all(pin(self.agents.struct.tables))
+
+    def count_episodes(self) -> None:
+        episodes = self._episodes.struct
+        if not (self._stepper.count_episodes() or episodes.horizon or episodes.time_limit):
+            raise ValueError(
+                "this model's episodes never end; give iterations=, or the algorithm a time_limit"
+            )
+        self.counts_episodes = True
+
+    def keep_episodes(self) -> None:
+        self.keeps_episodes = True
+        self._log_episodes(*(np.zeros((self.replicates, 0), kind) for kind in (float, np.int64)))
+
+    def _log_episodes(self, returns: Floats, lengths: Ints) -> None:
+        logs = self._logs.struct._replace(returns=returns, lengths=lengths)
+        self._logs = pin(logs._replace(capacity=returns.shape[1]))
+
+    def _make_room(self, n: int) -> None:
+        self.agents.make_room(n)
+        if not self.keeps_episodes:
+            return
+        logs, used = self._logs.struct, int(self.agents.finished.max())
+        if (needed := min(used + n, self.goal)) > logs.capacity:
+            size = needed + used // 2
+            checks.fits_in_memory(
+                f"{needed:,} episodes of {self.replicates} replicates",
+                16 * (size + used) * self.replicates,
+                "record less often, as with Record(every=1000)",
+            )
+            self._log_episodes(widened(logs.returns, used, size), widened(logs.lengths, used, size))
+
+    def episode_log(self) -> tuple[Floats, Ints]:
+        """The returns and lengths of finished episodes, and zeros where a replicate has fewer."""
+        logs, used = self._logs.struct, self.agents.finished.max()
+        return logs.returns[:, :used], logs.lengths[:, :used]
+
+    @property
+    def clock(self) -> int:
+        return int(self.agents.finished.min()) if self.counts_episodes else self.done
+
+    def aim_at(self, stop: int) -> int:
+        if not self.counts_episodes:
+            return stop - self.done
+        self.goal = stop
+        self._find_hindmost()
+        return checks.MAX_COUNT
+
+    def _find_hindmost(self) -> None:
+        steps = self.agents.steps
+        self.done = int(steps.min(where=self.agents.finished < self.goal, initial=steps.max()))
 
     def run(self, rates: Rates, n: int) -> None:
-        def share(lo: int, hi: int) -> None:
-            for r in range(lo, hi):
-                self._stepper.run(r, self._episodes, self._agents[r], rates, self.done, n)
+        """Up to n steps from `done` on, for which `rates` are."""
+        self._make_room(n)
+        parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
 
-        self.team.split(self.replicates, self._stepper.cost * n * self.replicates, share)
-        self.done += n
+        def share(lo: int, hi: int) -> None:
+            scratch = self.agents.scratch()
+            self._stepper.run(
+                pin(Walk(*parts, self.done, self.done + n, self.goal, scratch)), lo, hi
+            )
+
+        before, work = self.agents.steps.sum(), self._stepper.cost * self.work_per_iteration * n
+        try:
+            self.team.split(self.replicates, work * self.replicates, share)
+        finally:
+            self._find_hindmost()
+            self._effort += -int((before - self.agents.steps.sum()) // self.replicates)
+
+    @property
+    def effort(self) -> int:
+        return self._effort
 
     def steps(self, n: int) -> Steps:
         """The first replicate's last chunk, of this length. The next one overwrites it."""
-        agent = self._agents[0]
-        return Steps(
-            agent.step_pair[:n], agent.step_target[:n], agent.step_reward[:n], agent.step_q[:n]
-        )
+        return Steps._make(column[:n] for column in self._kept)
 
-    def end_episodes(self) -> None:
-        self._all.node[...], self._all.age[...] = TERMINAL, 0
+    def _spread_out(self, by_pair: Any, missing: Any) -> Any:
+        shaped = np.full((self.replicates, *self.model.shape), missing, by_pair.dtype)
+        shaped[:, self._mask] = by_pair
+        return shaped
+
+    def _barred(self) -> Any:
+        """The pairs that a mask forbids, and that were never taken."""
+        tables = self.agents.struct.tables
+        return ~tables.allowed & (tables.visits == 0) if tables.allowed.size else False
 
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
-        q = np.full((self.replicates, *self.model.shape), -np.inf)
-        q[:, self._mask] = self._all.q
-        return q
+        q = self.agents.estimate
+        if self.agents.struct.tables.allowed.size:
+            q = np.where(self._barred(), -np.inf, q)
+        return self._spread_out(q, -np.inf)
 
-    def mark(self) -> Undo:
-        undo_progress = remember(getattr(self._all, name) for name in PROGRESS)
-        undo_steps = self._stepper.mark(self._agents)
+    @property
+    def n_estimates(self) -> int:
+        return super().n_estimates - int(np.count_nonzero(self._barred()))
 
-        def undo() -> None:
-            undo_progress()
-            undo_steps()
-            self._refresh()
+    def visits(self) -> Ints:
+        return self._spread_out(self.agents.struct.tables.visits, 0)
 
-        return undo
+    def all_or_nothing(self) -> AbstractContextManager[None]:
+        """The user's code fails between steps, so there is nothing to take back."""
+        return nullcontext()
 
     def statistics(self) -> dict[str, Any]:
-        return {
-            "episodes": self._all.finished.flatten(),
-            "earned": self._all.total_return.flatten(),
-        }
+        return self.agents.totals()
 
     def export(self) -> dict[str, Any]:
-        progress = {name: getattr(self._all, name)[:, 0] for name in PROGRESS}
-        return {"q": self._all.q, "visits": self._all.visits} | progress
+        arrays = self.agents.export() | self._stepper.export()
+        if self.keeps_episodes:
+            arrays["returns"], arrays["lengths"] = self.episode_log()
+        return arrays | {"time_limit": np.array([self._episodes.struct.time_limit])}
 
     def restore(self, arrays: dict[str, Any]) -> None:
-        """Kernels use these as indices, so they are checked first."""
-        node, age, episodes = arrays["node"], arrays["age"], self._episodes
-        checks.indices("the trajectory's state", node - TERMINAL, len(episodes.first))
-        checks.indices("the visit counts", arrays["visits"], self.done + 1)
+        episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]
+        self.agents.restore(arrays)
         checks.indices("the episode's age", age, episodes.horizon or checks.MAX_COUNT)
         if episodes.horizon and (np.maximum(node, 0) // episodes.stage_size != age).any():
             raise ValueError("the trajectory's state and stage disagree")
-        for name, array in self.export().items():
-            array[...] = arrays[name]
+        self._episodes = pin(episodes._replace(time_limit=int(arrays["time_limit"][0])))
+        if self.keeps_episodes:
+            shape = self.replicates, self.agents.finished.max()
+            self._log_episodes(*(arrays[k].reshape(shape).copy() for k in ("returns", "lengths")))
+        self._stepper.restore(arrays)
+        self._find_hindmost()
         self._refresh()

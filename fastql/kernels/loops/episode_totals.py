@@ -12,10 +12,10 @@ from ..structs import TERMINAL, Totals
 def total_episodes(
     target: Int32s,
     reward: Floats,
+    finished: Ints,
     gamma: float,
     horizon: int,
     terminal: Floats,
-    time_limit: int,
     totals: Totals,
     ended: Ints,
 ) -> int:
@@ -36,7 +36,7 @@ def total_episodes(
             discounted += discount * terminal[target[used]]
             plain += terminal[target[used]]
             over = True
-        if over or age == time_limit:
+        if finished[used] > episode:
             totals.discounted[episode] = discounted
             totals.plain[episode] = plain
             totals.length[episode] = age

@@ -6,6 +6,8 @@ from ..arrays import Flags, Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, length
 
+LARGEST_FLOAT = 1.7976931348623157e308
+
 
 @inline
 def best_action(q: Floats, lo: int, n_actions: int) -> int:
@@ -29,20 +31,45 @@ def best_value(q: Floats, lo: int, n_actions: int) -> float:
 
 
 @inline
+def masked_value(q: Floats, lo: int, mask: Flags, at: int, action: int) -> float:
+    """`mask[at:]` says which actions are allowed, unless it is empty. The others are worth -inf."""
+    return q[lo + action] if length(mask) == 0 or mask[at + action] else -INFINITY
+
+
+@inline
+def best_allowed(q: Floats, lo: int, n_actions: int, mask: Flags, at: int) -> float:
+    best = -INFINITY
+    action = 0
+    while action < n_actions:
+        value = masked_value(q, lo, mask, at, action)
+        best = value if value > best else best
+        action += 1
+    return best
+
+
+@inline
+def count_candidates(
+    q: Floats, lo: int, n_actions: int, mask: Flags, at: int, explores: bool, best: float
+) -> int:
+    """The candidates are the allowed actions when exploring, and else those worth `best`."""
+    least = -LARGEST_FLOAT if explores else max(best, -LARGEST_FLOAT)
+    count = action = 0
+    while action < n_actions:
+        count += 1 if masked_value(q, lo, mask, at, action) >= least else 0
+        action += 1
+    return count
+
+
+@inline
 def epsilon_greedy(
     q: Floats, lo: int, n_actions: int, mask: Flags, at: int, explores: bool, best: float, rank: int
 ) -> int:
-    """The candidate of this rank, or -1 if there is none.
-
-    The candidates are the allowed actions when exploring, and else those of them that are worth
-    `best`. `mask[at:]` says which are allowed, unless it is empty.
-    """
+    """The candidate of this rank, or -1 if there is none."""
+    least = -LARGEST_FLOAT if explores else max(best, -LARGEST_FLOAT)
     for action in range(n_actions):
-        value = q[lo + action] if length(mask) == 0 or mask[at + action] else -INFINITY
-        if value > -INFINITY and (explores or value == best):
-            if rank == 0:
-                return action
-            rank -= 1
+        rank -= 1 if masked_value(q, lo, mask, at, action) >= least else 0
+        if rank == -1:
+            return action
     return -1
 
 

@@ -5,9 +5,25 @@ from __future__ import annotations
 from ..arrays import Flags, Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, as_float, as_int, length
-from ..structs import LARGEST_REWARD
-from .greedy import best_value, epsilon_greedy
-from .scalar_update import bucket, updated
+from ..structs import LARGEST_REWARD, TERMINAL, Batch
+from ..trajectory_structs import (
+    AGE,
+    GENERAL,
+    NO_PAIR,
+    NODE,
+    Q_LEARNING,
+    RULE_WORD,
+    SARSA,
+    SCANNED,
+    STEPS,
+    TRACED_PAIRS,
+    Tables,
+    Walk,
+)
+from .called_steps import draw_words
+from .greedy import best_allowed, count_candidates, epsilon_greedy
+from .td_rules import learn_step
+from .trajectory_steps import count_visit, end_episode, epsilon_now
 
 
 @inline
@@ -22,25 +38,69 @@ def is_valid(
 
 
 @inline
-def rate_for(rate: Floats, visits: Ints, pair: int) -> float:
-    """Visits are counted under a constant rate too, since a schedule may be assigned later."""
-    visits[pair] += 1
-    return rate[0] if length(rate) == 1 else rate[bucket(visits[pair])]
+def logged_step(
+    walk: Walk, kind: int, state: int, action: int, reward: float, following: int,
+    terminated: bool, truncated: bool, next_action: int, lr: float, mode: int,
+) -> float:  # fmt: skip
+    """An `lr` of 0 stands for the table's own."""
+    agents = walk.agents
+    n_actions = agents.tables.actions
+    pair = state * n_actions + action
+    i = agents.counts[STEPS] - walk.done
+    rate = count_visit(walk, 0, i, pair, mode)
+    rate = lr if lr > 0.0 else rate
+    epsilon = 0.0
+    if mode == GENERAL:
+        epsilon = epsilon_now(walk, 0, i, mode)
+        draw_words(walk, 0)
+        # Traces belong to one trajectory, so a transition that does not continue it clears them.
+        if state != agents.walkers[NODE]:
+            agents.walkers[TRACED_PAIRS] = 0
+    error = learn_step(
+        agents, walk.episodes, kind, 0, 0, state, pair, reward,
+        TERMINAL if terminated else following, following * n_actions + next_action, rate, epsilon,
+        walk.scratch, RULE_WORD, mode,
+    )  # fmt: skip
+    if mode == GENERAL:
+        agents.counts[STEPS] += 1
+        agents.walkers[NODE] = following
+        agents.walkers[AGE] += 1
+        if terminated or truncated:
+            end_episode(walk, 0, 0)
+    return error
+
+
+@inline
+def kind_of(walk: Walk, next_action: int) -> int:
+    return walk.agents.rule.kind if next_action == NO_PAIR else SARSA
+
+
+@inline
+def allow_all(tables: Tables, state: int) -> None:
+    """Lifts the mask that an earlier transition into this state may have had."""
+    if length(tables.allowed) > 0:
+        for pair in range(tables.first[state], tables.first[state + 1]):
+            tables.allowed[pair] = 1
 
 
 @kernel
 def update_one(
-    q: Floats, visits: Ints, rate: Floats, n_states: int, n_actions: int, gamma: float,
-    state: int, action: int, reward: float, following: int, ended: bool,
-) -> bool:  # fmt: skip
-    """False, with nothing changed, if the transition is not valid."""
-    if not is_valid(q, n_states, n_actions, state, action, reward, following):
-        return False
-    pair = state * n_actions + action
-    future = 0.0 if ended else best_value(q, following * n_actions, n_actions)
-    eta = rate_for(rate, visits, pair)
-    q[pair] = updated(q[pair], reward, future, eta, gamma)
-    return True
+    walk: Walk, state: int, action: int, reward: float, following: int, terminated: bool,
+    truncated: bool, next_action: int, lr: float,
+) -> float:  # fmt: skip
+    """The TD error; or infinity, with nothing changed, if the transition is not valid."""
+    tables = walk.agents.tables
+    if not is_valid(tables.q, tables.nodes, tables.actions, state, action, reward, following):
+        return INFINITY
+    if next_action != NO_PAIR and not is_valid(
+        tables.q, tables.nodes, tables.actions, following, next_action, reward, following
+    ):
+        return INFINITY
+    allow_all(tables, following)
+    return logged_step(
+        walk, kind_of(walk, next_action), state, action, reward, following, terminated, truncated,
+        next_action, lr, GENERAL,
+    )  # fmt: skip
 
 
 @kernel
@@ -60,22 +120,36 @@ def first_invalid(
 
 
 @kernel
-def update_many(
-    q: Floats, visits: Ints, rate: Floats, n_actions: int, gamma: float,
-    state: Ints, action: Ints, reward: Floats, following: Ints, ended: Flags, mask: Flags,
+def update_many(walk: Walk, batch: Batch, errors: Floats) -> None:
+    tables = walk.agents.tables
+    for i in range(length(errors)):
+        next_action = batch.next_action[i] if length(batch.next_action) > 0 else NO_PAIR
+        allow_all(tables, batch.following[i])
+        for a in range(tables.actions if length(batch.mask) > 0 else 0):
+            tables.allowed[batch.following[i] * tables.actions + a] = batch.mask[
+                i * tables.actions + a
+            ]
+        error = logged_step(
+            walk, kind_of(walk, next_action), batch.state[i], batch.action[i],
+            batch.reward[i], batch.following[i], batch.terminated[i] > 0,
+            length(batch.truncated) > 0 and batch.truncated[i] > 0, next_action,
+            batch.lr[i] if length(batch.lr) > 0 else 0.0, GENERAL,
+        )  # fmt: skip
+        errors[i] = error
+
+
+@kernel
+def update_plainly(
+    walk: Walk, state: Ints, action: Ints, reward: Floats, following: Ints,
+    terminated: Flags, errors: Floats,
 ) -> None:  # fmt: skip
-    for i in range(length(state)):
-        lo = following[i] * n_actions
-        future = -INFINITY
-        if length(mask) == 0:
-            future = best_value(q, lo, n_actions)
-        else:
-            for a in range(n_actions):
-                value = q[lo + a] if mask[i * n_actions + a] else -INFINITY
-                future = value if value > future else future
-        pair = state[i] * n_actions + action[i]
-        eta = rate_for(rate, visits, pair)
-        q[pair] = updated(q[pair], reward[i], 0.0 if ended[i] else future, eta, gamma)
+    """`update_many` for Q-learning with none of its options, in fewer instructions."""
+    for i in range(length(errors)):
+        error = logged_step(
+            walk, Q_LEARNING, state[i], action[i], reward[i], following[i],
+            terminated[i] > 0, False, 0, 0.0, SCANNED,
+        )  # fmt: skip
+        errors[i] = error
 
 
 @inline
@@ -84,17 +158,11 @@ def pick(
 ) -> int:
     """An epsilon-greedy action from one uniform number, or -1 if none is allowed."""
     lo = state * n_actions
-    best = -INFINITY
-    allowed = ties = 0
-    for action in range(n_actions):
-        value = q[lo + action] if length(mask) == 0 or mask[at + action] else -INFINITY
-        allowed += 1 if value > -INFINITY else 0
-        ties = 1 if value > best else ties + (1 if value == best else 0)
-        best = value if value > best else best
+    best = best_allowed(q, lo, n_actions, mask, at)
     explores: bool = u < epsilon
-    among = allowed if explores else ties
+    among = count_candidates(q, lo, n_actions, mask, at, explores, best)
     fraction = u / epsilon if explores else (u - epsilon) / (1.0 - epsilon)
-    rank = min(among - 1, as_int(fraction * as_float(among)))
+    rank = max(0, min(among - 1, as_int(fraction * as_float(among))))
     return epsilon_greedy(q, lo, n_actions, mask, at, explores, best, rank)
 
 

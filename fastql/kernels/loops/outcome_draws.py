@@ -31,6 +31,7 @@ from ..primitives import (
     load,
     load_words,
     prefetch,
+    rarely,
     splat_word,
     store,
     store_int32,
@@ -73,32 +74,37 @@ def draw_outcomes(table: DrawTable, rows: Ints, words: Ints, out: Ints) -> None:
 
 
 @inline
-def draw_label(labelled: DrawTable, row: int, word: int) -> int:
-    """The label of one word's outcome, on a table whose narrow rows are packed like panels.
+def narrow_label(cut: Ints, j: int, width: int, word: int) -> int:
+    """The label of one word's outcome, in the narrow row that begins at j, packed like a panel.
 
     An entry holds the cut below an outcome and that outcome's label, so one cache line serves both.
     """
-    j = labelled.start[row]
-    end = labelled.start[row + 1]
-    if end - j > NARROW:
-        return labelled.target[draw_outcome(labelled, row, word)]
     word |= LOW_HALF
-    entry = labelled.cut[j]
+    entry = cut[j]
     # This is unrolled by hand, because the compilers' own set-up for a loop costs more than a
     # short row does.
-    while j + 1 < end:
-        entry = int_if_below(word, labelled.cut[j + 1], entry, labelled.cut[j + 1])
-        if j + 2 == end:
-            break
-        entry = int_if_below(word, labelled.cut[j + 2], entry, labelled.cut[j + 2])
-        if j + 3 == end:
-            break
-        entry = int_if_below(word, labelled.cut[j + 3], entry, labelled.cut[j + 3])
-        if j + 4 == end:
-            break
-        entry = int_if_below(word, labelled.cut[j + 4], entry, labelled.cut[j + 4])
-        j += 4
+    if width > 1:
+        entry = int_if_below(word, cut[j + 1], entry, cut[j + 1])
+        if width > 2:
+            entry = int_if_below(word, cut[j + 2], entry, cut[j + 2])
+            if width > 3:
+                entry = int_if_below(word, cut[j + 3], entry, cut[j + 3])
+                if width > 4:
+                    entry = int_if_below(word, cut[j + 4], entry, cut[j + 4])
+    while rarely(width > 5):
+        width -= 1
+        j += 1
+        entry = int_if_below(word, cut[j + 4], entry, cut[j + 4])
     return entry & LOW_HALF
+
+
+@inline
+def draw_label(labelled: DrawTable, row: int, word: int) -> int:
+    j = labelled.start[row]
+    width = labelled.start[row + 1] - j
+    if width > NARROW:
+        return labelled.target[draw_outcome(labelled, row, word)]
+    return narrow_label(labelled.cut, j, width, word)
 
 
 @inline

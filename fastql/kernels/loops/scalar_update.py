@@ -6,20 +6,25 @@ from ..arrays import Floats
 from ..compiler import inline, kernel
 from ..primitives import as_float, float_bits, length
 
-ONE = 0x3FF0000000000000
 BUCKET_SHIFT = 42  # keeps 11 significant bits of a count
+BUCKET_OF_ONE = 0xFFC00
+
+
+@inline
+def td_error(q: float, reward: float, future: float, gamma: float) -> float:
+    """`future` is the value of what follows, or 0 if the episode terminated."""
+    return (reward + gamma * future) - q
 
 
 @inline
 def updated(q: float, reward: float, future: float, lr: float, gamma: float) -> float:
-    """`future` is the value of the next state, or 0 if the episode ended."""
-    return q + lr * ((reward + gamma * future) - q)
+    return q + lr * td_error(q, reward, future, gamma)
 
 
 @inline
 def bucket(visits: int) -> int:
-    """Where a table of rates by visit count holds this count; see `VisitRates`."""
-    return (float_bits(as_float(visits)) - ONE) >> BUCKET_SHIFT
+    """Where a table of rates by visit count holds this count; see `RateTable`."""
+    return (float_bits(as_float(visits)) >> BUCKET_SHIFT) - BUCKET_OF_ONE
 
 
 @kernel

@@ -40,17 +40,17 @@ def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
 
 
 @inline
-def fill_words(seed: int, increment: int, n: int, count: int, out: Ints) -> None:
-    """`count` words from word n on, rounded up to whole vectors."""
+def fill_words(seed: int, increment: int, n: int, count: int, out: Ints, at: int) -> None:
+    """Puts `count` words from word n on at `out[at:]`, rounded up to whole vectors."""
     z: Words = spaced(seed, increment, n, 1)
     for i in range(0, count, LANES):
-        store_words(out, i, mix(z))
+        store_words(out, at + i, mix(z))
         z = z + splat_word(increment) * LANES
 
 
 @kernel
 def words(seed: int, increment: int, n: int, out: Ints) -> None:
-    fill_words(seed, increment, n, length(out), out)
+    fill_words(seed, increment, n, length(out), out, 0)
 
 
 @kernel

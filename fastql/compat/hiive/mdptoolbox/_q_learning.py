@@ -10,9 +10,11 @@ import numpy as np
 from .... import kernels
 from ...._util.threads import Team
 from ....engines.engine import Setup
+from ....engines.trajectory.episodes import EpisodeSettings
 from ....engines.trajectory.trajectories import Steps, Trajectories
 from ....kernels.arrays import Floats, Ints
-from ....kernels.structs import Rates, Watch
+from ....kernels.structs import Watch
+from ....kernels.trajectory_structs import BY_STEP, Q_LEARNING, Rates, UpdateRule
 from ....results import greedy
 from ....sampling.sampler import sampler_for
 from ....sampling.streams import Streams, root_seed
@@ -92,15 +94,15 @@ class QLearning(Recorded, MDP):
     def _take_steps(self, engine: Trajectories, alpha: Floats, epsilon: Floats) -> Steps:
         n = len(alpha)
         if self.iter_callback is None:
-            engine.run(Rates(alpha, False, epsilon, 1), n)
+            engine.run(Rates(alpha, BY_STEP, epsilon, BY_STEP), n)
             return engine.steps(n)
         taken: list[Any] = []
         for i in range(n):
-            engine.run(Rates(alpha[i:], False, epsilon[i:], 1), 1)
+            engine.run(Rates(alpha[i:], BY_STEP, epsilon[i:], BY_STEP), 1)
             taken.append([column.item() for column in engine.steps(1)])
-            pair, following, _, _ = taken[-1]
+            pair, following, *_ = taken[-1]
             if self.iter_callback(*divmod(int(self._pairs[pair]), self.A), following):
-                engine.end_episodes()
+                engine.agents.abandon_episodes()
         return Steps._make(map(np.array, zip(*taken, strict=True)))
 
     def _record(
@@ -140,7 +142,8 @@ class QLearning(Recorded, MDP):
         q0 = finite("Q", np.where(model.available, self.Q, 0.0))
         streams = Streams(kernels.nearest(), root_seed(np.random.randint(2**31, size=4)), range(1))
         setup = Setup(model, sampler_for(model), streams, Team(1), q0)
-        engine = Trajectories(setup, np.full(self.S, 1 / self.S), None, 0, min(CHUNK, total))
+        rule, settings = UpdateRule(Q_LEARNING, model.gamma), EpisodeSettings(None, None, 0)
+        engine = Trajectories(setup, rule, settings, min(CHUNK, total))
         self._pairs, self.run_stats, self.iter = np.flatnonzero(model.available), [], 0
         q = engine.tables()[0]
         watch = Watch(q, *greedy(q))

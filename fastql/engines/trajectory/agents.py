@@ -1,0 +1,220 @@
+"""The arrays in which agents learn, for a run along trajectories or for a `QTable`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._util import checks
+from ...kernels import trajectory_structs as entry
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Floats, Ints, whole_vectors
+from ...kernels.pinning import pin
+from ...kernels.structs import TERMINAL
+from ...kernels.trajectory_structs import (
+    BLOCK_WORDS,
+    DOUBLE_Q,
+    FAINTEST_TRACE,
+    INTERLEAVED,
+    NO_PAIR,
+    RULE_WORD,
+    SARSA,
+    SPACING,
+    UCB_Q,
+    Agents,
+    Experience,
+    Tables,
+    Traces,
+    UpdateRule,
+)
+from ...sampling.streams import Streams
+
+BY_ENTRY = "older", "following", "times", "reward"  # the arrays of `Experience` that grow
+
+
+def longest_trace(rule: UpdateRule, pairs: int) -> int:
+    """A trace is at most 1 / (1 - decay), so only the pairs of this many steps can have one."""
+    if rule.decay in (0, 1):
+        return pairs if rule.decay else 0
+    return min(pairs, 2 + int(math.log(FAINTEST_TRACE * (1 - rule.decay), rule.decay)))
+
+
+def widened(array: Any, used: int, width: int) -> Any:
+    """With zeros after the first `used` columns, whose pages cost nothing until written."""
+    wider = np.zeros((len(array), width), array.dtype)
+    wider[:, :used] = array[:, :used]
+    return wider
+
+
+class AgentArrays:
+    """`struct` holds them, with replicates or walkers in front, and `pinned` is for kernels."""
+
+    def __init__(
+        self, rule: UpdateRule, first: Ints, q: Floats, streams: Streams, walkers: int = 1,
+        cached: bool = False,
+    ) -> None:  # fmt: skip
+        """`q` is the estimate, by replicate and pair, and is used in place."""
+        (replicates, pairs), nodes = q.shape, len(first) - 1
+        self.estimate, self.walkers_each = q, walkers
+        second = np.zeros(q.shape) if rule.kind == DOUBLE_Q else NO_FLOATS
+        if rule.kind == UCB_Q:
+            q, second = np.where(q > -np.inf, rule.upper, q), q
+        cache = replicates * nodes * (cached and not (rule.decay or rule.planning))
+        firsts = np.append(first[:-1] + pairs * np.arange(replicates)[:, None], q.size)
+        widths = np.diff(first)
+        alike = int(widths[0]) if widths.min() == widths.max() else 0
+        tables = Tables(
+            nodes, pairs, alike, firsts, q, second, np.zeros(q.shape, np.int64), NO_FLAGS,
+            np.zeros(cache), np.zeros(cache), np.zeros(cache, np.int64),
+        )  # fmt: skip
+
+        lists = replicates * walkers, longest_trace(rule, pairs)
+        traces = Traces(lists[1], np.zeros(lists, np.int64), np.zeros(lists), np.zeros(lists))
+        by_pair, by_entry = (replicates, pairs * bool(rule.planning)), (replicates, 0)
+        older, following, times = np.zeros((3, *by_entry), np.int64)
+        experience = Experience(
+            0, np.zeros(by_pair, np.int64), np.full(by_pair, -1), np.zeros(by_pair, np.int64),
+            np.zeros(by_pair), older, following, times, np.zeros(by_entry),
+        )  # fmt: skip
+
+        words = RULE_WORD + (rule.planning or int(rule.kind in (SARSA, DOUBLE_Q)))
+        counts, progress = (np.zeros((n, SPACING), np.int64) for n in (replicates, lists[0]))
+        self._use(
+            Agents(
+                rule, words, streams.seed, streams.increment, tables, traces, experience, counts,
+                progress, np.zeros(progress.shape),
+            )
+        )  # fmt: skip
+        self.steps, self.finished = counts[:, entry.STEPS], counts[:, entry.FINISHED_EPISODES]
+        self.abandon_episodes()
+
+    def _use(self, struct: Agents) -> None:
+        self.struct, self.pinned = struct, pin(struct)
+
+    def scratch(self) -> Ints:
+        """Room for a kernel's random words."""
+        return np.empty(max(whole_vectors(self.struct.words), INTERLEAVED * BLOCK_WORDS), np.int64)
+
+    def take_masks(self) -> None:
+        """From now on, only actions that `tables.allowed` marks are chosen or bootstrapped from."""
+        tables = self.struct.tables
+        if not tables.allowed.size:
+            allowed = np.ones(tables.q.shape, np.bool_)
+            uncached = tables._replace(allowed=allowed, v=NO_FLOATS, runner_up=NO_FLOATS)
+            self._use(self.struct._replace(tables=uncached._replace(greedy=NO_INTS)))
+
+    def make_room(self, steps: int) -> None:
+        """Each step may show Dyna an outcome that it has not seen."""
+        if self.struct.rule.planning:
+            tables, used = self.struct.tables, int(self.struct.counts[:, entry.ENTRIES].max())
+            self._hold_entries(used, used + min(steps, tables.pairs * (tables.nodes + 1)))
+
+    def _hold_entries(self, used: int, needed: int) -> None:
+        experience = self.struct.experience
+        if needed > experience.capacity:
+            size = needed + used
+            checks.fits_in_memory(
+                "the outcomes that planning remembers",
+                32 * size * len(self.steps),
+                "run fewer replicates at a time",
+            )
+            grown = {name: widened(getattr(experience, name), used, size) for name in BY_ENTRY}
+            self._use(self.struct._replace(experience=experience._replace(capacity=size, **grown)))
+
+    def abandon_episodes(self, replicate: int | None = None) -> None:
+        """Those under way, in one replicate or in all. They do not count as finished."""
+        each = self.walkers_each
+        own = slice(None) if replicate is None else slice(replicate * each, (replicate + 1) * each)
+        walkers, earned = self.struct.walkers[own], self.struct.earned[own]
+        walkers[...] = 0
+        walkers[:, entry.NODE], walkers[:, entry.CHOSEN] = TERMINAL, NO_PAIR
+        earned[:, entry.EPISODE_RETURN] = 0
+
+    def totals(self) -> dict[str, Any]:
+        """By replicate: its steps and what they earned, and the same of its finished episodes."""
+        earned = self.struct.earned.reshape(len(self.steps), -1, SPACING).sum(axis=1)
+        return {
+            "steps": self.steps.copy(),
+            "rewards": earned[:, entry.TOTAL_RETURN] + earned[:, entry.EPISODE_RETURN],
+            "episodes": self.finished.copy(),
+            "lengths": self.struct.counts[:, entry.FINISHED_STEPS].copy(),
+            "earned": earned[:, entry.TOTAL_RETURN].copy(),
+        }
+
+    def _views(self) -> dict[str, Any]:
+        rule, _, _, _, tables, traces, experience, counts, walkers, earned = self.struct
+        views = {
+            "q": tables.q, "visits": tables.visits, "steps": self.steps, "finished": self.finished,
+            "finished_steps": counts[:, entry.FINISHED_STEPS], "choices": counts[:, entry.CHOICES],
+            "node": walkers[:, entry.NODE], "age": walkers[:, entry.AGE],
+            "episode_return": earned[:, entry.EPISODE_RETURN],
+            "total_return": earned[:, entry.TOTAL_RETURN],
+        }  # fmt: skip
+        views |= {name: a for name in ("second", "allowed") if (a := getattr(tables, name)).size}
+        if rule.kind == SARSA:
+            views["chosen"] = walkers[:, entry.CHOSEN]
+        if rule.decay:
+            views |= {f"traces.{name}": getattr(traces, name) for name in Traces._fields[1:]}
+            views["traces.length"] = walkers[:, entry.TRACED_PAIRS]
+        if rule.planning:
+            used = counts[:, entry.ENTRIES].max()
+            for name in Experience._fields[1:]:
+                array = getattr(experience, name)
+                views[f"experience.{name}"] = array[:, :used] if name in BY_ENTRY else array
+            views["experience.entries"] = counts[:, entry.ENTRIES]
+        return views
+
+    def _first_nodes(self) -> Ints:
+        """Of each walker's replicate."""
+        return np.arange(len(self.struct.walkers)) // self.walkers_each * self.struct.tables.nodes
+
+    def export(self) -> dict[str, Any]:
+        views = self._views()
+        node = views["node"]
+        return views | {"node": np.where(node == TERMINAL, node, node - self._first_nodes())}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        """The inverse of `export`. Kernels use these arrays as indices, so they are checked."""
+        tables, counts = self.struct.tables, self.struct.counts
+        checks.indices("the trajectory's state", arrays["node"] - TERMINAL, tables.nodes + 1)
+        if self.struct.rule.planning:
+            size = arrays["experience.older"].shape[1]
+            counts[:, entry.ENTRIES] = checks.indices(
+                "the entries", arrays["experience.entries"], size + 1
+            )
+            counts[:, entry.TRIED_PAIRS] = np.count_nonzero(arrays["experience.total"], axis=1)
+            self._hold_entries(0, size)
+        if "allowed" in arrays:
+            self.take_masks()
+        for name, view in self._views().items():
+            view[...] = arrays[name]
+        node = self.struct.walkers[:, entry.NODE]
+        node += np.where(node == TERMINAL, 0, self._first_nodes())
+        self._require_consistent()
+
+    def _require_consistent(self) -> None:
+        rule, _, _, _, tables, traces, experience, counts, walkers, _ = self.struct
+        checks.indices("the counts", counts, checks.MAX_COUNT)
+        if ((tables.visits < 0) | (tables.visits > self.steps[:, None])).any() or (
+            self.finished > self.steps
+        ).any():
+            raise ValueError("the visits or the episodes exceed the steps")
+        node, chosen = walkers[:, entry.NODE], walkers[:, entry.CHOSEN]
+        owner = tables.first.searchsorted(chosen, "right") - 1
+        if ((chosen != NO_PAIR) & ((owner != node) | (node == TERMINAL))).any():
+            raise ValueError("the trajectory's state and action disagree")
+        checks.indices("the traces' lengths", walkers[:, entry.TRACED_PAIRS], traces.capacity + 1)
+        checks.indices("the traces", traces.pair, tables.q.size)
+        if rule.planning:
+            checks.indices("the outcomes", experience.following + 1, len(tables.first))
+            checks.indices("the pairs", experience.tried, tables.q.size)
+            tried = np.arange(tables.pairs) < counts[:, entry.TRIED_PAIRS, None]
+            head, older, used = experience.head, experience.older, counts[:, entry.ENTRIES, None]
+            place = np.arange(experience.capacity)
+            linked = np.where(experience.total > 0, (head >= 0) & (head < used), head == -1).all()
+            ordered = ((older < place) | (place >= used)).all()
+            replicate = np.nonzero(tried)[0]
+            own = (experience.tried[tried] // tables.pairs == replicate).all()
+            if not (
+                linked and ordered and own and experience.total.flat[experience.tried[tried]].all()
+            ):
+                raise ValueError("the remembered outcomes do not form lists")

@@ -1,0 +1,44 @@
+"""How a model's episodes start, go on and end, in the form that kernels read."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats
+from ...kernels.trajectory_structs import Episodes, Logs
+from ...models.model import Model
+from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
+
+NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, 0, NO_FLOATS)
+NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, NO_INTS, NO_INT32S, NO_FLOATS, NO_FLOATS, NO_INTS)
+
+
+class EpisodeSettings(NamedTuple):
+    start: Floats | None  # by state; None for the model's own, or else uniform
+    behavior: Floats | None  # the chances of the actions; None for epsilon-greedy play
+    time_limit: int  # 0 for none
+
+
+def episodes_of(model: Model, settings: EpisodeSettings, expects: bool) -> Episodes:
+    """`expects` says that the rule takes means over the behaviour policy."""
+    start = model.start if settings.start is None else settings.start
+    if start is None:
+        start = np.full(model.n_states, 1 / model.n_states)
+    behavior, chance = NO_DRAW_TABLE, NO_FLOATS
+    if settings.behavior is not None:
+        shape = model.criterion.stages, *model.shape[-2:]
+        has = np.broadcast_to(model.available, shape).reshape(-1, model.n_actions)
+        weights = np.broadcast_to(settings.behavior, shape).reshape(has.shape)
+        behavior = choice_table(weights, has.cumsum().reshape(has.shape) - 1)
+        chance = weights[has] if expects else NO_FLOATS
+    horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
+    return Episodes(
+        start=choice_table(start[None], np.arange(model.n_states)[None]),
+        behavior=behavior,
+        chance=chance,
+        horizon=horizon,
+        time_limit=settings.time_limit,
+        stage_size=model.n_states if horizon else 0,
+        shared_pairs=model.n_pairs // horizon if horizon and not stages_differ else 0,
+        terminal=NO_FLOATS if model.terminal is None else model.terminal.copy(),
+    )

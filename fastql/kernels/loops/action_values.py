@@ -1,0 +1,74 @@
+"""Reading and writing an agent's values.
+
+Each step must wait for the one before it, from state to action to outcome to the next state. To
+shorten that wait, each node's value and greedy action are cached, so that choosing an action
+needs no maximum. Where a step may change many values, or the user may, nodes are scanned instead.
+"""
+
+from __future__ import annotations
+
+from ..compiler import inline, kernel
+from ..primitives import INFINITY, float_if_equal, length, rarely
+from ..trajectory_structs import CACHED, GENERAL, SCANNED, Tables
+from .greedy import best_allowed, best_value
+
+
+@inline
+def is_cached(tables: Tables, mode: int) -> bool:
+    return mode == CACHED or (mode == GENERAL and length(tables.v) > 0)
+
+
+@inline
+def is_allowed(tables: Tables, pair: int, mode: int) -> bool:
+    if mode == CACHED:
+        return True
+    return tables.q[pair] > -INFINITY and (length(tables.allowed) == 0 or tables.allowed[pair] > 0)
+
+
+@inline
+def node_value(tables: Tables, node: int, mode: int) -> float:
+    if is_cached(tables, mode):
+        return tables.v[node]
+    if mode == SCANNED:
+        return best_value(tables.q, node * tables.actions, tables.actions)
+    lo = tables.first[node]
+    return best_allowed(tables.q, lo, tables.first[node + 1] - lo, tables.allowed, lo)
+
+
+@inline
+def refresh(tables: Tables, node: int) -> None:
+    best = runner_up = -INFINITY
+    choice = pair = tables.first[node]
+    ties = 0
+    while pair < tables.first[node + 1]:
+        value = tables.q[pair]
+        runner_up = max(runner_up, min(value, best))
+        choice = pair if value > best else choice
+        ties = 1 if value > best else ties + (1 if value == best else 0)
+        best = max(best, value)
+        pair += 1
+    tables.v[node] = best
+    tables.runner_up[node] = runner_up
+    tables.greedy[node] = choice if ties <= 1 else -ties
+
+
+@kernel
+def refresh_all(tables: Tables) -> None:
+    for node in range(length(tables.v)):
+        refresh(tables, node)
+
+
+@inline
+def set_value(tables: Tables, node: int, pair: int, value: float, mode: int) -> None:
+    tables.q[pair] = value
+    if is_cached(tables, mode):
+        # Whether the pair is the greedy one is a coin toss, so there is no branch on that. Nearly
+        # always the greedy action stays the greedy one, and no other need be looked at.
+        greedy = tables.greedy[node]
+        best = float_if_equal(pair, greedy, value, tables.v[node])
+        runner_up = tables.runner_up[node]
+        runner_up = float_if_equal(pair, greedy, runner_up, max(runner_up, value))
+        tables.v[node] = best
+        tables.runner_up[node] = runner_up
+        if rarely(not best > runner_up):
+            refresh(tables, node)

@@ -1,0 +1,61 @@
+"""The policy that an agent follows: epsilon-greedy, or a fixed behaviour."""
+
+from __future__ import annotations
+
+from ..compiler import inline
+from ..primitives import as_float, as_int, int_if_below, length, rarely
+from ..trajectory_structs import GENERAL, Episodes, Tables
+from .action_values import is_allowed, is_cached, node_value
+from .greedy import count_candidates, epsilon_greedy
+from .outcome_draws import LOW_HALF, TWO_TO_32, draw_label
+
+
+@inline
+def choose(
+    tables: Tables, episodes: Episodes, r: int, node: int, epsilon: float, word: int, mode: int
+) -> int:
+    """A pair of replicate r. The word's high half decides whether to explore; the low one picks."""
+    if mode == GENERAL and length(episodes.behavior.start) > 0:
+        return r * tables.pairs + draw_label(episodes.behavior, node - r * tables.nodes, word)
+    n_actions = tables.actions
+    lo = node * n_actions
+    if rarely(n_actions == 0):
+        lo = tables.first[node]
+        n_actions = tables.first[node + 1] - lo
+    toss = (word >> 32) & LOW_HALF
+    limit = as_int(epsilon * TWO_TO_32)
+    limit += 1 if as_float(limit) < epsilon * TWO_TO_32 else 0
+    if is_cached(tables, mode):
+        any_pair = lo + (((word & LOW_HALF) * n_actions) >> 32)
+        pair = int_if_below(toss, limit, any_pair, tables.greedy[node])
+        if not rarely(pair < 0):
+            return pair
+        best = tables.v[node]
+        among = -pair
+    else:
+        best = node_value(tables, node, mode)
+        among = count_candidates(tables.q, lo, n_actions, tables.allowed, lo, toss < limit, best)
+    rank = ((word & LOW_HALF) * among) >> 32
+    action = epsilon_greedy(tables.q, lo, n_actions, tables.allowed, lo, toss < limit, best, rank)
+    return lo + max(action, 0)  # there is no candidate once the values have overflowed
+
+
+@inline
+def expected_value(
+    tables: Tables, episodes: Episodes, r: int, node: int, epsilon: float, mode: int
+) -> float:
+    """The mean of a node's values under the policy that `choose` follows."""
+    fixed = mode == GENERAL and length(episodes.chance) > 0
+    total = count = 0.0
+    pair = tables.first[node]
+    while pair < tables.first[node + 1]:
+        if fixed:
+            total += episodes.chance[pair - r * tables.pairs] * tables.q[pair]
+        elif is_allowed(tables, pair, mode):
+            total += tables.q[pair]
+            count += 1.0
+        pair += 1
+    if fixed:
+        return total
+    best = node_value(tables, node, mode)
+    return best + epsilon * (total / count - best)

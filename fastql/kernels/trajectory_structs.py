@@ -1,0 +1,189 @@
+"""What Python hands to the kernels that follow trajectories.
+
+These structs are large, and some kernels are called once a step, so they are passed pinned; see
+pinning.py. A node is a state at a stage. Nodes and pairs are numbered through all replicates, one
+replicate after another. A walker is one trajectory: each replicate has one, or with a vector
+environment several, which share its table.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .arrays import Flags, Floats, Int32s, Ints
+from .structs import DrawTable
+
+# The kinds of update rule; see loops/td_rules.py.
+Q_LEARNING = 0
+SARSA = 1
+EXPECTED_SARSA = 2
+DOUBLE_Q = 3
+UCB_Q = 4
+
+# The random words of a step. Seeded results depend on these, as on sampling/streams.py.
+ACTION_WORD = 0
+OUTCOME_WORD = 1
+START_WORD = 2  # for an episode's first state
+RULE_WORD = 3  # this and any later ones: SARSA's next action, double Q's coin, Dyna's samples
+
+# What a kernel is promised, as a constant, so that it compiles without the other cases.
+GENERAL = 0  # nothing
+CACHED = 1  # a cache; no horizon, behaviour policy or log of steps;
+# lr by visit; epsilon constant or by step
+SCANNED = 2  # nodes alike, and no cache, mask, trace or planning
+
+
+class UpdateRule(NamedTuple):
+    kind: int
+    gamma: float
+    decay: float = 0.0  # of a trace at each step: gamma * lambda
+    planning: int = 0  # updates from remembered outcomes, after each step
+    bonus: float = 0.0  # this and the rest are UCB_Q's
+    upper: float = 0.0  # no state is worth more
+    horizon: float = 0.0  # the effective one
+
+
+class Tables(NamedTuple):
+    """The last three arrays are a cache, which is empty where a step may change many values."""
+
+    nodes: int  # in a replicate
+    pairs: int
+    actions: int  # of every node, if they are alike, which saves a load; else 0
+    first: Ints  # the pairs of node i are first[i]:first[i + 1]
+    q: Floats  # what the agent acts on
+    second: Floats  # DOUBLE_Q's tables are q + second and q - second; UCB_Q's has no bonus
+    visits: Ints
+    allowed: Flags  # by pair, as the latest mask of its state had it; empty if there was none
+    v: Floats
+    runner_up: Floats  # no action but the greedy one is worth more than this
+    greedy: Ints  # the best pair, or minus the number that tie
+
+
+FAINTEST_TRACE = 1e-8  # a weaker one is dropped
+
+
+class Traces(NamedTuple):
+    """For each walker, a list of the pairs whose traces are not yet negligible."""
+
+    capacity: int  # of a list
+    pair: Ints
+    weight: Floats
+    rate: Floats  # at the pair's latest visit
+
+
+class Experience(NamedTuple):
+    """Dyna's model: for each pair, a linked list of the distinct nodes that have followed it."""
+
+    capacity: int  # entries in a replicate
+    tried: Ints  # each replicate's pairs, in the order of their first visits
+    head: Ints  # by pair, its newest entry within the replicate, or -1
+    total: Ints  # by pair, the sum of its entries' counts
+    rate: Floats  # by pair, at its latest visit
+    older: Ints  # by entry, the next in its list, or -1
+    following: Ints
+    times: Ints
+    reward: Floats  # the mean
+
+
+# Every step writes to a replicate's and a walker's entries, so each has cache lines of its own.
+SPACING = 16
+
+# The entries of `Agents.counts`, by replicate.
+STEPS = 0
+FINISHED_EPISODES = 1
+FINISHED_STEPS = 2  # those of the finished episodes
+TRIED_PAIRS = 3
+ENTRIES = 4  # of its experience
+CHOICES = 5  # how many times `draw_words` has served it
+
+# The entries of `Agents.walkers`.
+NODE = 0  # where it is, or TERMINAL between episodes
+CHOSEN = 1  # the pair that it is to take there, or NO_PAIR
+AGE = 2  # the steps of this episode
+TRACED_PAIRS = 3
+NO_PAIR = -1
+
+# The entries of `Agents.earned`, by walker.
+EPISODE_RETURN = 0
+TOTAL_RETURN = 1  # of the finished episodes
+
+
+class Agents(NamedTuple):
+    rule: UpdateRule
+    words: int  # that a step takes from its replicate's stream
+    seed: Ints  # with `increment`, that stream
+    increment: Ints
+    tables: Tables
+    traces: Traces
+    experience: Experience
+    counts: Ints
+    walkers: Ints
+    earned: Floats
+
+
+class Episodes(NamedTuple):
+    """How episodes start, go on and end. Its nodes and pairs are those of the first replicate."""
+
+    start: DrawTable  # one row, of first states
+    behavior: DrawTable  # a row of pairs for each node; empty for epsilon-greedy
+    chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA needs it
+    horizon: int  # 0 if there is none
+    time_limit: int  # 0 if there is none
+    stage_size: int  # nodes in a stage; 0 without a horizon
+    shared_pairs: int  # pairs in a stage, if stages share one table; else 0
+    terminal: Floats  # by state, the value after the last stage; empty for zeros
+
+
+# What a table of rates is indexed by. The last two go through `bucket`.
+CONSTANT = 0
+BY_STEP = 1  # of the chunk
+BY_VISIT = 2
+BY_EPISODE = 3
+
+
+class Rates(NamedTuple):
+    """The rates of learning and of exploring, for one chunk."""
+
+    lr: Floats
+    lr_by: int
+    epsilon: Floats
+    epsilon_by: int
+
+
+class Logs(NamedTuple):
+    """Each group of arrays is empty unless it is wanted."""
+
+    capacity: int  # episodes in a replicate
+    returns: Floats
+    lengths: Ints
+    step_pair: Ints  # these five are by step of the chunk, for a single replicate
+    step_target: Int32s
+    step_reward: Floats
+    step_q: Floats  # the pair's value after its update
+    step_finished: Ints  # the episodes that had ended after it
+
+
+class Walk(NamedTuple):
+    """A chunk: each replicate goes on to step `until`, or to the end of episode `goal`."""
+
+    agents: Agents
+    episodes: Episodes
+    logs: Logs
+    rates: Rates
+    done: int  # the step at which the chunk's rates begin
+    until: int
+    goal: int
+    scratch: Ints  # for random words
+
+
+class Transitions(NamedTuple):
+    """A table, as a trajectory samples it."""
+
+    labelled: DrawTable  # gives the next state less TERMINAL or, if there are targets, the outcome
+    width: int  # of every row, if they are narrow and alike, which saves a load; else 0
+    target: Int32s  # by outcome; empty if each pair has one reward
+    reward: Floats  # by outcome if there are targets, and else by pair
+
+
+INTERLEAVED = 4  # replicates in one loop
+BLOCK_WORDS = 192  # drawn at a time for each, unless one step takes more; a multiple of any LANES

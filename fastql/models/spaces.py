@@ -1,0 +1,129 @@
+"""Gymnasium's spaces, as labels of states and actions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from .._util import checks
+from .labels import Grid
+from .observations import Bins, Observations
+
+
+class Entry(NamedTuple):
+    """One number of an observation or an action."""
+
+    name: str
+    low: float
+    high: float
+    whole: bool
+    boxed: bool  # whether `bins` is about it
+
+
+def _entries(space: Any, name: str) -> Iterator[Entry]:
+    """In the order of `observations.leaves`."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space, key=str):
+            yield from _entries(space[key], f"{name}_{key}" if name else str(key))
+        return
+    if isinstance(space, spaces.Tuple):
+        for i, part in enumerate(space):
+            yield from _entries(part, f"{name}_{i}" if name else f"x{i}")
+        return
+    low: Any
+    high: Any
+    match space:
+        case spaces.Discrete():
+            low, high = space.start, space.start + space.n - 1
+        case spaces.MultiDiscrete():
+            low, high = space.start, space.start + space.nvec - 1
+        case spaces.MultiBinary():
+            low, high = np.zeros(space.shape), np.ones(space.shape)
+        case spaces.Box():
+            low = np.where(space.bounded_below, space.low, -np.inf)
+            high = np.where(space.bounded_above, space.high, np.inf)
+        case _:
+            raise TypeError(
+                f"a table cannot hold the space {space}; wrap the environment so that it uses "
+                "Discrete, MultiDiscrete, MultiBinary or Box, alone or in a Tuple or a Dict"
+            )
+    whole, boxed = np.dtype(space.dtype).kind != "f", isinstance(space, spaces.Box)
+    for i, ends in enumerate(zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)):
+        own = f"x{i}" if not name else name if np.size(low) == 1 else f"{name}_{i}"
+        yield Entry(own, *ends, whole, boxed)
+
+
+def _is_bounded(entry: Entry) -> bool:
+    return entry.high - entry.low < 1e30  # the largest float32 often stands for infinity
+
+
+def _bins(entry: Entry, given: Any) -> Bins:
+    name = f"bins for {entry.name}"
+    if np.ndim(given) == 0:
+        if (count := checks.count(name, given, 1)) > 1 and not _is_bounded(entry):
+            raise ValueError(
+                f"{entry.name} of the observation is unbounded, so it cannot be cut into {count} "
+                "equal bins; give its edges, as in bins=[6, np.linspace(-2, 2, 5), ...]"
+            )
+        checks.fits_in_memory(f"{count:,} bins", 200 * count, "ask for fewer")
+        spare = 0.5 * entry.whole  # so that whole numbers at the ends get bins as full as the rest
+        return Bins(
+            np.linspace(entry.low - spare, entry.high + spare, count + 1)[1:-1] if count > 1 else []
+        )
+    edges = checks.finite(name, given)
+    if edges.ndim != 1 or (np.diff(edges) <= 0).any():
+        raise ValueError(f"{name} is {given!r}; give a count, or edges that increase")
+    return Bins(edges)
+
+
+def _axis(entry: Entry, bins: Any) -> Sequence[Any]:
+    if bins is not None:
+        return _bins(entry, bins)
+    if not (entry.whole and _is_bounded(entry)):
+        raise ValueError(
+            f"{entry.name} of the observation can be any number from {entry.low:g} to "
+            f"{entry.high:g}, so it needs bins=: a count for every entry of the Box, or for each "
+            "entry a count or the edges between its bins"
+        )
+    return range(int(entry.low), int(entry.high) + 1)
+
+
+def read_observations(space: Any, bins: Any) -> Sequence[Any]:
+    entries = list(_entries(space, ""))
+    boxed = sum(entry.boxed for entry in entries)
+    if bins is not None and not boxed:
+        raise ValueError(f"bins is for a Box, and the observations are {space}; leave it out")
+    if isinstance(space, spaces.Discrete):
+        return _axis(entries[0], None)
+    if isinstance(bins, dict | set):
+        raise TypeError(
+            f"bins is {bins!r}; list them in order, for {[e.name for e in entries if e.boxed]}"
+        )
+    each = list(bins) if np.iterable(bins) else [bins] * boxed
+    if boxed == 1 and len(each) > 1:
+        each = [each]
+    if len(each) != boxed:
+        raise ValueError(
+            f"bins has {len(each)} entries, but the observation has {boxed} numbers in a Box; "
+            "give a count or a list of edges for each"
+        )
+    remaining = iter(each)
+    axes = {entry.name: _axis(entry, next(remaining) if entry.boxed else None) for entry in entries}
+    Grid(**axes)  # which refuses too many states before any axis is listed
+    return Observations(**axes)
+
+
+def read_actions(space: Any) -> Sequence[Any]:
+    entries = list(_entries(space, ""))
+    if isinstance(space, spaces.Discrete):
+        return _axis(entries[0], None)
+    flat = isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary) and len(space.shape) == 1
+    if flat or (
+        isinstance(space, spaces.Tuple) and all(isinstance(s, spaces.Discrete) for s in space)
+    ):
+        return Grid(**{f"a{i}": _axis(entry, None) for i, entry in enumerate(entries)})
+    raise TypeError(
+        f"the actions are {space}, but a table needs Discrete ones, a flat MultiDiscrete or "
+        "MultiBinary, or a Tuple of Discrete; for a Box, use gymnasium.wrappers.DiscretizeAction"
+    )

@@ -1,0 +1,37 @@
+"""Sampling a live environment, which can only be stepped. sampler.py describes the methods."""
+
+from typing import Any, NoReturn
+
+from ..models.environment import Environment
+from .environment_stepper import EnvironmentStepper
+from .streams import Streams
+
+
+def refuse_sampling(*_: Any, **__: Any) -> NoReturn:
+    raise ValueError(
+        "synchronous algorithms and bounds sample every state at will, but an Environment can only "
+        "go on from where it is; learn it with AsyncQ(), Sarsa() or UCBQ() and episodes= or "
+        "iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
+    )
+
+
+class EnvironmentSampler:
+    table = None
+    runs_user_code = runs_python = is_live = True
+    rewards_are_bounded = False
+    draw_kernels = ()
+    lanes_are_states = layout = drawer = counter = sample = refuse_sampling
+
+    def __init__(self, model: Environment) -> None:
+        self.model = model
+
+    def stepper(self, streams: Streams) -> EnvironmentStepper:
+        return EnvironmentStepper(self.model, streams)
+
+    def fingerprint(self) -> dict[str, str]:
+        env = self.model.env
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        return {"kind": f"{name} x {env.num_envs}" if self.model.is_vector else name}
+
+    def probe(self) -> None:
+        return None

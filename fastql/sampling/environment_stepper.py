@@ -1,0 +1,159 @@
+"""Following trajectories through a live environment."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._util import checks
+from ..kernels.structs import LARGEST_REWARD, TERMINAL
+from ..kernels.trajectory_structs import NO_PAIR, NODE
+from ..models.environment import Environment
+from ..models.simulator import SimulatorError
+from .environment_moves import Move, single_moves, vector_moves
+from .simulator_drawer import PYTHON_COST
+from .steppers import Stepper
+from .streams import Streams
+
+HALF = 2**64  # PCG64's state and increment are two such words each
+
+
+class Live:
+    """One replicate's environment, and where its episodes stand."""
+
+    def __init__(self, env: Any, walkers: int) -> None:
+        self.env, self.chosen = env, [NO_PAIR] * walkers
+        self.moves: Iterator[Move] | None = None  # None if it must be reset first
+        self.masks: dict[int, bytes] = {}  # the latest, by state
+        self.left_at: list[Any] = []  # the states of its generators, after the last chunk
+
+    def generator_states(self) -> list[Any]:
+        found = self.env.np_random
+        return [g.bit_generator.state for g in (found if isinstance(found, tuple) else [found])]
+
+
+def _copies(env: Any, n: int) -> list[Any]:
+    try:
+        return [copy.deepcopy(env) for _ in range(n)]
+    except Exception as error:
+        raise ValueError(
+            f"each replicate needs a copy of the environment, which cannot be made ({error!r}); "
+            "learn once for each seed instead"
+        ) from error
+
+
+class EnvironmentStepper(Stepper):
+    cost = PYTHON_COST
+
+    def __init__(self, model: Environment, streams: Streams) -> None:
+        self._model, self._streams = model, streams
+        self.walkers = model.env.num_envs if model.is_vector else 1
+        envs = [model.env] if len(streams) == 1 else _copies(model.env, len(streams))
+        self._live = [Live(env, self.walkers) for env in envs]
+        self._after_reset, self._after_step = (
+            streams.kernels.after_reset,
+            streams.kernels.after_step,
+        )
+
+    def require(self, own_start: bool, time_limit: int) -> None:
+        if own_start:
+            raise ValueError("an Environment starts where its reset puts it; leave out start")
+        if time_limit and self._model.is_vector:
+            raise ValueError(
+                "a vector environment resets itself, so leave out time_limit, and make it with "
+                "max_episode_steps="
+            )
+
+    def attach(self, agents: Any) -> None:
+        self._agents = agents
+        agents.take_masks()
+
+    def _is_between_episodes(self, r: int) -> bool:
+        return not self._model.is_vector and self._agents.struct.walkers[r, NODE] == TERMINAL
+
+    def _begin(self, r: int) -> Iterator[Move]:
+        """Between episodes, a single environment's state is taken to be that of its generator."""
+        live, model = self._live[r], self._model
+        seed: int | None = (
+            int(self._streams.step_seeds(r, int(self._agents.steps[r]), 1)[0]) % 2**31
+        )
+        if self._can_resume(r):
+            seed, live.env.np_random = None, np.random.default_rng(0)
+            live.env.np_random.bit_generator.state = live.left_at[0]
+        self._agents.abandon_episodes(r)
+        moves = vector_moves if model.is_vector else single_moves
+        return moves(live.env, model.states, model.actions, live.chosen, seed)
+
+    def _can_resume(self, r: int) -> bool:
+        kinds = [state["bit_generator"] for state in self._live[r].left_at]
+        return kinds == ["PCG64"] and self._is_between_episodes(r)
+
+    def _take_mask(self, r: int, state: int, mask: Any) -> None:
+        n_actions, flags = self._model.n_actions, checks.flags('info["action_mask"]', mask)
+        if flags.shape != (n_actions,) or not flags.any():
+            raise ValueError(
+                f'info["action_mask"] is {mask!r} in state {self._model.states[state]!r}; it needs '
+                f"an entry for each of the {n_actions} actions, and must allow one"
+            )
+        self._agents.struct.tables.allowed[r].reshape(-1, n_actions)[state] = flags
+
+    def _follow(self, walk: Any, r: int, moves: Iterator[Move]) -> None:
+        after_reset, after_step = self._after_reset, self._after_step
+        chosen, masks, first = self._live[r].chosen, self._live[r].masks, r * self.walkers
+        steps = walk.struct.until - int(self._agents.steps[r])
+        episodes = walk.struct.goal - int(self._agents.finished[r])
+        lowest, highest = -LARGEST_REWARD, LARGEST_REWARD
+        for w, state, reward, truncated, mask in moves:
+            if mask is not None and masks.get(state) != (key := np.asarray(mask).tobytes()):
+                self._take_mask(r, state, mask)
+                masks[state] = key
+            if reward is None:
+                chosen[w] = after_reset(walk, r, first + w, state)
+                continue
+            if not lowest <= (reward := float(reward)) <= highest:
+                raise ValueError(f"step returned the reward {reward}; it must be finite")
+            chosen[w] = action = after_step(walk, r, first + w, state, reward, truncated)
+            steps -= 1
+            if not steps or (action < 0 and not (episodes := episodes - 1)):
+                return
+
+    def run(self, walk: Any, lo: int, hi: int) -> None:
+        for r, live in enumerate(self._live[lo:hi], lo):
+            if (
+                self._agents.steps[r] >= walk.struct.until
+                or self._agents.finished[r] >= walk.struct.goal
+            ):
+                continue
+            # A generator that has moved shows that other code has played the environment since.
+            if live.moves is None or repr(live.left_at) != repr(live.generator_states()):
+                live.moves = self._begin(r)
+            moves, live.moves, live.left_at = live.moves, None, []
+            try:
+                self._follow(walk, r, moves)
+            except Exception as error:
+                raise SimulatorError(
+                    f"the environment failed after {self._agents.steps[r]:,} steps, with {error!r}"
+                ) from error
+            live.moves, live.left_at = moves, live.generator_states()
+
+    def export(self) -> dict[str, Any]:
+        words = np.zeros((len(self._live), 6), np.uint64)  # zeros where a new seed is to be drawn
+        for r in filter(self._can_resume, range(len(words))):
+            (saved,) = self._live[r].left_at
+            state, increment = (
+                divmod(saved["state"]["state"], HALF),
+                divmod(saved["state"]["inc"], HALF),
+            )
+            words[r] = *state, *increment, saved["has_uint32"], saved["uinteger"]
+        return {"generators": words}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        for live, (a, b, c, d, has, spare) in zip(
+            self._live, arrays["generators"].tolist(), strict=True
+        ):
+            if d:  # an increment is odd
+                state = {"state": a * HALF + b, "inc": c * HALF + d}
+                live.left_at = [
+                    {"bit_generator": "PCG64", "state": state, "has_uint32": has, "uinteger": spare}
+                ]
