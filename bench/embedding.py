@@ -1,7 +1,5 @@
-"""Simulators, trajectories, `QTable`, certificates and checkpoints."""
+"""Simulators, `QTable`, certificates and checkpoints."""
 
-import contextlib
-import io
 import tempfile
 from functools import cache, partial
 
@@ -79,33 +77,6 @@ def simulated(kind: str, backend: str) -> Job:
 @cache
 def garnet() -> fq.MDP:
     return fq.problems.garnet(200, 4, 5, 0.95, rng=0)
-
-
-def trajectory(backend: str) -> Job:
-    return lambda: fq.learn(garnet(), fq.AsyncQ(epsilon=0.1), 10**7, rng=0, backend=backend), 10**7
-
-
-def toolbox_trajectory() -> Job:
-    from mdptoolbox.mdp import QLearning
-
-    P = garnet().P.toarray().reshape(200, 4, 200).swapaxes(0, 1)
-    return lambda: QLearning(P, garnet().r, 0.95, 10_000).run(), 10_000
-
-
-def mdplib_trajectory() -> Job:
-    from mdp import MDP
-
-    P, r = garnet().P.toarray().reshape(200, 4, 200), garnet().r
-    quiet = contextlib.redirect_stdout(io.StringIO())
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        quiet,
-    ):  # it writes a CSV
-        problem = MDP(list(range(200)), list(range(4)), lambda *at: P[at], lambda s, a, _: r[s, a])
-    return lambda: problem.QLearning(
-        gamma=0.95, epsilon=0.1, alpha=0.1, max_iter=10**7, verbose=False
-    ), 10**7
 
 
 @cache
@@ -213,12 +184,6 @@ TABLES = {
     "online": Table(
         "One transition at a time, nanoseconds each",
         [
-            Case("AsyncQ against mdplib", both(trajectory) | {"rival": mdplib_trajectory}, 4),
-            Case(
-                "AsyncQ against pymdptoolbox",
-                both(trajectory) | {"rival": toolbox_trajectory},
-                1000,
-            ),
             *(
                 Case(
                     f"QTable.update of {batch} against NumPy",

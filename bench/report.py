@@ -13,8 +13,10 @@ import limits
 import logs
 import modelling
 import solving
+import trajectories
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES | modelling.TABLES
+TABLES |= trajectories.TABLES
 OTHERS = {
     "limits": limits.show,
     "growth": growth.show,

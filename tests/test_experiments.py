@@ -129,9 +129,11 @@ def test_reproduce(tmp_path, capsys):
         ("2. state 2, one action (TD): power of H", 3),
         ("3. model-based: power of H", 3),
         ("3. variance-reduced: power of H", 3),
+        ("5. one trajectory: power of H", 4),
+        ("5. one trajectory: power of mu_min", -1),
     ]:
         assert claims.measured[claim] == pytest.approx(predicted, abs=0.2)
-    assert len(list(tmp_path.glob("new/*.png"))) == 5 and "agrees" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("new/*.png"))) == 6 and "agrees" in capsys.readouterr().out
 
 
 def test_demo(capsys):

@@ -12,6 +12,7 @@ from ..exact.probing import loops_of
 from ..models.alignment import aligned
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
+from ..sampling.environment_sampler import refuse_sampling
 from ..sampling.sampler import sampler_for, team_for
 from ..sampling.streams import CERTIFICATE_STREAMS, Streams, root_seed
 from .evidence import evidence_of
@@ -19,6 +20,8 @@ from .proven import Proven
 
 
 def require_bounds(model: Model) -> None:
+    if sampler_for(model).is_live:
+        refuse_sampling()
     if model.average:
         raise ValueError(
             "bounds from samples need a discount, a horizon or episodes that end: with "

@@ -14,6 +14,7 @@ import fastql as fq
 
 from .._util.interactive import Progress
 from .fits import bootstrap_means, fit_exponent, last_records, slope
+from .one_trajectory import UNBROKEN, least_share, recurrent_hard
 from .plots import plot_errors, plot_scaling
 from .sweeps import sweep
 
@@ -230,6 +231,27 @@ class Study:
         )
         plot_scaling(frame, "state 1", ax=ax).set(xlabel="horizon H")
 
+    def one_trajectory(self) -> Iterator[Claim]:
+        name, algorithms, steps = "one trajectory", {"Q-learning": UNBROKEN}, 4 * self.iterations
+        models = {f"H = {h // 2}": recurrent_hard(h // 2) for h in self.horizons}
+        frame = self.run(name, algorithms, 8, models=models, iterations=steps)
+        yield judge("5. one trajectory: power of H", fit_exponent(frame, y="state 1").iloc[0], 4)
+        by_horizon, by_share = self.axes(
+            "one-trajectory", f"One trajectory of {steps:,} steps, state 1", "The same, at H = 5"
+        )
+        plot_scaling(frame, "state 1", ax=by_horizon)
+
+        models = {f"weight 1/{k}": recurrent_hard(5, 1 / k) for k in (2, 4, 8, 16)}
+        frame = self.run(name, algorithms, 8, models=models, iterations=steps)
+        frame = frame.assign(
+            share=frame["model"].map({k: least_share(m) for k, m in models.items()})
+        )
+        fit = fit_exponent(frame, "share", "state 1").iloc[0]
+        yield judge("5. one trajectory: power of mu_min", fit, -1)
+        squares = (frame["state 1"] ** 2).groupby(frame["share"]).mean()
+        by_share.loglog(squares.index, squares, marker="o")
+        by_share.set(xlabel="the least-visited pair's share, mu_min", ylabel="mean squared error")
+
 
 def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
     """Prints predicted against measured exponents, and writes the figures and the data to `out`."""
@@ -239,7 +261,14 @@ def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
         if quick
         else Study(10**6, 1024, (10, 20, 40, 80, 160), seed)
     )
-    parts = study.theorem_2, study.every_constant, study.cause, study.remedies, study.schedules
+    parts = (
+        study.theorem_2,
+        study.every_constant,
+        study.cause,
+        study.remedies,
+        study.schedules,
+        study.one_trajectory,
+    )
     claims: list[Claim] = []
     with Progress(None, len(parts), "part") as bar:
         for done, part in enumerate(parts, 1):

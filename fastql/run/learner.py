@@ -17,7 +17,6 @@ from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
 from ..models.simulator import SimulatorError
 from ..results import Result, Solution
-from ..sampling.environment_sampler import refuse_sampling
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import root_seed
 from . import checkpoints
@@ -203,8 +202,6 @@ def learn(
     goal = Goal.read(iterations, episodes, samples, tolerance, policy_tolerance, guarantee, delta)
     sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
     may_probe = goal.samples is None or not sampler.runs_user_code or sampler.is_live
-    if sampler.is_live and goal.guarantee:
-        refuse_sampling()
     plays = goal.episodes is not None or isinstance(read_record(record), EachEpisode)
     if algorithm is None and (plays or sampler.is_live):
         algorithm = AsyncQ()
