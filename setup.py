@@ -16,9 +16,13 @@ VARIANTS = {"portable": []}
 if sysconfig.get_platform().endswith("x86_64"):
     VARIANTS["avx2"] = ["-mavx2", "-mbmi2"]
     VARIANTS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mbmi2"]
+    VARIANTS["avx512"].append("-mtune=skylake-avx512")
 
 # A fused multiply-add rounds once where Numba rounds twice, which would change the results.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv", "-funroll-loops"]
+# These two passes keep so many addresses alive that a trajectory's step takes a fifth longer.
+if sys.platform == "linux" and "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC")):
+    FLAGS += ["-fno-tree-pre", "-fno-tree-slsr"]
 CHECKED = os.environ.get("FASTQL_BOUNDSCHECK") == "1"
 
 kernels = Path("fastql/kernels")

@@ -90,6 +90,7 @@ LIVE = {
     "Discrete, with masks": (spaces.Discrete(500), {"action_mask": np.int8([1, 1, 0, 1])}, None),
     "Tuple of 3": (spaces.Tuple([spaces.Discrete(10)] * 3), {}, None),
     "MultiDiscrete of 3": (spaces.MultiDiscrete([10] * 3), {}, None),
+    "Dict of 2": (spaces.Dict(at=spaces.Box(0, 9, (2,), int), key=spaces.Discrete(2)), {}, None),
     "Box of 4": (spaces.Box(-1, 1, (4,)), {}, 6),
 }
 LIVE_STEPS = 300_000

@@ -122,6 +122,17 @@ PRIMITIVE int64_t int_if_greater(double a, double b, int64_t x, int64_t y) {
 #endif
 }
 
+PRIMITIVE double float_if_greater(double a, double b, double x, double y) {
+#if LANES == 8
+    __mmask8 greater;
+    __asm__("vcmpgtsd %3, %2, %1; vmovsd %4, %4, %0%{%1%}"
+            : "+v"(y), "=Yk"(greater) : "v"(a), "v"(b), "v"(x));
+    return y;
+#else
+    return float_if_equal(a > b, 1, x, y);
+#endif
+}
+
 /* C has no ?: on vectors, and GCC does not reliably turn the portable form into a masked move. */
 #if LANES == 8
 PRIMITIVE Vector maximum(Vector x, Vector y) { return _mm512_max_pd(x, y); }

@@ -54,6 +54,7 @@ cdef extern from "primitives.h" nogil:
     Vector if_below(Words, Words, Vector, Vector)
     int64_t int_if_below(int64_t, int64_t, int64_t, int64_t)
     double float_if_equal(int64_t, int64_t, double, double)
+    double float_if_greater(double, double, double, double)
     int64_t int_if_greater(double, double, int64_t, int64_t)
     Words word_if_below(Words, Words, Words, Words)
 

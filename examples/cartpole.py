@@ -1,4 +1,4 @@
-"""CartPole, from the pole's angle and spin alone, each in eight bins. An episode earns up to 500."""
+"""CartPole, from the pole's angle and spin alone, each in eight bins. It can earn up to 500."""
 
 import gymnasium
 import numpy as np

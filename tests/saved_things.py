@@ -1,5 +1,7 @@
 """What the fixtures of `fastql.load` hold. Never regenerate those files."""
 
+import gymnasium
+
 import fastql as fq
 
 STATES, ACTIONS = ["né", (1, ("a", None)), 10**15, frozenset([2, 3])], ["go", 2.5]
@@ -30,3 +32,17 @@ def result():
 
 
 THINGS = {"mdp": model, "solution": lambda: fq.solve(model()), "result": result, "qtable": q_table}
+
+
+def played():
+    env = fq.Environment(gymnasium.make("MountainCar-v0", max_episode_steps=5), bins=[2, [0.0]])
+    return fq.learn(env, episodes=3, replicates=2, rng=0, record="episodes")
+
+
+def planning_table():
+    table = fq.QTable(3, 2, algorithm=fq.AsyncQ(planning=2), rng=0)
+    table.update([0, 1, 0], 1, [1, 2, 3], [1, 0, 2])
+    return table
+
+
+FORMAT_2 = {"result": played, "qtable": planning_table}

@@ -1,5 +1,6 @@
 """`save` and `load`."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -66,7 +67,7 @@ def test_format_1_still_opens(kind, name):
     whole = fq.learn(model, ALGORITHMS[name], 30, rng=1, replicates=2, record=[5, 20])
     if name == "variance-reduced":  # 0.1.0 recorded its start throughout the first recentring
         whole.history.q[:, 0] = np.where(model.available, 0, -np.inf)
-    resumed = fq.Learner.load(file, model).run(18).result()
+    resumed = copy.deepcopy(fq.Learner.load(file, model).run(10)).run(8).result()
     if isinstance(ALGORITHMS[name], fq.ModelBased):  # 0.1.0 solved its record in another order
         assert_allclose(resumed.history.q[:, 0], whole.history.q[:, 0], atol=2e-8, rtol=0)
         whole.history.q[:, 0] = resumed.history.q[:, 0]
@@ -236,3 +237,32 @@ def test_format_2_still_opens(name):
     model, algorithm = FORMAT_2[name]
     resumed = fq.Learner.load(FIXTURES / f"format-2-{name}.npz", model, algorithm).run(18)
     assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)
+
+
+FORMAT_3 = {
+    "traces": fq.Sarsa(trace=0.5),
+    "dyna": fq.AsyncQ(planning=2),
+    "double": fq.AsyncQ(double=True),
+    "ucb": fq.UCBQ(),
+}
+
+
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_format_3_still_opens(name):
+    """Each was saved after 12 steps or, with traces, 12 episodes. Never regenerate them."""
+    model, unit = MODELS["everything"], "episodes" if name == "traces" else "iterations"
+    resumed = fq.Learner.load(FIXTURES / f"format-3-{name}.npz", model).run(**{unit: 18}).result()
+    options = {"rng": 1, "replicates": 2, "record": "episodes", unit: 30}
+    same(resumed, fq.learn(model, FORMAT_3[name], **options))
+
+
+def test_an_old_run_with_a_fixed_behaviour_keeps_its_time_limit(tmp_path):
+    model, behavior = MODELS["narrow"], np.zeros(11, int)
+    old, path = fq.AsyncQ(behavior=behavior, time_limit=1000), tmp_path / "run.npz"
+    fq.Learner(model, old, rng=0).run(12).save(path)
+    with np.load(path) as stored:
+        arrays, header = dict(stored), json.loads(stored["header"].tobytes())
+    header["format"], header["algorithm"]["settings"]["time_limit"] = 2, "auto"
+    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    resumed = fq.Learner.load(path, model, fq.AsyncQ(behavior=behavior)).run(2000).result()
+    assert_array_equal(resumed.q, fq.learn(model, old, 2012, rng=0).q)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_things import THINGS
+from saved_things import FORMAT_2, THINGS
 from zoo import MODELS, queue
 
 import fastql as fq
@@ -68,6 +68,17 @@ def test_format_1_still_opens(name):
         bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend"
         fresh = dataclasses.replace(fresh, **{key: getattr(saved, key) for key in bounds})
     same(saved, fresh, rtol=1e-6 * (name == "solution"))
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_still_opens(name):
+    saved, fresh = fq.load(FIXTURES / f"{name}-format-2.npz"), FORMAT_2[name]()
+    if name == "qtable":
+        assert saved.update(2, 0, 1, 0) == fresh.update(2, 0, 1, 0)
+    else:
+        fresh = dataclasses.replace(fresh, backend=saved.backend)
+    same(saved, fresh)
+    assert (saved.visits == fresh.visits).all()
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

@@ -25,10 +25,15 @@ class RateTable:
     def __init__(self, name: str, rate: Rate, by: str, horizon: float) -> None:
         self._name, self._rate, self._horizon = name, rate, horizon
         self.by = COUNTED[by] if is_scheduled(rate) else CONSTANT
-        self._table = NO_FLOATS if self.by else np.array([rate], np.float64)
+        self._table = NO_FLOATS if self.by else self._rounded(np.array([rate], np.float64))
 
     def at(self, counts: Floats) -> Floats:
-        return evaluate(self._rate, counts, self._horizon, self._name, self._name == "epsilon")
+        explores = self._name == "epsilon"
+        return self._rounded(evaluate(self._rate, counts, self._horizon, self._name, explores))
+
+    def _rounded(self, rates: Floats) -> Floats:
+        """Kernels toss 32 bits to explore, so that chance is rounded up to what they can give."""
+        return np.ceil(rates * 2**32) * 2.0**-32 if self._name == "epsilon" else rates
 
     def _up_to(self, count: int) -> Floats:
         doublings = count.bit_length() - 1

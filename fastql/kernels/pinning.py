@@ -19,6 +19,10 @@ class Pinned(bytes):
 
     struct: Any
 
+    def __reduce__(self) -> Any:
+        """A copy has arrays of its own, at other addresses."""
+        return pin, (self.struct,)
+
 
 @cache
 def field_kinds(kind: Any) -> dict[str, str]:

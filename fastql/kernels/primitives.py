@@ -139,7 +139,7 @@ def _if_equal(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any
     return _unpredictable(builder, builder.select(builder.icmp_signed("==", a, b), x, y))
 
 
-def _int_if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+def _scalar_if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
     return _unpredictable(builder, _if_greater(context, builder, a, b, x, y))
 
 
@@ -179,7 +179,8 @@ if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
 word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
 int_if_below = _primitive(_INT(_INT, _INT, _INT, _INT), _if_below)
 float_if_equal = _primitive(_FLOAT(_INT, _INT, _FLOAT, _FLOAT), _if_equal)
-int_if_greater = _primitive(_INT(_FLOAT, _FLOAT, _INT, _INT), _int_if_greater)
+float_if_greater = _primitive(_FLOAT(_FLOAT, _FLOAT, _FLOAT, _FLOAT), _scalar_if_greater)
+int_if_greater = _primitive(_INT(_FLOAT, _FLOAT, _INT, _INT), _scalar_if_greater)
 maximum = _primitive(_VECTOR(_VECTOR, _VECTOR), lambda c, b, x, y: _if_greater(c, b, x, y, x, y))
 
 # The same bits under another type, and conversions that keep the value.

@@ -187,3 +187,11 @@ class Transitions(NamedTuple):
 
 INTERLEAVED = 4  # replicates in one loop
 BLOCK_WORDS = 192  # drawn at a time for each, unless one step takes more; a multiple of any LANES
+
+
+class Axes(NamedTuple):
+    """A grid of observations."""
+
+    whole: Flags  # by axis: whether its two edges are the least and greatest of some whole numbers
+    start: Ints  # the edges of axis i are start[i]:start[i + 1]
+    edges: Floats

@@ -1,15 +1,19 @@
 """The states of a live environment: its observations, with any real numbers put into bins."""
 
-import math
-from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from operator import call, getitem
+from array import array
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from .. import kernels
+from ..kernels.arrays import Floats, Ints
+from ..kernels.pinning import pin
+from ..kernels.trajectory_structs import Axes
 from .labels import Grid, Listed
+from .outcomes import starts
+
+NESTS = tuple, list, dict
 
 
 class Bins(Listed):
@@ -27,58 +31,72 @@ class Bins(Listed):
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Bins) and self.edges == other.edges
 
-    def index(self, label: Any, *_: Any) -> int:
-        if not label < math.inf:
-            raise ValueError(f"{label!r} is in no bin")
-        return bisect(self.edges, label)
 
-
-def leaves(nested: Any) -> Iterator[Any]:
-    """The parts of an observation or a space that hold no others. Keys go in sorted order."""
-    if isinstance(nested, Mapping):
+def leaves(nested: Any) -> list[Any]:
+    """The parts of an observation that hold no others. Keys go in sorted order."""
+    if isinstance(nested, dict):
         nested = [nested[key] for key in sorted(nested, key=str)]
-    if isinstance(nested, tuple | list):
-        for part in nested:
-            yield from leaves(part)
-    else:
-        yield nested
+    elif not isinstance(nested, NESTS):
+        return [nested]
+    found = []
+    for part in nested:
+        found += leaves(part) if isinstance(part, NESTS) else [part]
+    return found
+
+
+def _flat(observation: Any) -> Floats:
+    values: list[Any] = []
+    for part in leaves(observation):
+        values += part.ravel().tolist() if isinstance(part, np.ndarray) else [part]
+    return np.array(array("d", values))  # which, unlike NumPy alone, refuses text
 
 
 class Observations(Grid):
-    """A grid with an axis for each number in an observation, however those are nested.
+    """A grid with an axis, of `Bins` or a range, for each number in an observation.
 
-    `index` takes an observation as the environment gives it. It is called at every step, so the
-    work on the axes is done by `map`, without a loop in Python.
+    `index` takes an observation as the environment gives it, however its numbers are nested.
     """
 
     def __init__(self, **axes: Any) -> None:
         super().__init__(**axes)
-        # NaN and infinity fall beyond this last edge, where they find no offset.
-        self._finders = [
-            partial(bisect, [*axis.edges, math.inf])
-            if isinstance(axis, Bins)
-            else {value: i for i, value in enumerate(axis)}.__getitem__
-            for axis in self.axes.values()
+        each = [
+            axis.edges if isinstance(axis, Bins) else (axis[0], axis[-1]) for axis in axes.values()
         ]
-        strides = (math.prod(self.shape[k + 1 :]) for k in range(len(self.shape)))
-        self._offsets = [
-            list(range(0, size * stride, stride))
-            for size, stride in zip(self.shape, strides, strict=True)
-        ]
+        whole = np.array([not isinstance(axis, Bins) for axis in axes.values()])
+        edges = np.concatenate(each, dtype=np.float64)
+        self._axes = pin(Axes(whole, starts(np.array([*map(len, each)])), edges))
+        self.are_finite = bool(whole.all())
 
-    def number(self, values: Any) -> int:
-        """From a flat list or tuple of an observation's numbers."""
-        try:
-            if len(values) == len(self._finders):
-                return sum(map(getitem, self._offsets, map(call, self._finders, values)))
-        except (LookupError, TypeError):
-            pass
-        raise ValueError(f"the observation {values!r} is not in {self}")
+    def _refusal(self, observation: Any) -> ValueError:
+        return ValueError(f"the observation {observation!r} is not in {self}")
 
     def index(self, label: Any, *_: Any) -> int:
-        if type(label) is np.ndarray:
-            return self.number(label.tolist() if label.ndim == 1 else label.ravel().tolist())
-        values = []
-        for part in leaves(label):
-            values += part.ravel().tolist() if type(part) is np.ndarray else [part]
-        return self.number(values)
+        try:
+            found: int = kernels.nearest().locate(self._axes, _flat(label))
+        except TypeError:
+            found = -1
+        if found < 0:
+            raise self._refusal(label)
+        return found
+
+    def numbering(self, shape: tuple[int, ...]) -> Callable[[Any], int]:
+        """`index` for one thread, which is several times quicker on arrays of this shape."""
+        locate, axes, values = kernels.nearest().locate, self._axes, np.empty(shape)
+
+        def number(observation: Any) -> int:
+            if type(observation) is np.ndarray and observation.shape == shape:
+                values[...] = observation
+                if (found := locate(axes, values)) >= 0:
+                    return found
+            return self.index(observation)
+
+        return number
+
+    def numbers(self, batch: Any, n: int) -> Ints:
+        """Of a vector environment's n observations, with -1 for any that is not in the grid."""
+        values = np.hstack([np.reshape(part, (n, -1)) for part in leaves(batch)], dtype=np.float64)
+        if values.shape[1] != len(self.shape):
+            raise self._refusal(values[0])
+        found = np.empty(n, np.int64)
+        kernels.nearest().locate_many(self._axes, np.ascontiguousarray(values), found)
+        return found

@@ -110,7 +110,6 @@ def read_observations(space: Any, bins: Any) -> Sequence[Any]:
         )
     remaining = iter(each)
     axes = {entry.name: _axis(entry, next(remaining) if entry.boxed else None) for entry in entries}
-    Grid(**axes)  # which refuses too many states before any axis is listed
     return Observations(**axes)
 
 

@@ -39,7 +39,8 @@ def _migrate_trajectory(header: dict[str, Any], arrays: dict[str, Any]) -> None:
     if "history.earned" in arrays:
         unknown = np.full_like(arrays["history.earned"], np.nan)
         arrays["history.steps"] = np.broadcast_to(arrays["history.iterations"], unknown.shape)
-        arrays |= {f"history.{name}": unknown for name in ("rewards", "lengths", "regret")}
+        names = ["rewards", "lengths"] + ["regret"] * ("history.exact" in arrays)
+        arrays |= {f"history.{name}": unknown for name in names}
 
 
 def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:

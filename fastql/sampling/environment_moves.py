@@ -12,7 +12,7 @@ import numpy as np
 
 from ..kernels.structs import TERMINAL
 from ..models.labels import number_of
-from ..models.observations import Bins, Observations, leaves
+from ..models.observations import Observations
 
 Move: TypeAlias = tuple[int, int, Any, Any, Any]
 MASK = "action_mask"
@@ -28,20 +28,18 @@ class _Remembered(dict[Any, int]):
         self[observation] = state = number_of(self._states, "the observation", observation)
         return state
 
-    def number(self, observation: Any) -> int:
-        try:
-            return self[observation]
-        except TypeError:  # it is an array or a list, or holds one
-            alone = not isinstance(self._states, Observations)
-            return self[observation.item()] if alone else self._states.index(observation)
 
-
-def _numbering(states: Sequence[Any], example: Any) -> Callable[[Any], int]:
-    if isinstance(states, Observations) and (
-        not isinstance(example, tuple) or any(isinstance(a, Bins) for a in states.axes.values())
-    ):
-        return states.index
-    return _Remembered(states).number
+def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
+    """The quickest way for observations that are like the first."""
+    try:
+        hash(first)
+    except TypeError:
+        if isinstance(states, Observations):
+            return states.numbering(getattr(first, "shape", ()))
+        return lambda observation: number_of(
+            states, "the observation", np.asarray(observation).item()
+        )
+    return _Remembered(states).__getitem__ if getattr(states, "are_finite", True) else states.index
 
 
 def single_moves(
@@ -60,18 +58,21 @@ def single_moves(
         while (action := chosen[0]) >= 0:
             observation, reward, terminated, truncated, info = step(labels[action])
             if terminated:
-                yield 0, TERMINAL, reward + 0, False, None
+                yield 0, TERMINAL, float(reward), False, None
             else:
-                yield 0, number(observation), reward + 0, truncated, info.get(MASK)
+                yield 0, number(observation), float(reward), truncated, info.get(MASK)
         observation, info = env.reset()
 
 
-def _rows(states: Sequence[Any], batch: Any, n: int) -> list[Any]:
-    """Each environment's observation, flat. Those that terminated may lie outside the space."""
-    if not isinstance(states, Observations):
-        return batch.tolist()
-    columns = [part.reshape(n, -1) for part in leaves(batch)]
-    return (columns[0] if len(columns) == 1 else np.hstack(columns)).tolist()
+def _numbers(states: Any, batch: Any, unread: Any) -> list[int]:
+    """Of each environment's observation. Those that are to stay `unread` may lie anywhere."""
+    if isinstance(states, Observations):
+        found = states.numbers(batch, len(unread))
+    else:
+        found = np.where(batch < states.stop, batch - np.int64(states.start), -1)
+    if found.min() < 0 and (wrong := (found < 0) & ~np.asarray(unread)).any():
+        raise ValueError(f"the observation of environment {wrong.argmax()} is not in {states}")
+    return found.tolist()
 
 
 def _masks(info: dict[str, Any], n: int) -> list[Any]:
@@ -91,29 +92,31 @@ def vector_moves(
     mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
     n, labels = env.num_envs, np.array(list(actions), env.single_action_space.dtype)
     in_tuples = isinstance(env.single_action_space, Tuple)
-    number = states.number if isinstance(states, Observations) else _Remembered(states).number
 
     def beginnings(batch: Any, info: Any, among: Any) -> Iterator[Move]:
-        rows, masks = _rows(states, batch, n), _masks(info, n)
-        return ((w, number(rows[w]), None, False, masks[w]) for w in among)
+        found, masks = _numbers(states, batch, [False] * n), _masks(info, n)
+        return ((w, found[w], None, False, masks[w]) for w in among)
 
     batch, info = env.reset(seed=seed)
     yield from beginnings(batch, info, range(n))
     while True:
         taken = labels[chosen]
         batch, *columns, info = env.step(tuple(taken.T) if in_tuples else taken)
-        rows, masks = _rows(states, batch, n), _masks(info, n)
-        rewards, terminated, truncated = (np.asarray(column).tolist() for column in columns)
-        for w, row in enumerate(rows):
+        rewards, terminated, truncated = (
+            np.asarray(column, kind).tolist()
+            for column, kind in zip(columns, (float, bool, bool), strict=True)
+        )
+        masks = _masks(info, n)
+        for w, state in enumerate(_numbers(states, batch, terminated)):
             if chosen[w] < 0:  # this step was spent on a reset
-                yield w, number(row), None, False, masks[w]
+                yield w, state, None, False, masks[w]
             elif terminated[w]:
                 yield w, TERMINAL, rewards[w], False, None
             elif truncated[w] and mode is AutoresetMode.SAME_STEP:
                 last = number_of(states, "the observation", info["final_obs"][w])
                 yield w, last, rewards[w], True, _masks(info["final_info"], n)[w]
             else:
-                yield w, number(row), rewards[w], truncated[w], masks[w]
+                yield w, state, rewards[w], truncated[w], masks[w]
         if mode is not AutoresetMode.NEXT_STEP and min(chosen) < 0:
             over = np.less(chosen, 0)
             if mode is AutoresetMode.DISABLED:

@@ -111,7 +111,7 @@ class EnvironmentStepper(Stepper):
             if reward is None:
                 chosen[w] = after_reset(walk, r, first + w, state)
                 continue
-            if not lowest <= (reward := float(reward)) <= highest:
+            if not lowest <= reward <= highest:
                 raise ValueError(f"step returned the reward {reward}; it must be finite")
             chosen[w] = action = after_step(walk, r, first + w, state, reward, truncated)
             steps -= 1

@@ -7,6 +7,7 @@ needs no maximum. Where a step may change many values, or the user may, nodes ar
 
 from __future__ import annotations
 
+from ..arrays import Floats
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, float_if_equal, length, rarely
 from ..trajectory_structs import CACHED, GENERAL, SCANNED, Tables
@@ -19,10 +20,30 @@ def is_cached(tables: Tables, mode: int) -> bool:
 
 
 @inline
+def first_pair(tables: Tables, node: int) -> int:
+    return tables.first[node] if rarely(tables.actions == 0) else node * tables.actions
+
+
+@inline
+def count_actions(tables: Tables, node: int) -> int:
+    if rarely(tables.actions == 0):
+        return tables.first[node + 1] - tables.first[node]
+    return tables.actions
+
+
+@inline
 def is_allowed(tables: Tables, pair: int, mode: int) -> bool:
     if mode == CACHED:
         return True
     return tables.q[pair] > -INFINITY and (length(tables.allowed) == 0 or tables.allowed[pair] > 0)
+
+
+@inline
+def masked_maximum(tables: Tables, values: Floats, node: int) -> float:
+    lo = first_pair(tables, node)
+    if length(tables.allowed) == 0:
+        return best_value(values, lo, count_actions(tables, node))
+    return best_allowed(values, lo, count_actions(tables, node), tables.allowed, lo)
 
 
 @inline
@@ -31,8 +52,7 @@ def node_value(tables: Tables, node: int, mode: int) -> float:
         return tables.v[node]
     if mode == SCANNED:
         return best_value(tables.q, node * tables.actions, tables.actions)
-    lo = tables.first[node]
-    return best_allowed(tables.q, lo, tables.first[node + 1] - lo, tables.allowed, lo)
+    return masked_maximum(tables, tables.q, node)
 
 
 @inline
@@ -60,6 +80,7 @@ def refresh_all(tables: Tables) -> None:
 
 @inline
 def set_value(tables: Tables, node: int, pair: int, value: float, mode: int) -> None:
+    before = tables.q[pair]
     tables.q[pair] = value
     if is_cached(tables, mode):
         # Whether the pair is the greedy one is a coin toss, so there is no branch on that. Nearly
@@ -70,5 +91,8 @@ def set_value(tables: Tables, node: int, pair: int, value: float, mode: int) -> 
         runner_up = float_if_equal(pair, greedy, runner_up, max(runner_up, value))
         tables.v[node] = best
         tables.runner_up[node] = runner_up
-        if rarely(not best > runner_up):
+        # A tie stands if the value has not moved, or was and is below the tied ones.
+        if rarely(not best > runner_up) and not (
+            greedy < 0 and (value == before or (value < best and before < best))
+        ):
             refresh(tables, node)

@@ -19,7 +19,7 @@ from ..trajectory_structs import (
     Walk,
 )
 from .splitmix import fill_words
-from .trajectory_steps import current_node, epsilon_now, explore, finish_step
+from .trajectory_steps import epsilon_now, explore, finish_step, node_to_leave
 
 
 @inline
@@ -66,7 +66,7 @@ def next_pair(walk: Walk, r: int) -> int:
         return NO_PAIR
     step = walk.agents.counts[r * SPACING + STEPS]
     words_of_step(walk, r, step)
-    node = current_node(walk, r, walk.scratch, 0)
+    node = node_to_leave(walk, r, walk.agents.walkers[r * SPACING + NODE], walk.scratch, 0)
     return commit_to(walk, r, r, node, step - walk.done)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..compiler import inline
-from ..primitives import as_float, as_int, int_if_below, length, rarely
+from ..primitives import as_int, int_if_below, length, rarely
 from ..trajectory_structs import GENERAL, Episodes, Tables
-from .action_values import is_allowed, is_cached, node_value
+from .action_values import count_actions, first_pair, is_allowed, is_cached, node_value
 from .greedy import count_candidates, epsilon_greedy
 from .outcome_draws import LOW_HALF, TWO_TO_32, draw_label
 
@@ -17,14 +17,10 @@ def choose(
     """A pair of replicate r. The word's high half decides whether to explore; the low one picks."""
     if mode == GENERAL and length(episodes.behavior.start) > 0:
         return r * tables.pairs + draw_label(episodes.behavior, node - r * tables.nodes, word)
-    n_actions = tables.actions
-    lo = node * n_actions
-    if rarely(n_actions == 0):
-        lo = tables.first[node]
-        n_actions = tables.first[node + 1] - lo
+    lo = first_pair(tables, node)
+    n_actions = count_actions(tables, node)
     toss = (word >> 32) & LOW_HALF
     limit = as_int(epsilon * TWO_TO_32)
-    limit += 1 if as_float(limit) < epsilon * TWO_TO_32 else 0
     if is_cached(tables, mode):
         any_pair = lo + (((word & LOW_HALF) * n_actions) >> 32)
         pair = int_if_below(toss, limit, any_pair, tables.greedy[node])
@@ -47,8 +43,9 @@ def expected_value(
     """The mean of a node's values under the policy that `choose` follows."""
     fixed = mode == GENERAL and length(episodes.chance) > 0
     total = count = 0.0
-    pair = tables.first[node]
-    while pair < tables.first[node + 1]:
+    pair = first_pair(tables, node)
+    end = pair + count_actions(tables, node)
+    while pair < end:
         if fixed:
             total += episodes.chance[pair - r * tables.pairs] * tables.q[pair]
         elif is_allowed(tables, pair, mode):

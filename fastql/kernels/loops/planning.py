@@ -11,7 +11,7 @@ from ..compiler import inline
 from ..primitives import INFINITY, as_float, as_int
 from ..structs import TERMINAL
 from ..trajectory_structs import ENTRIES, SPACING, TRIED_PAIRS, Agents
-from .greedy import best_allowed
+from .action_values import masked_maximum
 from .outcome_draws import LOW_HALF, TWO_TO_32
 from .scalar_update import updated
 
@@ -56,12 +56,7 @@ def plan(agents: Agents, r: int, words: Ints, at: int) -> None:
                 rank -= seen.times[entry]
                 entry = base + seen.older[entry]
         following = seen.following[entry]
-        future = 0.0
-        if following != TERMINAL:
-            lo = tables.first[following]
-            future = best_allowed(
-                tables.q, lo, tables.first[following + 1] - lo, tables.allowed, lo
-            )
+        future = 0.0 if following == TERMINAL else masked_maximum(tables, tables.q, following)
         if tables.q[pair] > -INFINITY:  # a `QTable` may have lost the action since
             tables.q[pair] = updated(
                 tables.q[pair], seen.reward[entry], future, seen.rate[pair], agents.rule.gamma

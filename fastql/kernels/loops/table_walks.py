@@ -13,6 +13,7 @@ from ..trajectory_structs import (
     AGE,
     BLOCK_WORDS,
     CACHED,
+    CONSTANT,
     DOUBLE_Q,
     EXPECTED_SARSA,
     FINISHED_EPISODES,
@@ -21,6 +22,7 @@ from ..trajectory_structs import (
     NODE,
     OUTCOME_WORD,
     Q_LEARNING,
+    RULE_WORD,
     SARSA,
     SPACING,
     STEPS,
@@ -29,14 +31,15 @@ from ..trajectory_structs import (
 )
 from .outcome_draws import draw_label, narrow_label
 from .splitmix import fill_words
-from .trajectory_steps import current_node, epsilon_now, explore, finish_step
+from .trajectory_steps import RETIRED, epsilon_now, explore, finish_step, node_to_leave
 
 
 @inline
-def act(walk: Walk, kind: int, r: int, epsilon: float, at: int, mode: int) -> int:
-    """The pair of the step whose words begin at `at`."""
-    node = current_node(walk, r, walk.scratch, at)
-    return explore(walk, kind, r, r, node, epsilon, walk.scratch, at, mode)
+def words_of(walk: Walk, kind: int, mode: int) -> int:
+    """`agents.words`, as a constant where it can be."""
+    if mode == GENERAL:
+        return walk.agents.words
+    return RULE_WORD + (1 if kind == SARSA else 0) + (1 if kind == DOUBLE_Q else 0)
 
 
 @inline
@@ -58,18 +61,17 @@ def move(walk: Walk, transitions: Transitions, r: int, pair: int, at: int, mode:
 
 @inline
 def arrive(
-    walk: Walk, transitions: Transitions, kind: int, r: int, i: int, pair: int, label: int,
-    epsilon: float, at: int, mode: int,
-) -> bool:  # fmt: skip
-    """False after the replicate's last episode."""
+    walk: Walk, transitions: Transitions, kind: int, r: int, i: int, node: int, pair: int,
+    label: int, epsilon: float, at: int, mode: int,
+) -> int:  # fmt: skip
     row = table_row(walk, r, pair, mode)
     target = label + TERMINAL
     if rarely(length(transitions.target) > 0):
         target = transitions.target[label]
         row = label
     return finish_step(
-        walk, kind, r, r, i, walk.agents.walkers[r * SPACING + NODE], pair, target,
-        transitions.reward[row], False, epsilon, walk.scratch, at, mode,
+        walk, kind, r, r, i, node, pair, target, transitions.reward[row], False, epsilon,
+        walk.scratch, at, mode,
     )  # fmt: skip
 
 
@@ -94,64 +96,84 @@ def draw_block(walk: Walk, r: int, lanes: int) -> int:
 @inline
 def walk_alone(walk: Walk, transitions: Transitions, kind: int, r: int, mode: int) -> None:
     counts = walk.agents.counts
+    node = walk.agents.walkers[r * SPACING + NODE]
     steps = draw_block(walk, r, 1)
     while steps > 0:
         i = counts[r * SPACING + STEPS] - walk.done
         k = 0
-        more = True
-        while k < steps and more:
-            at = k * walk.agents.words
+        while k < steps and node != RETIRED:
+            at = k * words_of(walk, kind, mode)
             epsilon = epsilon_now(walk, r, i + k, mode)
-            pair = act(walk, kind, r, epsilon, at, mode)
+            node = node_to_leave(walk, r, node, walk.scratch, at)
+            pair = explore(walk, kind, r, r, node, epsilon, walk.scratch, at, mode)
             label = move(walk, transitions, r, pair, at, mode)
-            more = arrive(walk, transitions, kind, r, i + k, pair, label, epsilon, at, mode)
+            node = arrive(walk, transitions, kind, r, i + k, node, pair, label, epsilon, at, mode)
             k += 1
         counts[r * SPACING + STEPS] += k
         steps = draw_block(walk, r, 1)
 
 
 @inline
-def walk_together(walk: Walk, transitions: Transitions, kind: int, r: int) -> None:
-    """Four replicates from r on, until one of them has gone far enough. They share an epsilon.
+def walk_together(walk: Walk, table: Transitions, kind: int, r0: int) -> None:
+    """Four replicates from r0 on, until one of them has gone far enough. They share an epsilon.
 
-    Each phase is done for all four before the next, so that their waits overlap.
+    Each phase is done for all four before the next, so that their waits overlap. It is written out
+    because neither compiler would unroll a loop this long.
     """
     counts = walk.agents.counts
-    steps = draw_block(walk, r, INTERLEAVED)
+    words = walk.scratch
+    r1 = r0 + 1
+    r2 = r0 + 2
+    r3 = r0 + 3
+    node0 = walk.agents.walkers[r0 * SPACING + NODE]
+    node1 = walk.agents.walkers[r1 * SPACING + NODE]
+    node2 = walk.agents.walkers[r2 * SPACING + NODE]
+    node3 = walk.agents.walkers[r3 * SPACING + NODE]
+    steps = draw_block(walk, r0, INTERLEAVED)
     while steps > 0:
-        i = counts[r * SPACING + STEPS] - walk.done
+        i = counts[r0 * SPACING + STEPS] - walk.done
         k = 0
         while k < steps:
-            at = k * walk.agents.words
-            at1 = at + BLOCK_WORDS
-            at2 = at + 2 * BLOCK_WORDS
-            at3 = at + 3 * BLOCK_WORDS
-            epsilon = epsilon_now(walk, r, i + k, CACHED)
-            pair0 = act(walk, kind, r, epsilon, at, CACHED)
-            pair1 = act(walk, kind, r + 1, epsilon, at1, CACHED)
-            pair2 = act(walk, kind, r + 2, epsilon, at2, CACHED)
-            pair3 = act(walk, kind, r + 3, epsilon, at3, CACHED)
-            label0 = move(walk, transitions, r, pair0, at, CACHED)
-            label1 = move(walk, transitions, r + 1, pair1, at1, CACHED)
-            label2 = move(walk, transitions, r + 2, pair2, at2, CACHED)
-            label3 = move(walk, transitions, r + 3, pair3, at3, CACHED)
-            more0 = arrive(walk, transitions, kind, r, 0, pair0, label0, epsilon, at, CACHED)
-            more1 = arrive(walk, transitions, kind, r + 1, 0, pair1, label1, epsilon, at1, CACHED)
-            more2 = arrive(walk, transitions, kind, r + 2, 0, pair2, label2, epsilon, at2, CACHED)
-            more3 = arrive(walk, transitions, kind, r + 3, 0, pair3, label3, epsilon, at3, CACHED)
+            epsilon = epsilon_now(walk, r0, i + k, CACHED)
+            at0 = k * words_of(walk, kind, CACHED)
+            at1 = at0 + BLOCK_WORDS
+            at2 = at1 + BLOCK_WORDS
+            at3 = at2 + BLOCK_WORDS
+            if rarely((node0 | node1 | node2 | node3) < 0):
+                if min(min(node0, node1), min(node2, node3)) == RETIRED:
+                    break
+                node0 = node_to_leave(walk, r0, node0, words, at0)
+                node1 = node_to_leave(walk, r1, node1, words, at1)
+                node2 = node_to_leave(walk, r2, node2, words, at2)
+                node3 = node_to_leave(walk, r3, node3, words, at3)
+            pair0 = explore(walk, kind, r0, r0, node0, epsilon, words, at0, CACHED)
+            pair1 = explore(walk, kind, r1, r1, node1, epsilon, words, at1, CACHED)
+            pair2 = explore(walk, kind, r2, r2, node2, epsilon, words, at2, CACHED)
+            pair3 = explore(walk, kind, r3, r3, node3, epsilon, words, at3, CACHED)
+            label0 = move(walk, table, r0, pair0, at0, CACHED)
+            label1 = move(walk, table, r1, pair1, at1, CACHED)
+            label2 = move(walk, table, r2, pair2, at2, CACHED)
+            label3 = move(walk, table, r3, pair3, at3, CACHED)
+            node0 = arrive(walk, table, kind, r0, 0, node0, pair0, label0, epsilon, at0, CACHED)
+            node1 = arrive(walk, table, kind, r1, 0, node1, pair1, label1, epsilon, at1, CACHED)
+            node2 = arrive(walk, table, kind, r2, 0, node2, pair2, label2, epsilon, at2, CACHED)
+            node3 = arrive(walk, table, kind, r3, 0, node3, pair3, label3, epsilon, at3, CACHED)
             k += 1
-            if not (more0 and more1 and more2 and more3):
-                break
-        for lane in range(INTERLEAVED):
-            counts[(r + lane) * SPACING + STEPS] += k
-        steps = draw_block(walk, r, INTERLEAVED)
+        for r in range(r0, r0 + INTERLEAVED):
+            counts[r * SPACING + STEPS] += k
+        steps = draw_block(walk, r0, INTERLEAVED)
 
 
 @inline
 def walk_cached(walk: Walk, transitions: Transitions, kind: int, lo: int, hi: int) -> None:
+    counts = walk.agents.counts
     for r in range(lo, hi):
         if (r - lo) % INTERLEAVED == 0 and r + INTERLEAVED <= hi:
-            walk_together(walk, transitions, kind, r)
+            apart = 0
+            for other in range(r + 1, r + INTERLEAVED):
+                apart |= counts[other * SPACING + STEPS] ^ counts[r * SPACING + STEPS]
+            if apart == 0 or walk.rates.epsilon_by == CONSTANT:
+                walk_together(walk, transitions, kind, r)
         walk_alone(walk, transitions, kind, r, CACHED)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ..arrays import Ints
 from ..compiler import inline
-from ..primitives import INFINITY, as_float, int_if_greater, rarely, square_root
+from ..primitives import INFINITY, as_float, float_if_greater, rarely, square_root
 from ..structs import TERMINAL
 from ..trajectory_structs import (
     AGE,
@@ -26,10 +26,16 @@ from ..trajectory_structs import (
     Tables,
     UpdateRule,
 )
-from .action_values import is_allowed, node_value, set_value
+from .action_values import (
+    count_actions,
+    first_pair,
+    is_allowed,
+    masked_maximum,
+    node_value,
+    set_value,
+)
 from .eligibility import spread
 from .exploring import expected_value
-from .greedy import best_allowed
 from .planning import plan, remember
 from .scalar_update import td_error
 
@@ -42,16 +48,17 @@ def double_q(
     """The coin picks the table that is updated and chooses the next action. The other values it."""
     side = as_float((coin >> 63) | 1)
     future = 0.0
-    if following != TERMINAL:
+    if not rarely(following == TERMINAL):
         best = -INFINITY
-        choice = rival = tables.first[following]
-        while rival < tables.first[following + 1]:
+        rival = first_pair(tables, following)
+        end = rival + count_actions(tables, following)
+        while rival < end:
             if is_allowed(tables, rival, mode):
-                value = tables.q[rival] + side * tables.second[rival]
-                choice = int_if_greater(value, best, rival, choice)
-                best = max(best, value)
+                lean = side * tables.second[rival]
+                value = tables.q[rival] + lean
+                future = float_if_greater(value, best, tables.q[rival] - lean, future)
+                best = value if value > best else best
             rival += 1
-        future = tables.q[choice] - side * tables.second[choice]
     error = td_error(tables.q[pair] + side * tables.second[pair], reward, future, rule.gamma)
     change = 0.5 * lr * error
     tables.second[pair] += side * change
@@ -71,11 +78,8 @@ def ucb_q(
     """
     hope = future = 0.0
     if following != TERMINAL:
-        lo = tables.first[following]
         hope = min(node_value(tables, following, mode), rule.upper)
-        future = best_allowed(
-            tables.second, lo, tables.first[following + 1] - lo, tables.allowed, lo
-        )
+        future = masked_maximum(tables, tables.second, following)
     bonus = rule.bonus * square_root(lr) / min(steps, rule.horizon)
     change = lr * td_error(tables.q[pair], reward + bonus, hope, rule.gamma)
     set_value(tables, node, pair, tables.q[pair] + change, mode)

@@ -35,6 +35,8 @@ from .outcome_draws import draw_label
 from .scalar_update import bucket
 from .td_rules import learn_step
 
+RETIRED = -2
+
 
 @inline
 def scheduled(rates: Floats, by: int, i: int, visits: int, finished: int) -> float:
@@ -68,13 +70,11 @@ def count_visit(walk: Walk, r: int, i: int, pair: int, mode: int) -> float:
 
 
 @inline
-def current_node(walk: Walk, r: int, words: Ints, at: int) -> int:
-    """The node that a step starts from: a new episode's first, if none is under way."""
-    node = walk.agents.walkers[r * SPACING + NODE]
+def node_to_leave(walk: Walk, r: int, node: int, words: Ints, at: int) -> int:
+    """`node`, or between episodes the first of the next."""
     if rarely(node == TERMINAL):
         first = draw_label(walk.episodes.start, 0, words[at + START_WORD])
-        node = r * walk.agents.tables.nodes + first
-        walk.agents.walkers[r * SPACING + NODE] = node
+        return r * walk.agents.tables.nodes + first
     return node
 
 
@@ -112,10 +112,10 @@ def end_episode(walk: Walk, r: int, w: int) -> None:
 def finish_step(
     walk: Walk, kind: int, r: int, w: int, i: int, node: int, pair: int, target: int, reward: float,
     truncated: bool, epsilon: float, words: Ints, at: int, mode: int,
-) -> bool:  # fmt: skip
-    """Learns from step i of the chunk. False if that ends the replicate's last episode.
+) -> int:  # fmt: skip
+    """Learns from step i of the chunk, whose `target` is the next state or TERMINAL.
 
-    `target` is the next state, or TERMINAL.
+    Returns the next node; or TERMINAL after an episode, or RETIRED after the replicate's last.
     """
     agents = walk.agents
     episodes = walk.episodes
@@ -143,14 +143,14 @@ def finish_step(
     agents.walkers[w * SPACING + AGE] = age
     agents.walkers[w * SPACING + NODE] = following
     # The update above has bootstrapped through a time limit, which only now ends the episode.
-    more: bool = True
     if rarely((0 if truncated else (following - TERMINAL) * (age - episodes.time_limit)) == 0):
         end_episode(walk, r, w)
         more = agents.counts[r * SPACING + FINISHED_EPISODES] < walk.goal
+        following = TERMINAL if more else RETIRED
     if mode == GENERAL and length(walk.logs.step_pair) > 0:
         walk.logs.step_pair[i] = pair
         walk.logs.step_target[i] = target
         walk.logs.step_reward[i] = reward
         walk.logs.step_q[i] = tables.q[pair]
         walk.logs.step_finished[i] = agents.counts[r * SPACING + FINISHED_EPISODES]
-    return more
+    return following
