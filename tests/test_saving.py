@@ -76,9 +76,8 @@ def test_format_2_still_opens(name):
     if name == "qtable":
         assert saved.update(2, 0, 1, 0) == fresh.update(2, 0, 1, 0)
     else:
-        fresh = dataclasses.replace(fresh, backend=saved.backend)
-    same(saved, fresh)
-    assert (saved.visits == fresh.visits).all()
+        same(saved, dataclasses.replace(fresh, backend=saved.backend))
+    assert (saved.q == fresh.q).all() and (saved.visits == fresh.visits).all()
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
