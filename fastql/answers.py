@@ -83,8 +83,10 @@ class Answer:
             chosen = _best_allowed(self.q[..., at, :], chosen, checks.flags("mask", mask))
         if "stage" in self._leading():
             chosen = chosen[..., checks.indices("stage", stage, chosen.shape[-1])]
-        elif stage != 0:
-            raise ValueError(f"stage is {stage!r}, but this model has no horizon; leave it out")
+        elif np.ndim(stage) or stage != 0:
+            raise ValueError(
+                f"stage is {stage!r}, but this model has no horizon; a mask goes in mask="
+            )
         return (
             [self.actions[a] for a in chosen.tolist()] if chosen.ndim else self.actions[int(chosen)]
         )

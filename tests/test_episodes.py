@@ -95,7 +95,7 @@ def test_a_fixed_behaviour_is_not_left_in_an_absorbing_state():
 
 
 def test_an_absorbing_goal_ends_a_counted_episode():
-    grid = fq.problems.gridworld("S..G", slip=0)
+    grid = fq.problems.gridworld(1, 4, slip=0)
     result = fq.learn(grid, fq.AsyncQ(epsilon=0), episodes=50, rng=0, record="episodes")
     assert result.history.lengths[-1] == 3 and result.history.returns[-1] == -3
 
@@ -138,3 +138,33 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("replicates", [1, 50])
+def test_a_schedule_fails_only_where_the_run_reaches_it(replicates):
+    def falling(t):
+        return 1 - t / 700
+
+    for settings, stop in [
+        ({"epsilon": falling}, {"episodes": 10}),
+        ({"lr": falling}, {"iterations": 1500}),
+        ({"epsilon": falling, "epsilon_by": "episode"}, {"iterations": 1500}),
+    ]:
+        options = {"replicates": replicates, "rng": 0}
+        clipped = {
+            k: (lambda t: np.maximum(falling(t), 1e-9)) if callable(v) else v
+            for k, v in settings.items()
+        }
+        got, expected = (
+            fq.learn(MODEL, fq.AsyncQ(**s), **stop, **options) for s in (settings, clipped)
+        )
+        assert_array_equal(got.q, expected.q)
+        with pytest.raises(ValueError, match=r"at t = 70[01]"):
+            fq.learn(MODEL, fq.AsyncQ(**settings), 10**5, **options)
+
+
+def test_a_drawn_goal_ends_the_episode_everywhere():
+    grid = fq.problems.gridworld("S.G", slip=0)
+    assert fq.learn(grid, fq.AsyncQ(), 2000, rng=0).episodes > 100
+    numbered = fq.problems.gridworld(2, slip=0)
+    assert fq.learn(fq.Environment(numbered.to_gymnasium()), episodes=5, rng=0).samples < 200

@@ -164,7 +164,8 @@ def test_plot_grid(named):
     exact = fq.solve(model)
     ax = experiments.plot_grid(model, exact, ax=Figure().add_subplot())
     np.testing.assert_array_equal(
-        ax.images[0].get_array().filled(9).ravel(), exact.v + 9 * (np.arange(9) == 4)
+        ax.images[0].get_array().filled(9).ravel(),
+        exact.v + 9 * np.isin(range(9), [4, 4 + 4 * named]),
     )
     (arrows,) = ax.collections
     moves = {

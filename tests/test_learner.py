@@ -171,3 +171,18 @@ def test_bounds_checks_are_really_on(backend):
     code = f"import numpy, fastql.kernels as k; {call}"
     with pytest.raises(AssertionError, match=r"out of bounds|is outside"):
         python(code)
+
+
+@pytest.mark.parametrize("name", ["q", "averaged", "speedy", "double", "variance-reduced"])
+@pytest.mark.parametrize("model", ["hard", "everything", "horizon", "wide"])
+@pytest.mark.parametrize("replicates", [1, 11])
+def test_records_taken_in_passing_equal_pauses(
+    name, model, replicates, backend, monkeypatch, eager_threads
+):
+    monkeypatch.setattr("fastql.engines.synchronous.snapshots.AT_MOST", 2**14)
+    options = {"replicates": replicates, "rng": 0, "backend": backend}
+    learner = fq.Learner(MODELS[model], ALGORITHMS[name], **options)
+    paused = np.stack([learner.run(3).result().q for _ in range(30)], axis=1)
+    for record in fq.Record(every=3), range(3, 91, 3):
+        history = fq.learn(MODELS[model], ALGORITHMS[name], 90, record=record, **options).history
+        assert_array_equal(history.q, paused)

@@ -147,6 +147,45 @@ def test_masked_actions_are_never_taken(vector):
     assert_array_equal(result.q[seen] > -np.inf, legal[seen])
 
 
+@pytest.mark.parametrize(("policy", "share"), [([0.1, 0.3, 0.6], 0.75), ([0, 0, 1], 0.5)])
+def test_a_fixed_policy_keeps_to_the_mask(policy, share):
+    class Masked(gym.Env):
+        observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {"action_mask": [1, 1, 0]}
+
+        def step(self, action):
+            assert action < 2
+            return 0, action, False, True, {"action_mask": [1, 1, 0]}
+
+    model, policy = fq.Environment(Masked(), 0.5), np.array([policy], float)
+    played = fq.simulate(model, policy, 4000, rng=0)
+    assert abs(played.mean - share) < 4 * played.standard_error
+    result = fq.learn(model, fq.Sarsa(1, expected=True, behavior=policy), 500, rng=0)
+    assert_allclose(result.q[0, :2], [share, 1 + share])
+
+
+def test_a_masked_result_is_a_start_and_a_table_reads_observations():
+    model = fq.Environment(taxi())
+    first = fq.learn(model, episodes=5, rng=0)
+    assert fq.learn(model, iterations=0, q0=first).v.max() == max(first.v.max(), 0)
+    car = fq.Environment(gym.make("MountainCar-v0"), bins=5)
+    table, low, high = fq.QTable(car.states, car.actions), *np.float32([[-1.1, -0.06], [0.5, 0.06]])
+    table.update(low, 2, 1.0, high)
+    table.update(np.stack([high, high]), [1, 1], 1.0, np.stack([low, low]))
+    assert (table.act(low), table.visits[24, 1]) == (2, 2)
+
+
+def test_a_reset_that_drops_its_seed_is_seeded_all_the_same():
+    class Careless(Stairs):
+        def reset(self, *, seed=None, options=None):
+            return super().reset()
+
+    one, two = (fq.learn(fq.Environment(Careless()), episodes=30, rng=0) for _ in range(2))
+    assert_array_equal(one.q, two.q)
+
+
 def test_a_mask_may_differ_between_visits():
     class Fickle(gym.Env):
         observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
@@ -187,8 +226,9 @@ def test_playing_and_saving_between_episodes_change_nothing(tmp_path):
     resumed = fq.Learner.load(tmp_path / "run", fq.Environment(taxi()))
     assert_array_equal(resumed.run(episodes=10).result().q, whole.q)
     assert_array_equal(copy.deepcopy(learner).run(episodes=10).result().q, whole.q)
-    with pytest.raises(fq.CheckpointError, match="different model"):
-        fq.Learner.load(tmp_path / "run", fq.Environment(lake()))
+    for other in lake(), gym.make("Taxi-v4", is_rainy=True):
+        with pytest.raises(fq.CheckpointError, match="different model"):
+            fq.Learner.load(tmp_path / "run", fq.Environment(other))
 
 
 def test_an_episode_that_other_code_has_disturbed_is_dropped():

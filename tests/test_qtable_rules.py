@@ -150,3 +150,52 @@ def test_refusals():
         with pytest.raises(error, match=message):
             call()
     assert not plain.visits.any() and not sarsa.visits.any()
+
+
+@pytest.mark.parametrize(
+    "algorithm", [None, fq.AsyncQ(planning=3), fq.AsyncQ(lambda t: 1 / t, rate_by="step")]
+)
+def test_an_interrupt_as_a_kernel_returns_loses_no_count(algorithm, monkeypatch):
+    table, whole = (
+        fq.QTable(5000, 1, algorithm=algorithm, rng=0, backend="cython") for _ in range(2)
+    )
+    batch = np.arange(3000), 0, np.ones(3000), np.arange(1, 3001)
+    name = "update_many" if algorithm else "update_plainly"
+    kernel = getattr(table._kernels, name)
+
+    def interrupted(*arguments):
+        kernel(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(table._kernels, name, interrupted)
+        table.update(*batch)
+    whole.update(*batch)
+    for each in table, whole:
+        for state in range(2000):
+            each.update(state, 0, 2.0, state + 2)
+    assert_array_equal(table.q, whole.q)
+
+
+def test_the_mask_after_a_termination_means_nothing():
+    table = fq.QTable(["a", "b", "end"], 2, algorithm=fq.AsyncQ(planning=5), rng=0)
+    table.update("b", 0, 1.0, "a")
+    table.update("a", 1, 1.0, "end", True, next_mask=[0, 0])
+    assert np.isfinite(table.q).all()
+
+
+def test_what_is_assigned_is_all_that_counts():
+    double = fq.QTable(2, 2, algorithm=fq.AsyncQ(double=True), rng=0)
+    double.update(1, 0, 100.0, 0, True)
+    double.q = 0
+    assert double.update(0, 0, 0.0, 1) == double.update(1, 0, 0.0, 1) == 0
+    hopeful = fq.QTable(1, 2, algorithm=fq.UCBQ(upper=1), rng=0)
+    hopeful.q[0, 0] = -np.inf
+    assert {hopeful.act(0) for _ in range(20)} == {1}
+    traced = fq.QTable(3, 1, 0.5, 1, algorithm=fq.AsyncQ(trace=1))
+    traced.update(0, 0, 0.0, 1)
+    traced.gamma = 0.5
+    assert traced.update(1, 0, 1.0, 2) == 2 * traced.q[0, 0]
+    plain = fq.QTable(2, 1)
+    plain.q[1] = np.inf
+    assert plain.update(0, 0, 0.0, 1) > 1e308 and plain.visits.sum() == 1

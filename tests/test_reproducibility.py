@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import numpy as np
+import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from zoo import ALGORITHMS, MODELS
 
 import fastql as fq
 from fastql import kernels
+from fastql._util.threads import Team
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=list(ALGORITHMS))
 some_models = pytest.mark.parametrize("name", ["hard", "everything", "wide", "horizon", "stages"])
@@ -66,6 +68,43 @@ def test_many_windows_of_draws(backend):
     model = fq.problems.garnet(3001, 3, 5, 0.9, rng=0)
     alone = fq.learn(model, iterations=203, rng=0, backend=backend)
     assert_array_equal(alone.q, fq.learn(model, iterations=203, rng=0, replicates=16).q[0])
+
+
+@pytest.mark.parametrize("successors", [3, 40])
+def test_drawing_on_other_threads_while_the_backup_runs(
+    successors, backend, monkeypatch, eager_threads
+):
+    monkeypatch.setattr("fastql.sampling.drawers.PIPELINED", 2**12)
+    monkeypatch.setattr("fastql.sampling.drawers.IN_CACHE", 1)
+    monkeypatch.setattr("fastql._util.threads.WORK_PER_THREAD", 1000)
+    started, start = [], Team.start
+    monkeypatch.setattr(Team, "start", lambda *given: started.append(1) or start(*given))
+    model = fq.problems.garnet(50, 3, successors, rng=0)
+    learner = fq.Learner(model, rng=0, threads=3, backend=backend, record="log")
+    got = learner.run(1001).run(2).run(1500).result()
+    assert_array_equal(got.q, fq.learn(model, iterations=2503, rng=0, threads=1).q)
+    assert len(started) > 5
+
+
+@pytest.mark.parametrize("shape", [(43, 2, 17), (43, 1, 40), (300, 1, 256), (3, 2, 3), (8, 3, 8)])
+@pytest.mark.parametrize("horizon", [None, 2])
+def test_the_quick_ways_to_draw_agree_with_the_oracle(shape, horizon, backend):
+    """Rows that are all wide, and states that all fit in one vector. Some moves terminate."""
+    (n, n_actions, width), rng = shape, np.random.default_rng(0)
+    state, action, _ = (column.ravel() for column in np.indices(shape))
+    following = np.concatenate([rng.permutation(n)[:width] for _ in range(n * n_actions)])
+    p, ends = (
+        rng.dirichlet(np.ones(width), n * n_actions).ravel(),
+        np.tile(np.arange(width) == 1, n * n_actions),
+    )
+    model = fq.MDP.from_transitions(
+        state, action, following, p, np.sin(state + action), ends, horizon=horizon
+    )
+    iterations = 3 if n > 100 else 40
+    got = fq.learn(model, fq.QLearning(0.5), iterations, rng=1, backend=backend)
+    assert_array_equal(
+        got.q, oracle.Run(model, oracle.draws(model, iterations, 1)).q_learning(lambda t: 0.5)
+    )
 
 
 def test_rng_is_whatever_numpy_takes():

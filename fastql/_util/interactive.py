@@ -4,31 +4,47 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 
-class HeldInterrupt:
-    """Holds Ctrl-C back until the block ends, so that it never lands in the middle of a chunk."""
+class Interrupts:
+    """Within this block, `held` keeps Ctrl-C back, so that it never lands in the middle of a chunk.
+
+    The handler is set once for a run, since that takes longer than a small chunk does.
+    """
 
     def __init__(self, active: bool) -> None:
         self._handler: Any = None
-        self._held: tuple[Any, ...] | None = None
+        self._holding = False
+        self._waiting: tuple[Any, ...] | None = None
         if active and threading.current_thread() is threading.main_thread():
             self._handler = signal.getsignal(signal.SIGINT)
 
-    def _hold(self, *arguments: Any) -> None:
-        self._held = arguments
+    def _receive(self, *arguments: Any) -> None:
+        if self._holding:
+            self._waiting = arguments
+        else:
+            self._handler(*arguments)
 
     def __enter__(self) -> Self:
         if callable(self._handler):
-            signal.signal(signal.SIGINT, self._hold)
+            signal.signal(signal.SIGINT, self._receive)
         return self
 
     def __exit__(self, *_: object) -> None:
         if callable(self._handler):
             signal.signal(signal.SIGINT, self._handler)
-            if self._held is not None:
-                self._handler(*self._held)
+
+    def held(self, job: Callable[..., None], *arguments: Any) -> None:
+        self._holding = True
+        try:
+            job(*arguments)
+        finally:
+            self._holding = False
+            if (waiting := self._waiting) is not None:
+                self._waiting = None
+                self._handler(*waiting)
 
 
 class Progress:

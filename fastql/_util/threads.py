@@ -3,7 +3,8 @@
 import contextvars
 from collections.abc import Callable
 from concurrent import futures
-from typing import Self, TypeVar
+from itertools import pairwise
+from typing import Any, Self, TypeVar
 
 from .checks import count
 from .limits import cores
@@ -60,15 +61,36 @@ class Team:
         """How many threads a job can keep busy. `work` is in updates, about 0.5 ns each."""
         return 1 if work < 2 * WORK_PER_THREAD else min(self.size, int(work // WORK_PER_THREAD))
 
+    def _submit(self, job: Callable[[int, int], T], first: int, last: int) -> futures.Future[T]:
+        if self._pool is None:
+            self._pool = futures.ThreadPoolExecutor(self.size - 1, "fastql")
+        return self._pool.submit(job, first, last)
+
+    def start(self, total: int, job: Callable[[int, int], Any]) -> Callable[[], None]:
+        """Like `split`, but on the other threads, while the caller does something else.
+
+        Returns a function that finishes the job, by taking over whatever they have not begun.
+        """
+        pieces = min(total, 2 * self.size)
+        ranges = list(pairwise(total * piece // pieces for piece in range(pieces + 1)))
+        pending = [self._submit(job, *each) for each in ranges]
+
+        def finish() -> None:
+            for future, each in zip(pending[::-1], ranges[::-1], strict=True):
+                if future.cancel():
+                    job(*each)
+                else:
+                    future.result()
+
+        return finish
+
     def split(self, total: int, work: float, job: Callable[[int, int], T]) -> list[T]:
         """Calls `job(first, last)` on consecutive ranges that cover `total` items."""
         parts = min(self.worth(work), total)
         if parts <= 1:
             return [job(0, total)]
-        if self._pool is None:
-            self._pool = futures.ThreadPoolExecutor(self.size - 1, "fastql")
         edges = [total * part // parts for part in range(parts + 1)]
-        pending = [self._pool.submit(job, edges[i], edges[i + 1]) for i in range(1, parts)]
+        pending = [self._submit(job, edges[i], edges[i + 1]) for i in range(1, parts)]
         try:
             own = job(0, edges[1])
         finally:

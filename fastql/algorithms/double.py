@@ -26,7 +26,7 @@ class DoubleQ(Algorithm):
     lr: Rate | None = None
 
     loop_safety = LoopSafety.NO_GAINS
-    learns_averages = False
+    learns_averages, reads_snapshots = False, True
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..engines.engine import Setup
 from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
@@ -27,7 +29,7 @@ class QLearning(Algorithm):
     average: bool = False
 
     loop_safety = LoopSafety.NO_GAINS
-    learns_averages = False
+    learns_averages, reads_snapshots = False, True
 
     def __post_init__(self) -> None:
         check_rate(self.lr)
@@ -43,7 +45,7 @@ class QLearning(Algorithm):
         backup.run(AVERAGED if self.average else GREEDY, evaluate(lr, backup.upcoming(n), horizon))
 
     def estimate(self, backup: Backup) -> Floats:
-        if not (self.average and backup.done):
+        if not (self.average and np.any(backup.done)):
             return backup.copy_of("q")
         total = backup.copy_of("other")
         total /= backup.done

@@ -5,8 +5,12 @@ within 0.1% beyond. A table of 1,024 rates for each doubling then serves any sch
 does not grow with the counts, and a kernel indexes it with the bits of the count as a float.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from ..engines.trajectory.agents import AgentArrays
 from ..kernels.arrays import NO_FLOATS, Floats
 from ..kernels.trajectory_structs import BY_EPISODE, BY_STEP, BY_VISIT, CONSTANT, Rates
 from .schedules import Rate, Schedule, evaluate
@@ -44,13 +48,30 @@ class RateTable:
             self._table = np.append(self._table, self.at(counts))
         return self._table
 
-    def covering(self, done: int, until: int, episodes: int) -> Floats:
-        """For the steps after `done` up to `until`, within this many episodes."""
-        if self.by == BY_STEP:
-            return self.at(np.arange(done + 1.0, until + 1))
+    def covering(
+        self, done: int, n: int, least: int, count: Callable[[], Any]
+    ) -> tuple[Floats, int]:
+        """The table for up to n steps after `done`, and how many of them it serves.
+
+        A schedule need be valid only as far as the run goes, so it is refused only if it fails
+        within the `least` steps. `count` gives the most visits or episodes so far. It may be slow,
+        so at first the steps stand in for it.
+        """
         if self.by == CONSTANT:
-            return self._table
-        return self._up_to(until if self.by == BY_VISIT else min(until, episodes))
+            return self._table, n
+        try:
+            return self._from(done, n), n
+        except ValueError as error:
+            if "count" not in vars(error):
+                raise
+            reached = done if self.by == BY_STEP else int(count())
+            n = max(least, min(n, vars(error)["count"] - 1 - reached))
+        return self._from(reached, n), n
+
+    def _from(self, reached: int, n: int) -> Floats:
+        if self.by == BY_STEP:
+            return self.at(np.arange(reached + 1.0, reached + n + 1))
+        return self._up_to(reached + n)
 
 
 class RateTables:
@@ -58,6 +79,17 @@ class RateTables:
         self.lr, self.epsilon = lr, epsilon
         self.vary_by_step = BY_STEP in (lr.by, epsilon.by)
 
-    def covering(self, done: int, until: int, episodes: int) -> Rates:
-        lr, epsilon = (table.covering(done, until, episodes) for table in (self.lr, self.epsilon))
-        return Rates(lr, self.lr.by, epsilon, self.epsilon.by)
+    def covering(
+        self, agents: AgentArrays, done: int, n: int, goal: int, least: int = 1
+    ) -> tuple[Rates, int]:
+        """As for one table, where no replicate plays more than `goal` episodes."""
+        found = []
+        for table in self.lr, self.epsilon:
+            counts = agents.struct.tables.visits
+            if table.by == BY_EPISODE and goal < done + n:  # so no replicate gets further
+                rates, _ = table.covering(0, goal, goal, int)
+            else:
+                counts = agents.finished if table.by == BY_EPISODE else counts
+                rates, n = table.covering(done, n, least, counts.max)
+            found.append(rates)
+        return Rates(found[0], self.lr.by, found[1], self.epsilon.by), n

@@ -42,15 +42,13 @@ def _rescaled(t: Floats, slope: float, offset: float = 1.0, omega: float = 1.0) 
     It works within one array, because on a tiny model allocating another costs as much as the
     updates do.
     """
-    size = np.size(t)
-    padded = np.empty(whole_vectors(size))
-    padded[size:] = 1
-    x = np.multiply(t, slope, out=padded[:size].reshape(np.shape(t)))
-    x += offset
-    if omega == 1:
-        return np.divide(1, x, out=x)
-    kernels.nearest().power(padded, -omega)
-    return x
+    given, loops = np.ascontiguousarray(t, np.float64), kernels.nearest()
+    padded = np.empty(whole_vectors(given.size))
+    loops.line_of(given, slope, offset, omega == 1, padded)
+    if omega != 1:
+        padded[given.size :] = 1
+        loops.power(padded, -omega)
+    return padded[: given.size].reshape(np.shape(t))
 
 
 @dataclass(frozen=True)
@@ -192,5 +190,9 @@ def evaluate(lr: Rate, t: Floats, horizon: float, name: str = "lr", zero: bool =
     if not good.all():
         at = good.argmin()
         interval = "[0, 1]" if zero else "(0, 1]"
-        raise ValueError(f"{name} gave {rates[at]} at t = {t[at]:.0f}; it must lie in {interval}")
+        refusal = ValueError(
+            f"{name} gave {rates[at]} at t = {t[at]:.0f}; it must lie in {interval}"
+        )
+        vars(refusal)["count"] = int(t[at])  # for callers that look further ahead than they may go
+        raise refusal
     return rates

@@ -17,7 +17,7 @@ class SpeedyQ(Algorithm):
     With a horizon, each stage extrapolates the values that the next has just reached.
     """
 
-    learns_averages = False
+    learns_averages, reads_snapshots = False, True
 
     def begin(self, setup: Setup) -> Backup:
         return Backup(setup, memory=True)

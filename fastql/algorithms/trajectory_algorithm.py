@@ -112,7 +112,7 @@ class TrajectoryAlgorithm(Algorithm):
         return ScheduledTrajectories(setup, rule, settings, rates)
 
     def advance(self, engine: ScheduledTrajectories, n: int) -> None:
-        engine.run(engine.rates.covering(engine.done, engine.done + n, engine.goal), n)
+        engine.run(*engine.rates.covering(engine.agents, engine.done, n, engine.goal))
 
     def estimate(self, engine: Trajectories) -> Floats:
         return engine.tables()

@@ -22,7 +22,7 @@ class PapersRate(Schedule):
     """(H + 1) / (H + n), which is 1 on a first visit, and forgets early targets quickly."""
 
     def rates(self, t: Floats, horizon: float) -> Floats:
-        return (horizon + 1) / (horizon + t)
+        return (self._finite(horizon) + 1) / (horizon + t)
 
 
 class Rewards(NamedTuple):

@@ -76,7 +76,7 @@ class VarianceReducedQ(Algorithm):
     growth: float | None = None
     inner_growth: float | None = None
 
-    learns_averages = False
+    learns_averages, reads_snapshots = False, True
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -140,5 +140,5 @@ class VarianceReducedQ(Algorithm):
     def estimate(self, backup: Backup) -> Floats:
         """Before the first inner phase, B is the only table that has seen a sample."""
         first = self._phase(0, backup.model.effective_horizon)
-        untouched = first.task is Task.RECENTRE and 0 < backup.done <= first.length
+        untouched = first.task is Task.RECENTRE and 0 < np.max(backup.done) <= first.length
         return backup.copy_of("other" if untouched else "q")

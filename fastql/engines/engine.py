@@ -118,6 +118,10 @@ class Engine(ABC):
     def restore(self, arrays: dict[str, Any]) -> None:
         """The inverse of `export`, once `done` is set."""
 
+    def take_snapshots(self) -> Any:
+        """From now on, copies tables in passing at the `times` of what this returns, if it can."""
+        return None
+
     def detached(self, q: Floats) -> Floats:
         """An algorithm's estimate, copied if it is an array that the engine still uses."""
         return q

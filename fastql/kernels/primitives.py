@@ -122,6 +122,15 @@ def _look_up(context: Any, builder: Any, span: Any, base: Any, index: Any, i: An
     return _pack(builder, [builder.load(address(context, builder, span, j)) for j in listed])
 
 
+def _pick_lanes(context: Any, builder: Any, vector: Any, words: Any) -> Any:
+    """LLVM recognises this pattern as one permutation, on processors that have such a thing."""
+    lanes = builder.and_(words, _INTEGERS([LANES - 1] * LANES))
+    places = (builder.extract_element(lanes, INT64(k)) for k in range(LANES))
+    picked = _pack(builder, [builder.extract_element(vector, place) for place in places])
+    signs = builder.shl(words, _INTEGERS([32] * LANES))
+    return _if_below(context, builder, signs, _INTEGERS(None), _DOUBLES(None), picked)
+
+
 def _if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), x, y)
 
@@ -172,6 +181,10 @@ sum_words = _primitive(_INT(_WORDS), _sum)
 
 # array[base + index[i + lane]]
 look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
+look_up_words = _primitive(_WORDS(_INTS, _INT, _INT32S, _INT), _look_up)
+
+# vector[index], or 0 where the index, which is the low half of a word, is negative
+pick_lanes = _primitive(_VECTOR(_VECTOR, _WORDS), _pick_lanes)
 
 # x if a > b (or a < b) else y. `maximum(x, y)` is y where x is NaN.
 if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater)

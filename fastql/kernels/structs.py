@@ -39,6 +39,12 @@ class Panels(NamedTuple):
     entry: Ints  # a cut in the high half, and the next state that lies above it in the low half
     reward: Floats  # laid out like `entry`, or empty
     wide: Flags  # by row: whether any lane has more than NARROW outcomes
+    alias: Ints  # like `cut`, with the two next states in place of the alias; or empty
+    alias_start: Ints  # by row and lane, into `alias`
+    alias_width: Ints  # likewise; 0 throughout a row that does not use it
+
+
+PASS = 32  # iterations that `draw_packed` works on at a time
 
 
 class Placement(NamedTuple):
@@ -68,6 +74,15 @@ class BackupArrays(NamedTuple):
     gamma: float
 
 
+class Marks(NamedTuple):
+    """When to copy the tables, for records."""
+
+    at: Ints  # after this many of the chunk's iterations, in increasing order
+    q: Floats
+    auxiliary: Floats  # or empty
+    kept: Floats  # for each mark, those two
+
+
 class Chunk(NamedTuple):
     """A run of iterations under one rule."""
 
@@ -76,6 +91,7 @@ class Chunk(NamedTuple):
     rate: Floats
     weight: Floats
     holds_w: bool  # under CENTRED, W stays as it is
+    marks: Marks
 
 
 class Draws(NamedTuple):
@@ -98,6 +114,7 @@ class Part(NamedTuple):
     last_stage: int
     first_block: int
     last_block: int
+    first_mark: int  # the first that lies after iteration i begins
 
 
 class Rows(NamedTuple):

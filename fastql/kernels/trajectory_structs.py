@@ -126,7 +126,7 @@ class Episodes(NamedTuple):
 
     start: DrawTable  # one row, of first states
     behavior: DrawTable  # a row of pairs for each node; empty for epsilon-greedy
-    chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA needs it
+    chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA and masks need it
     horizon: int  # 0 if there is none
     time_limit: int  # 0 if there is none
     stage_size: int  # nodes in a stage; 0 without a horizon

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from ..kernels.structs import TERMINAL
+from .endings import with_rests_as_ends
 
 if TYPE_CHECKING:
     from .table import MDP
@@ -17,7 +18,8 @@ class TableEnv(gymnasium.Env[Any, Any]):
 
     An unavailable action is played as the state's first available one, which opens no new way to
     earn anything. After a terminated outcome the observation stays as it was. The last stage of a
-    horizon terminates, and its reward includes the terminal value.
+    horizon terminates, and its reward includes the terminal value. A move into a state that only
+    loops to itself at reward 0 terminates too.
     """
 
     def __init__(self, mdp: "MDP") -> None:
@@ -27,6 +29,7 @@ class TableEnv(gymnasium.Env[Any, Any]):
         self.initial_state_distrib = np.full(n, 1 / n) if mdp.start is None else mdp.start
         self._starts = self.initial_state_distrib.cumsum()
         self._final = mdp.gamma * mdp.criterion.final_values(n)
+        self._ends = with_rests_as_ends(mdp) == TERMINAL
         self._state: int | None = None
         self._stage = 0
 
@@ -47,8 +50,10 @@ class TableEnv(gymnasium.Env[Any, Any]):
             else [float(table.mean_reward[row])] * len(p)
         )
         return [
-            (chance, state if target == TERMINAL else target, reward, target == TERMINAL)
-            for chance, target, reward in zip(p, targets, rewards, strict=True)
+            (chance, state if target == TERMINAL else target, reward, ends)
+            for chance, target, reward, ends in zip(
+                p, targets, rewards, self._ends[own].tolist(), strict=True
+            )
         ]
 
     @cached_property

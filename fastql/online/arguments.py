@@ -11,6 +11,7 @@ from ..kernels import Kernels
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats
 from ..kernels.structs import LARGEST_REWARD, Batch
 from ..models.labels import Names, number_of
+from ..models.observations import Observations
 from ..models.readers.columns import read_columns
 
 COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
@@ -27,7 +28,10 @@ def ambiguous(state: Any) -> ValueError:
 
 def numbers(labels: Sequence[Any], name: str, given: Any, terminated: Any = False) -> Any:
     """Of one label, or of a list or an array of them. A terminated transition's may be blank."""
-    if isinstance(given, Hashable):
+    observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
+    if observed and np.size(given) > len(labels.shape):  # type: ignore[attr-defined]
+        given = [tuple(np.ravel(row).tolist()) for row in given]
+    elif observed or isinstance(given, Hashable):
         return 0 if np.ndim(terminated) == 0 and terminated else number_of(labels, name, given)
     (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
     return np.maximum(found, 0)

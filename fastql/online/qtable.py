@@ -144,7 +144,7 @@ class QTable(Slotted, Named):
     @q.setter
     def q(self, table: ArrayLike | Result | Solution) -> None:
         self._fill("q", table)
-        self._agent.acting[self._q == -np.inf] = -np.inf
+        self._agent.forget_second_table()
 
     @property
     def v(self) -> Floats:
@@ -189,7 +189,9 @@ class QTable(Slotted, Named):
 
     @gamma.setter
     def gamma(self, gamma: float) -> None:
-        """Traces were made for the old discount, so they are dropped."""
+        """Traces were made for the old discount, so a new one drops them."""
+        if Criterion.read(gamma).gamma == self.gamma:
+            return
         kept = {k: array for k, array in self._agent.export().items() if "traces" not in k}
         self._rebuild(gamma, self._agent.root, kept)
 
@@ -211,7 +213,7 @@ class QTable(Slotted, Named):
             if next_action is not None:
                 raise ValueError(
                     "next_action makes an update SARSA's, and this table's algorithm does not use "
-                    "it; leave it out, or give the table algorithm=Sarsa()"
+                    "it; leave it out, as only Sarsa(expected=False) takes it"
                 )
         elif next_action is None and not np.all(terminated):
             raise ValueError(
@@ -263,14 +265,13 @@ class QTable(Slotted, Named):
             and (lr is None or (type(lr) is float and 0 < lr <= 1))
             and next_mask is None
         ):
-            if agent.updates >= agent.ready:
+            if not agent.walk:
                 agent.prepare(1)
             error = self._kernels.update_one(
                 agent.walk, state, action, reward, next_state, terminated, truncated,
                 NO_PAIR if next_action is None else next_action, lr or 0.0,
             )  # fmt: skip
             if error != inf:
-                agent.updates += 1
                 return error
         options = {} if truncated is False else {"truncated": truncated}
         if next_action is not None:
@@ -291,13 +292,11 @@ class QTable(Slotted, Named):
         errors = np.empty(n := len(batch.state))
         if batch.mask.size:
             agent.take_masks()
-        if agent.updates + n >= agent.ready:
-            agent.prepare(n)
+        agent.prepare(n)
         if self._algorithm is None and not options and next_mask is None:
             self._kernels.update_plainly(agent.walk, *batch[:5], errors)
         else:
             self._kernels.update_many(agent.walk, batch, errors)
-        agent.updates += n
         alone = n == 1 and not any(map(np.ndim, (*given, *options.values())))
         return float(errors[0]) if alone else errors
 
@@ -338,11 +337,13 @@ class QTable(Slotted, Named):
             action = self._kernels.act_one(
                 q, n_actions, state, allowed, epsilon, self._rng.random()
             )
-            if action >= 0:
+            if action >= 0 and (q is self._q or self._q[state, action] > -inf):
                 return action if self._numbered else self.actions[action]
         if isinstance(state, tuple):
             raise ambiguous(state)
         given = checks.indices("state", state, n_states)
+        if q is not self._q:  # the user may have ruled an action out in the table that they see
+            q[given] = np.where(self._q[given] == -np.inf, -np.inf, q[given])
         (states,) = checks.columns({"state": given})
         allowed = read_mask("mask", mask, len(states), n_actions)
         u, actions = self._rng.random(len(states)), np.empty(len(states), np.int64)

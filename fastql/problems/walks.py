@@ -64,7 +64,8 @@ def gridworld(
     and the walls absorb with reward 0.
 
     In place of the sizes, give a map in text: `#` is a wall, `.` an open cell, `S` a start and `G`
-    a goal. States are then labelled (row, column), and actions by their names.
+    a goal. States are then labelled (row, column), and actions by their names. Without a
+    horizon or `average`, reaching a goal terminates.
     """
     drawn: Any = height
     names = None
@@ -92,7 +93,8 @@ def gridworld(
     following = np.where(rests | blocked[row, column], state, row * columns + column)
     p = np.array([slip / 2, 1 - slip, slip / 2])[turn]
     reward, start = np.where(rests, 0.0, -1.0), (first if first.any() else goal).ravel()
-    table = MDP.from_transitions(state, action, following, p, reward)
+    ends = goal.ravel()[following] & bool(names and not (horizon or average))
+    table = MDP.from_transitions(state, action, following, p, reward, ends)
     criterion = Criterion.read(gamma, horizon, terminal, average)
     return MDP.from_outcomes(table.outcomes, table.available, criterion, start / start.sum(), names)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import kernels
 from .._util import checks
-from .._util.interactive import HeldInterrupt, Progress
+from .._util.interactive import Interrupts, Progress
 from ..algorithms.algorithm import Algorithm
 from ..engines.engine import Setup
 from ..exact.errors import overflow
@@ -65,6 +65,14 @@ class Driver:
         self.engine = engine = plan.algorithm.begin(self.setup)
         if self.recorder:
             self.recorder.attach(engine)
+        self._snapshots = None
+        dense = plan.record and (plan.record.every or len(plan.record.at or ()) > 1)
+        if (
+            dense
+            and vars(type(plan.algorithm)).get("reads_snapshots")
+            and not engine.runs_user_code
+        ):
+            self._snapshots = engine.take_snapshots()
         self.lock = threading.RLock()
         # A Python simulator on this thread may be slow, so Ctrl-C stops it at once. An environment
         # that was stopped within a step could not go on with its episode.
@@ -91,24 +99,39 @@ class Driver:
         """This many more iterations or episodes, whichever the run counts."""
         engine, recorder = self.engine, self.recorder
         unit = "episode" if engine.counts_episodes else "it"
-        with self.lock, self.setup.team, Progress(self.options.progress, count, unit) as bar:
+        bar, interrupts = (
+            Progress(self.options.progress, count, unit),
+            Interrupts(self._holds_interrupts),
+        )
+        with self.lock, self.setup.team, bar, interrupts:
             first = now = engine.clock
             engine.until = last = first + count
             if recorder:
                 recorder.require_memory(last)
             self._record()
             while now < last:
-                self._advance(engine.aim_at(int(min(last, recorder.due if recorder else last))))
+                interrupts.held(self._advance, last)
                 bar.reach((now := engine.clock) - first)
                 self._record()
 
-    def _advance(self, most: int) -> None:
+    def _most(self, last: int, size: int) -> int:
+        """A chunk stops at the next record, unless the kernel can take snapshots for that."""
+        engine, recorder, snapshots = self.engine, self.recorder, self._snapshots
+        if not (recorder and snapshots):
+            return min(size, engine.aim_at(int(min(last, recorder.due if recorder else last))))
+        until = min(last, engine.done + size)
+        snapshots.times = times = recorder.record.between(engine.done, until, snapshots.capacity)
+        return (int(times[-1]) if len(times) == snapshots.capacity else until) - engine.done
+
+    def _advance(self, last: int) -> None:
         """One chunk, sized by how long the one before took."""
-        engine, algorithm = self.engine, self.plan.algorithm
+        engine, algorithm, snapshots = self.engine, self.plan.algorithm, self._snapshots
         size = engine.chunk_size(max(self._chunk, self._least))
-        before, began = engine.effort, time.perf_counter()
-        with HeldInterrupt(self._holds_interrupts), engine.all_or_nothing():
-            algorithm.advance(engine, allowed := min(size, most))
+        allowed, before, began = self._most(last, size), engine.effort, time.perf_counter()
+        with engine.all_or_nothing():
+            algorithm.advance(engine, allowed)
+            if self.recorder and snapshots and len(snapshots.times):
+                self.recorder.take(snapshots.times.tolist(), self._kept_estimates)
         n, elapsed = engine.effort - before, time.perf_counter() - began
         if not 1 <= n <= allowed:
             raise ValueError(
@@ -140,10 +163,17 @@ class Driver:
     def _estimate(self) -> Floats:
         return self._checked(self.plan.algorithm.estimate(self.engine))
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def _kept_estimates(self) -> Floats:
+        q = self.plan.algorithm.estimate(self._snapshots)
+        if np.count_nonzero(np.isfinite(q)) < len(q) * self.engine.n_estimates:
+            raise overflow()
+        return q.reshape(-1, *q.shape[2:])
+
     def _record(self) -> None:
         recorder, engine = self.recorder, self.engine
         if recorder and recorder.due == engine.clock:
-            recorder.take(self._estimate)
+            recorder.take([engine.clock], self._estimate)
 
     def result(self, final: bool = True) -> Result:
         engine, recorder, replicated = self.engine, self.recorder, self.plan.replicated
@@ -159,8 +189,7 @@ class Driver:
             iterations, episodes = engine.done, None
             if totals:
                 steps, episodes = totals["steps"], totals["episodes"]
-                alike = not (engine.counts_episodes and replicated) and steps.min() == steps.max()
-                iterations = int(steps[0]) if alike else steps
+                iterations = steps if engine.counts_episodes and replicated else int(steps.min())
             return Result(
                 shown(q),
                 iterations,

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
@@ -74,9 +75,12 @@ class Learner(Slotted):
         require_model(model)
         _require_algorithm(algorithm)
         which, replicated = read_replicates(replicates), replicates is not None
+        given = checks.floats("q0", aligned("q0", q0, "q", model.names))
+        if sampler_for(model).is_live:  # its masks will rule those actions out again
+            given = np.where(given == -np.inf, 0.0, given)
         first = read_q(
             "q0",
-            aligned("q0", q0, "q", model.names),
+            given,
             model.available,
             model.shape,
             len(which) * replicated,

@@ -20,6 +20,10 @@ def _mean(total: Any, count: Any) -> Floats:
     return np.divide(total, count, out=np.full(total.shape, np.nan), where=count > 0)
 
 
+def _joined(blocks: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: np.concatenate([block[name] for block in blocks], axis=1) for name in blocks[-1]}
+
+
 def _history(iterations: Any, samples: int, columns: dict[str, Any], replicated: bool) -> History:
     shown = {name: column if replicated else column[0] for name, column in columns.items()}
     iterations = iterations if replicated or iterations.ndim == 1 else iterations[0]
@@ -27,7 +31,7 @@ def _history(iterations: Any, samples: int, columns: dict[str, Any], replicated:
 
 
 class Recorder:
-    """Holds the records so far: for each, a dictionary of arrays with replicates in front."""
+    """Holds the records so far in blocks: dictionaries of arrays, by replicate and then record."""
 
     def __init__(self, record: Record, model: Model, replicates: int) -> None:
         self.record, self._model, self.shape = record, model, (replicates, *model.shape)
@@ -41,21 +45,19 @@ class Recorder:
                 "policy_loss is recorded only on a table, without average=True; record the tables, "
                 "and simulate or evaluate their policies"
             )
-        self.taken: list[tuple[int, dict[str, Any]]] = []
+        self._times: list[int] = []
+        self._blocks: list[dict[str, Any]] = []
+        self.due = record.next_after(-1)
 
     def attach(self, engine: Engine) -> None:
         self._engine = engine
-
-    @property
-    def due(self) -> float:
-        return self.record.next_after(self.taken[-1][0] if self.taken else -1)
 
     def require_memory(self, until: int) -> None:
         records = self.record.at_most(until)
         each = 8 * (math.prod(self.shape) if self.record.tables else self.shape[0]) + 400
         checks.fits_in_memory(
             f"{records:,} records of {self.shape[0]} replicates",
-            (2 * records - len(self.taken)) * each,  # the history is a second copy
+            (2 * records - len(self._times)) * each,  # the history is a second copy
             "record less often, or only the error with Record(error=solution)",
         )
 
@@ -72,7 +74,8 @@ class Recorder:
                 entry["start_loss"] = model.start_value(loss)
         return entry
 
-    def _measure(self, estimate: Callable[[], Floats]) -> dict[str, Any]:
+    def _measure(self, estimate: Callable[[], Floats], n: int = 1) -> dict[str, Any]:
+        """`estimate` gives the tables of n records, one record's replicates after another's."""
         entry = self._engine.statistics()
         if self.record.tables or self.exact is not None:
             q = estimate()
@@ -80,17 +83,25 @@ class Recorder:
                 entry["q"] = q
             if self.exact is not None:
                 entry |= self._against(q, self.exact)
-        return entry
+        return {name: a.reshape(n, -1, *a.shape[1:]).swapaxes(0, 1) for name, a in entry.items()}
 
-    def take(self, estimate: Callable[[], Floats]) -> None:
-        self.taken.append((self._engine.clock, self._measure(estimate)))
+    def _add(self, times: list[int], block: dict[str, Any]) -> None:
+        if times:
+            self._times += times
+            self._blocks.append(block)
+            self.due = self.record.next_after(times[-1])
+
+    def take(self, times: list[int], estimate: Callable[[], Floats]) -> None:
+        self._add(times, self._measure(estimate, len(times)))
 
     def history(self, q: Floats, replicated: bool) -> History:
         """`q` is the present estimate, which closes a history of spaced records."""
-        engine, taken, now = self._engine, self.taken, self._measure(lambda: q)
-        if self.record.at is None and engine.clock > (taken[-1][0] if taken else 0):
-            taken = [*taken, (engine.clock, now)]
-        columns, iterations = self.columns(taken, now), np.array([t for t, _ in taken], np.int64)
+        engine, times, now = self._engine, self._times, self._measure(lambda: q)
+        if self.record.at is None and engine.clock > (times[-1] if times else 0):
+            times = [*times, engine.clock]
+        else:
+            now = {name: column[:, :0] for name, column in now.items()}
+        columns, iterations = _joined([*self._blocks, now]), np.array(times, np.int64)
         if "episodes" in columns:
             iterations = columns["steps"] if engine.counts_episodes else iterations
             steps, rewards, episodes, lengths, earned = (
@@ -105,22 +116,15 @@ class Recorder:
         return {name: value for name, value in vars(self.record).items() if name != "error"}
 
     def export(self) -> dict[str, Any]:
-        arrays = self.columns(self.taken, self.taken[0][1]) if self.taken else {}
-        arrays["iterations"] = np.array([t for t, _ in self.taken], np.int64)
+        arrays = _joined(self._blocks) if self._blocks else {}
+        arrays["iterations"] = np.array(self._times, np.int64)
         return arrays if self.exact is None else arrays | {"exact": self.exact}
 
     def restore(self, arrays: dict[str, Any]) -> None:
-        columns = {name: column for name, column in arrays.items() if name != "iterations"}
-        self.taken = [
-            (t, {name: column[:, i] for name, column in columns.items()})
-            for i, t in enumerate(arrays["iterations"].tolist())
-        ]
-
-    @staticmethod
-    def columns(taken: list[tuple[int, dict[str, Any]]], like: dict[str, Any]) -> dict[str, Any]:
-        if not taken:
-            return {name: value[:, None][:, :0] for name, value in like.items()}
-        return {name: np.stack([entry[name] for _, entry in taken], axis=1) for name in like}
+        times = arrays.pop("iterations").tolist()
+        if any(column.shape[:2] != (self.shape[0], len(times)) for column in arrays.values()):
+            raise ValueError("the records and their times disagree")
+        self._add(times, arrays)
 
 
 class EpisodeRecorder(Recorder):

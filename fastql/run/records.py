@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
+from ..kernels.arrays import Ints
 from ..results import Solution
 
 
@@ -71,6 +72,19 @@ class Record:
         while round(10 ** (k / self.per_decade)) <= t:
             k += 1
         return round(10 ** (k / self.per_decade))
+
+    def between(self, t: int, until: int, most: int) -> Ints:
+        """The first few of the iterations to be recorded after t, up to `until`."""
+        if self.every is not None:
+            return np.arange(
+                int(self.next_after(t)), min(until, t + most * self.every) + 1, self.every
+            )
+        times: list[float] = []
+        while (
+            len(times) < most and (due := self.next_after(int(times[-1]) if times else t)) <= until
+        ):
+            times.append(due)
+        return np.array(times, np.int64)
 
     def at_most(self, t: int) -> int:
         """A bound on the number of records in t iterations."""

@@ -1,8 +1,9 @@
 """Drawing every pair's outcome ahead of the backup, a window of iterations at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,17 @@ import numpy as np
 from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import MAX_LANES, NO_FLOATS, NO_INT32S, aligned_zeros
-from ..kernels.structs import NARROW, Draws, DrawTable, Panels
-from ..models.outcomes import starts
+from ..kernels.structs import PASS, Draws, DrawTable
 from ..models.table import MDP
 from .draw_tables import NO_DRAW_TABLE
 from .layout import Layout
+from .panels import panels_of
 from .streams import Streams
 
 IN_CACHE = 2**17  # draws
 AT_MOST = 2**24
+PIPELINED = 2**20  # draws in a window that goes from one thread to another
+LEAST_WINDOWS = 2  # of that size, for the handing over to pay
 NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
 
 
@@ -54,6 +57,10 @@ class Drawer(ABC):
     def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
         """The same, but every window holds all the replicates."""
 
+    def in_kernel(self) -> "Drawer":
+        """One that leaves the same draws to the backup. Only a table's narrow rows allow that."""
+        raise NotImplementedError
+
     def forget_before(self, done: int) -> None:  # noqa: B027
         """Tells a drawer that keeps answers that these iterations will not be asked for again."""
 
@@ -63,7 +70,7 @@ class Drawer(ABC):
 
 
 class InKernel(Drawer):
-    """Where lanes are replicates, the backup draws each outcome as it needs it."""
+    """The backup draws outcomes as it needs them: where lanes are replicates, or all states."""
 
     def __init__(self, table: DrawTable) -> None:
         self.table = table
@@ -131,19 +138,6 @@ class Buffered(Drawer):
             done += window.n
 
 
-def _panels(table: DrawTable, layout: Layout, kernels: Kernels) -> Panels:
-    placement, lanes = layout.placement, layout.lanes
-    width = np.append(np.minimum(np.diff(table.start), NARROW + 1), 1).astype(np.uint8)
-    by_lane = width[placement.pair].reshape(-1, lanes).T.copy()
-    wide = by_lane > NARROW
-    start = starts(np.where(wide, 1, by_lane).max(axis=0))
-    entry = aligned_zeros(start[-1] * lanes).view(np.int64)
-    reward = aligned_zeros(len(entry)) if len(table.reward) else NO_FLOATS
-    panels = Panels(start, entry, reward, wide.max(axis=0))
-    kernels.build_panels(table, placement, panels, lanes)
-    return panels
-
-
 class TableDrawer(Buffered):
     def __init__(
         self, model: MDP, table: DrawTable, layout: Layout, kernels: Kernels, streams: Streams
@@ -151,7 +145,8 @@ class TableDrawer(Buffered):
         super().__init__(layout, streams, with_rewards=len(table.reward) > 0)
         self._draw = kernels.draw
         self._held = range(0)  # the iterations that a single replicate's buffer holds
-        panels = model.cached(("panels", layout.lanes), lambda: _panels(table, layout, kernels))
+        self._ahead: tuple[range, Callable[[], None] | None] = range(0), None  # those being drawn
+        panels = model.cached(("panels", layout.lanes), lambda: panels_of(table, layout))
         self._inputs = table, panels, layout.placement, streams.seed, streams.increment
 
         # A window must be long enough to pay for reading each row, and should fit in the cache.
@@ -160,14 +155,45 @@ class TableDrawer(Buffered):
         lines = min(wanted, 4096, AT_MOST // self.slots)
         self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
 
+    def in_kernel(self) -> Drawer:
+        panels = self._inputs[1]
+        return InKernel(DrawTable(panels.start, NO_INT32S, panels.entry, panels.reward))
+
+    def _draw_rows(self, draws: Draws, window: Window, lo: int, hi: int) -> None:
+        scratch = (np.empty(window.n + PASS * MAX_LANES, kind) for kind in (np.int64, np.int32))
+        self._draw(*self._inputs, draws, *scratch, *window[:4], lo, hi)
+
     def fill(self, draws: Draws, window: Window, team: Team) -> None:
-        first, last, done, n, _ = window
+        work = self.slots * window.n * (window.last_group - window.first_group)
+        team.split(self.layout.placement.rows, work, partial(self._draw_rows, draws, window))
 
-        def share(lo: int, hi: int) -> None:
-            scratch = np.empty(n + MAX_LANES, np.int64)
-            self._draw(*self._inputs, draws, scratch, first, last, done, n, lo, hi)
+    def _hold(self, t: int, until: int, team: Team) -> None:
+        """Puts a single replicate's next window into `_spare[0]`.
 
-        team.split(self.layout.placement.rows, self.slots * n * (last - first), share)
+        While the caller applies it, other threads draw the one after, unless they are needed for
+        the sweeps themselves.
+        """
+        (ahead, finish), self._ahead, self._held = self._ahead, (range(0), None), range(0)
+        if finish:
+            finish()
+        if finish and t in ahead:
+            self._spare.reverse()
+        else:
+            ahead = range(t, min(t + self.lines, until))
+            draws = self._borrow(len(ahead))
+            self.fill(draws, Window(0, 1, t, len(ahead)), team)
+            self._spare = [draws]
+        self._held, left = ahead, until - ahead.stop
+        if team.worth(self.slots * left // LEAST_WINDOWS) > team.worth(self.slots):
+            n = min(left, max(self.lines, whole_chunk(PIPELINED // self.slots)))
+            held = self._spare.pop(0)
+            draws = self._borrow(n)
+            job = partial(self._draw_rows, draws, Window(0, 1, ahead.stop, n))
+            self._spare = [held, draws]
+            self._ahead = (
+                range(ahead.stop, ahead.stop + n),
+                team.start(self.layout.placement.rows, job),
+            )
 
     def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
         if len(self.streams) > 1:
@@ -177,13 +203,12 @@ class TableDrawer(Buffered):
         t, end = chunk.done, chunk.done + chunk.n
         while t < end:
             if t not in self._held:
-                n, self._held = min(self.lines, max(until, end) - t), range(0)
-                draws = self._borrow(n)
-                self.fill(draws, Window(0, 1, t, n), team)
-                self._spare, self._held = [draws], range(t, t + n)
+                self._hold(t, max(until, end), team)
             n = min(self._held.stop, end) - t
             yield self._spare[0], Window(0, 1, t, n, t - self._held.start)
             t += n
         # At the end of a run a large buffer is freed, so that the result can reuse its pages.
-        if end == until and len(self._spare[0].target) >= AT_MOST // 2 and self.lines > 1:
+        size = len(self._spare[0].target)
+        large = size > self.lines * self.pitch or (size >= AT_MOST // 2 and self.lines > 1)
+        if end == until and (large or len(self._spare) > 1) and not self._ahead[1]:
             self._spare, self._held = [], range(0)

@@ -1,10 +1,16 @@
 """Sampling a live environment, which can only be stepped. sampler.py describes the methods."""
 
+import json
 from typing import Any, NoReturn
 
+import numpy as np
+
+from .._util.hashing import digest
 from ..models.environment import Environment
 from .environment_stepper import EnvironmentStepper
 from .streams import Streams
+
+ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"  # and not about the task
 
 
 def refuse_sampling(*_: Any, **__: Any) -> NoReturn:
@@ -31,7 +37,13 @@ class EnvironmentSampler:
     def fingerprint(self) -> dict[str, str]:
         env = self.model.env
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        return {"kind": f"{name} x {env.num_envs}" if self.model.is_vector else name}
+        given = env.spec.kwargs if env.spec else {}
+        settings = {key: value for key, value in given.items() if key not in ABOUT_RUNNING}
+        text = json.dumps(settings, sort_keys=True, default=lambda x: getattr(x, "tolist", str)())
+        return {
+            "kind": f"{name} x {env.num_envs}" if self.model.is_vector else name,
+            "arguments": digest(np.frombuffer(text.encode(), np.uint8)),
+        }
 
     def probe(self) -> None:
         return None

@@ -16,6 +16,10 @@ from .simulator_drawer import PYTHON_COST
 from .steppers import Stepper
 from .streams import Streams
 
+OLD_INTERFACE = (
+    "; reset must return (observation, info), and step (observation, reward, terminated, "
+    "truncated, info)"
+)
 HALF = 2**64  # PCG64's state and increment are two such words each
 
 
@@ -34,7 +38,11 @@ class Live:
 
 
 def _copies(env: Any, n: int) -> list[Any]:
+    from gymnasium.vector import AsyncVectorEnv
+
     try:
+        if isinstance(env.unwrapped, AsyncVectorEnv):  # a failed copy would close its pipes
+            raise TypeError("it runs in other processes")
         return [copy.deepcopy(env) for _ in range(n)]
     except Exception as error:
         raise ValueError(
@@ -81,6 +89,8 @@ class EnvironmentStepper(Stepper):
         if self._can_resume(r):
             seed, live.env.np_random = None, np.random.default_rng(0)
             live.env.np_random.bit_generator.state = live.left_at[0]
+        elif not model.is_vector:  # for a `reset` that forgets to pass its seed on
+            live.env.np_random = np.random.default_rng(seed)
         self._agents.abandon_episodes(r)
         moves = vector_moves if model.is_vector else single_moves
         return moves(live.env, model.states, model.actions, live.chosen, seed)
@@ -132,8 +142,10 @@ class EnvironmentStepper(Stepper):
             try:
                 self._follow(walk, r, moves)
             except Exception as error:
+                hint = OLD_INTERFACE * ("unpack" in str(error))
                 raise SimulatorError(
-                    f"the environment failed after {self._agents.steps[r]:,} steps, with {error!r}"
+                    f"the environment failed after {self._agents.steps[r]:,} steps, "
+                    f"with {error!r}{hint}"
                 ) from error
             live.moves, live.left_at = moves, live.generator_states()
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._util import checks
-from .._util.interactive import HeldInterrupt
+from .._util.interactive import Interrupts
 from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import (
@@ -105,9 +105,12 @@ class SimulatorCounter(Counter):
                 self._counted[r] = done + n
                 seen[r], spare[r] = spare[r], seen[r]
 
-        with HeldInterrupt(True):
+        def count_all() -> None:
             team.split(last - first, 4 * n * (last - first) * self.model.n_pairs, share)
             self.done = max(self.done, done + n)
+
+        with Interrupts(True) as interrupts:
+            interrupts.held(count_all)
         drawer.lengthen(SAMPLES_PER_ENTRY * int(seen[first].start[-1]) // self.model.n_pairs)
 
     def _listing(self, replicate: int) -> Listing:

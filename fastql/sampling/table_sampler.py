@@ -16,6 +16,8 @@ from .steppers import TableStepper
 from .streams import Streams
 from .table_counter import TableCounter
 
+WAIT = 30  # cycles from one sweep to the next, at the least
+
 
 class TableSampler:
     runs_user_code = runs_python = is_live = False
@@ -49,6 +51,11 @@ class TableSampler:
         padding = -(-model.n_states // lanes) * lanes / model.n_states
         overhead = 20 / model.n_pairs  # of a sweep
         by_state = replicates * ((ahead + 1.3) * padding + overhead)
+        if model.n_states <= lanes:  # W stays in a register, and only the wait for it is left
+            rows = model.n_actions * model.criterion.stages
+            by_state = (
+                replicates * max(WAIT * model.criterion.stages, rows * vector) / model.n_pairs
+            )
         return by_state < overhead + -(-replicates // lanes) * vector
 
     def layout(self, lanes: int, by_state: bool) -> Layout:

@@ -7,12 +7,14 @@ from numpy.typing import ArrayLike
 
 from ..._util import checks
 from ..._util.undo import Undo, remember
-from ...kernels.arrays import NO_FLOATS, Floats
-from ...kernels.structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM, Chunk
+from ...kernels.arrays import NO_FLOATS, NO_INTS, Floats
+from ...kernels.structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM, Chunk, Marks
 from ...results import greedy
 from ..engine import Engine, Setup
+from .snapshots import Snapshots
 from .sweeper import BY_PAIR, Sweeper
 
+NO_MARKS = Marks(NO_INTS, NO_FLOATS, NO_FLOATS, NO_FLOATS)
 NEEDS: dict[int, tuple[str, ...]] = {
     GREEDY: (),
     AVERAGED: ("other",),
@@ -61,6 +63,7 @@ class Backup(Engine):
         self._lent: dict[str, Floats] = {}
         self._shape = (self.replicates, *model.shape)
         self.kernels = self._sweeper.kernels
+        self._snapshots: Snapshots | None = None
 
     @property
     def v(self) -> Floats:
@@ -142,11 +145,19 @@ class Backup(Engine):
                 f"rate has shape {rate.shape} and weight {weight.shape}; give one rate for each "
                 "iteration, and with MOMENTUM one weight too"
             )
-        if not rate[rate.argmin()] >= 0:
+        if not rate.min() >= 0:
             raise ValueError(f"a rate is {rate.min()}; it cannot be negative or NaN")
         self._take_back()
-        self._sweeper.run(Chunk(rule, self.done, rate, weight, on_other), on_other, self.until)
+        marks = self._snapshots.marks(self.done, len(rate)) if self._snapshots else NO_MARKS
+        self._sweeper.run(
+            Chunk(rule, self.done, rate, weight, on_other, marks), on_other, self.until
+        )
         self.done += len(rate)
+
+    def take_snapshots(self) -> Snapshots | None:
+        snapshots = Snapshots(self._sweeper, self.model)
+        self._snapshots = snapshots if snapshots.capacity > 1 else None
+        return self._snapshots
 
     def detached(self, q: Floats) -> Floats:
         return self.unpack(q) if any(q is array for array in self._lent.values()) else q

@@ -7,12 +7,23 @@ import numpy as np
 
 from ..._util.threads import Team
 from ...kernels.arrays import NO_FLOATS, Floats, aligned_zeros
-from ...kernels.structs import CENTRED, BackupArrays, Chunk, Draws, Part
+from ...kernels.structs import CENTRED, NARROW, BackupArrays, Chunk, Draws, Part
 from ...sampling.drawers import Window
+from ...sampling.sampler import Sampler
 from ..engine import Setup
 
 ALONE = Team(1)
 BY_PAIR = ("q", "other")
+
+
+def _kernels_for(sampler: Sampler, by_state: bool, lanes: int) -> tuple[str, ...]:
+    """The backup, and any others that must come from the same back end."""
+    if not by_state:
+        return ("back_up_replicates",)
+    table = sampler.table
+    if table and table.n_states <= lanes and table.outcomes.widest <= NARROW:
+        return ("back_up_few_states",)
+    return "back_up_states", *sampler.draw_kernels
 
 
 class Sweeper:
@@ -22,12 +33,14 @@ class Sweeper:
         sampler, streams, self.criterion = setup.sampler, setup.streams, setup.model.criterion
         self.replicates, self.team = len(streams), setup.team
         by_state = sampler.lanes_are_states(self.replicates, streams.kernels.lanes)
-        needed = ("back_up_states", *sampler.draw_kernels) if by_state else ("back_up_replicates",)
-        self.kernels = kernels = streams.kernels.serving(*needed)
-        self.kernel = getattr(kernels, needed[0])
+        kernels = streams.kernels.serving(*_kernels_for(sampler, by_state, streams.kernels.lanes))
+        name = _kernels_for(sampler, by_state, kernels.lanes)[0]  # a fallback may have fewer lanes
+        self.kernels, self.kernel = kernels, getattr(kernels, name)
         self.layout = layout = sampler.layout(kernels.lanes, by_state)
         self.groups = layout.groups(self.replicates)
         self.drawer = sampler.drawer(layout, kernels, streams, self.team)
+        if name == "back_up_few_states":
+            self.drawer = self.drawer.in_kernel()
 
         stages, blocks = layout.placement.stages, layout.placement.blocks
         q = layout.pack(setup.q0, self.replicates)
@@ -96,8 +109,9 @@ class Sweeper:
         first, last, done, n, line = window
         placement, i = self.layout.placement, done - chunk.done
         work = self.layout.cells * self.layout.lanes / placement.stages
-        if team.worth(work) == 1:
-            part = Part(i, n, line, first, last, 0, placement.stages, 0, placement.blocks)
+        if team.worth(work) == 1 or placement.blocks == 1 or len(chunk.marks.at):
+            mark = int(chunk.marks.at.searchsorted(i, "right")) if len(chunk.marks.at) else 0
+            part = Part(i, n, line, first, last, 0, placement.stages, 0, placement.blocks, mark)
             self.kernel(self.drawer.table, placement, arrays, chunk, draws, part)
             return
 
@@ -108,5 +122,5 @@ class Sweeper:
 
         for group, k, stage in product(range(first, last), range(n), range(placement.stages)[::-1]):
             own_line = line + (group - first) * n + k
-            one = Part(i + k, 1, own_line, group, group + 1, stage, stage + 1, 0, 0)
+            one = Part(i + k, 1, own_line, group, group + 1, stage, stage + 1, 0, 0, 0)
             team.split(placement.blocks, work, partial(share, one))

@@ -19,8 +19,7 @@ class EpisodeSettings(NamedTuple):
     time_limit: int  # 0 for none
 
 
-def episodes_of(model: Model, settings: EpisodeSettings, expects: bool) -> Episodes:
-    """`expects` says that the rule takes means over the behaviour policy."""
+def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> Episodes:
     start = model.start if settings.start is None else settings.start
     if start is None:
         start = np.full(model.n_states, 1 / model.n_states)
@@ -30,7 +29,7 @@ def episodes_of(model: Model, settings: EpisodeSettings, expects: bool) -> Episo
         has = np.broadcast_to(model.available, shape).reshape(-1, model.n_actions)
         weights = np.broadcast_to(settings.behavior, shape).reshape(has.shape)
         behavior = choice_table(weights, has.cumsum().reshape(has.shape) - 1)
-        chance = weights[has] if expects else NO_FLOATS
+        chance = weights[has] if with_chances else NO_FLOATS
     horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
     return Episodes(
         start=choice_table(start[None], np.arange(model.n_states)[None]),

@@ -49,7 +49,9 @@ class Trajectories(Engine):
         self.samples_per_iteration = 1
         self.work_per_iteration = 1 + rule.planning + traced // 4
         self._mask = np.broadcast_to(model.available, model.shape)
-        self._episodes = pin(episodes_of(model, settings, rule.kind == EXPECTED_SARSA))
+        self._episodes = pin(
+            episodes_of(model, settings, rule.kind == EXPECTED_SARSA or setup.sampler.is_live)
+        )
         self._stepper = setup.sampler.stepper(setup.streams)
         self._stepper.require(settings.start is not None, settings.time_limit)
 

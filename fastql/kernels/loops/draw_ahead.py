@@ -19,7 +19,7 @@ from ..primitives import (
     splat_word,
 )
 from ..structs import NARROW, TERMINAL, Draws, DrawTable, Panels, Placement
-from .outcome_draws import LOW_HALF, draw_narrow, draw_wide
+from .outcome_draws import LOW_HALF, draw_narrow, draw_packed, draw_wide
 from .splitmix import position, spaced
 
 PANEL_AHEAD = 512  # entries; on a large model the hardware prefetcher falls behind
@@ -43,6 +43,17 @@ def build_panels(table: DrawTable, placement: Placement, panels: Panels, lanes: 
 
 
 @kernel
+def pack_aliases(table: DrawTable, alias: Ints) -> None:
+    """Each next state, less TERMINAL, takes 16 bits, so that a draw needs one look-up for two."""
+    for pair in range(length(table.start) - 1):
+        lo = table.start[pair]
+        for j in range(lo, table.start[pair + 1] if table.start[pair + 1] - lo > NARROW else lo):
+            own = table.target[j] - TERMINAL
+            other = table.target[lo + (table.cut[j] >> 32)] - TERMINAL
+            alias[j] = (table.cut[j] & LOW_HALF) | (own << 32) | (other << 48)
+
+
+@kernel
 def draw(
     table: DrawTable,
     panels: Panels,
@@ -51,6 +62,7 @@ def draw(
     increments: Ints,
     draws: Draws,
     scratch: Ints,
+    columns: Int32s,
     first_replicate: int,
     last_replicate: int,
     done: int,
@@ -58,7 +70,10 @@ def draw(
     first_row: int,
     last_row: int,
 ) -> None:
-    """Iterations done to done + n of each replicate in turn, into the lines of `draws`."""
+    """Iterations done to done + n of each replicate in turn, into the lines of `draws`.
+
+    `scratch` and `columns` are working space, for n numbers and for PASS vectors.
+    """
     for row in range(first_row, last_row):
         pairs: Words = load_words(placement.pair, row * LANES)
         for j in range(panels.start[row] * LANES, panels.start[row + 1] * LANES, LANES):
@@ -72,6 +87,9 @@ def draw(
                     repeat * placement.rows + row
                 ) * LANES
                 z: Words = position(splat_word(seed[r]), increment, word) + increment * pairs
+                if length(panels.alias) > 0 and panels.alias_width[row * LANES] > 0:
+                    draw_packed(panels, row, z, leap, n, draws, at, scratch, columns)
+                    continue
                 if length(panels.reward) > 0:
                     draw_narrow(panels, row, z, leap, n, draws, at, True)
                 else:

@@ -3,11 +3,36 @@
 from __future__ import annotations
 
 from ..compiler import inline
-from ..primitives import as_int, int_if_below, length, rarely
+from ..primitives import as_float, as_int, int_if_below, length, rarely
 from ..trajectory_structs import GENERAL, Episodes, Tables
 from .action_values import count_actions, first_pair, is_allowed, is_cached, node_value
 from .greedy import count_candidates, epsilon_greedy
 from .outcome_draws import LOW_HALF, TWO_TO_32, draw_label
+
+SLIGHT = 1e-200  # a chance that counts only where there is no other
+
+
+@inline
+def chance_of(tables: Tables, episodes: Episodes, r: int, pair: int) -> float:
+    """In proportion, under a fixed behaviour. If a mask allows none of its actions, any will do."""
+    if length(tables.allowed) == 0:
+        return episodes.chance[pair - r * tables.pairs]
+    return max(episodes.chance[pair - r * tables.pairs], SLIGHT) if tables.allowed[pair] else 0.0
+
+
+@inline
+def draw_allowed(tables: Tables, episodes: Episodes, r: int, node: int, u: float) -> int:
+    """After a draw that a mask forbids, this second one gives the allowed actions their shares."""
+    total = 0.0
+    for pair in range(tables.first[node], tables.first[node + 1]):
+        total += chance_of(tables, episodes, r, pair)
+    left = u * total
+    choice = tables.first[node]
+    for pair in range(tables.first[node], tables.first[node + 1]):
+        chance = chance_of(tables, episodes, r, pair)
+        choice = pair if chance > 0.0 and left >= 0.0 else choice
+        left -= chance
+    return choice
 
 
 @inline
@@ -16,7 +41,10 @@ def choose(
 ) -> int:
     """A pair of replicate r. The word's high half decides whether to explore; the low one picks."""
     if mode == GENERAL and length(episodes.behavior.start) > 0:
-        return r * tables.pairs + draw_label(episodes.behavior, node - r * tables.nodes, word)
+        drawn = r * tables.pairs + draw_label(episodes.behavior, node - r * tables.nodes, word)
+        if length(tables.allowed) == 0 or tables.allowed[drawn]:
+            return drawn
+        return draw_allowed(tables, episodes, r, node, as_float(word & LOW_HALF) / TWO_TO_32)
     lo = first_pair(tables, node)
     n_actions = count_actions(tables, node)
     toss = (word >> 32) & LOW_HALF
@@ -47,12 +75,13 @@ def expected_value(
     end = pair + count_actions(tables, node)
     while pair < end:
         if fixed:
-            total += episodes.chance[pair - r * tables.pairs] * tables.q[pair]
+            total += chance_of(tables, episodes, r, pair) * tables.q[pair]
+            count += chance_of(tables, episodes, r, pair)
         elif is_allowed(tables, pair, mode):
             total += tables.q[pair]
             count += 1.0
         pair += 1
     if fixed:
-        return total
+        return total / count
     best = node_value(tables, node, mode)
     return best + epsilon * (total / count - best)

@@ -21,7 +21,7 @@ from ..trajectory_structs import (
     Walk,
 )
 from .called_steps import draw_words
-from .greedy import best_allowed, count_candidates, epsilon_greedy
+from .greedy import LARGEST_FLOAT, best_allowed, count_candidates, epsilon_greedy
 from .td_rules import learn_step
 from .trajectory_steps import count_visit, end_episode, epsilon_now
 
@@ -88,19 +88,23 @@ def update_one(
     walk: Walk, state: int, action: int, reward: float, following: int, terminated: bool,
     truncated: bool, next_action: int, lr: float,
 ) -> float:  # fmt: skip
-    """The TD error; or infinity, with nothing changed, if the transition is not valid."""
+    """The TD error; or infinity, with nothing changed, if it is invalid or the chunk is over."""
     tables = walk.agents.tables
+    if walk.agents.counts[STEPS] >= walk.until:
+        return INFINITY
     if not is_valid(tables.q, tables.nodes, tables.actions, state, action, reward, following):
         return INFINITY
     if next_action != NO_PAIR and not is_valid(
         tables.q, tables.nodes, tables.actions, following, next_action, reward, following
     ):
         return INFINITY
-    allow_all(tables, following)
-    return logged_step(
+    if not terminated:
+        allow_all(tables, following)
+    error = logged_step(
         walk, kind_of(walk, next_action), state, action, reward, following, terminated, truncated,
         next_action, lr, GENERAL,
     )  # fmt: skip
+    return LARGEST_FLOAT if error == INFINITY else error
 
 
 @kernel
@@ -124,11 +128,11 @@ def update_many(walk: Walk, batch: Batch, errors: Floats) -> None:
     tables = walk.agents.tables
     for i in range(length(errors)):
         next_action = batch.next_action[i] if length(batch.next_action) > 0 else NO_PAIR
-        allow_all(tables, batch.following[i])
-        for a in range(tables.actions if length(batch.mask) > 0 else 0):
-            tables.allowed[batch.following[i] * tables.actions + a] = batch.mask[
-                i * tables.actions + a
-            ]
+        if not batch.terminated[i]:
+            allow_all(tables, batch.following[i])
+            lo = batch.following[i] * tables.actions
+            for a in range(tables.actions if length(batch.mask) > 0 else 0):
+                tables.allowed[lo + a] = batch.mask[i * tables.actions + a]
         error = logged_step(
             walk, kind_of(walk, next_action), batch.state[i], batch.action[i],
             batch.reward[i], batch.following[i], batch.terminated[i] > 0,
@@ -150,6 +154,7 @@ def update_plainly(
             terminated[i] > 0, False, 0, 0.0, SCANNED,
         )  # fmt: skip
         errors[i] = error
+    walk.agents.counts[STEPS] += length(errors)
 
 
 @inline

@@ -10,14 +10,14 @@ half and the alias in its high half.
 `draw_outcome` is the reference. Each other form gives the same outcome for the same word:
 
 - `draw_label` for one word along a trajectory;
-- `draw_future` for one pair in several replicates;
-- `draw_narrow` for several pairs, and `draw_wide` for one pair, over many iterations;
+- `draw_future` for one pair in several replicates, and `draw_held` for several pairs;
+- `draw_narrow` and `draw_packed` for several pairs over many iterations, and `draw_wide` for one;
 - `count_pair` for the totals of one pair over many iterations.
 """
 
 from __future__ import annotations
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Int32s, Ints
 from ..compiler import inline, kernel
 from ..primitives import (
     LANES,
@@ -30,6 +30,8 @@ from ..primitives import (
     length,
     load,
     load_words,
+    look_up_words,
+    pick_lanes,
     prefetch,
     rarely,
     splat_word,
@@ -39,7 +41,7 @@ from ..primitives import (
     sum_words,
     word_if_below,
 )
-from ..structs import NARROW, Draws, DrawTable, Panels
+from ..structs import NARROW, PASS, TERMINAL, Draws, DrawTable, Panels
 from .splitmix import mix
 
 LOW_HALF = 0xFFFFFFFF
@@ -133,6 +135,24 @@ def draw_future(
 
 
 @inline
+def draw_held(panels: DrawTable, w: Vector, row: int, z: Words, with_reward: bool) -> Vector:
+    """The same where lanes are states and `w` holds them all. `panels.cut` are their entries."""
+    lo = panels.start[row] * LANES
+    word: Words = mix(z) | LOW_HALF
+    target: Words = load_words(panels.cut, lo)
+    reward: Vector = load(panels.reward, lo) if with_reward else w
+    j = lo + LANES
+    while j < panels.start[row + 1] * LANES:
+        entry: Words = load_words(panels.cut, j)
+        target = word_if_below(word, entry, target, entry)
+        if with_reward:
+            reward = if_below(word, entry, reward, load(panels.reward, j))
+        j += LANES
+    future: Vector = pick_lanes(w, target)
+    return future + reward if with_reward else future
+
+
+@inline
 def draw_narrow(
     panels: Panels,
     row: int,
@@ -205,6 +225,33 @@ def draw_wide(
         draws.target[at + i * draws.pitch] = table.target[j]
         if length(table.reward) > 0:
             draws.reward[at + i * draws.pitch] = table.reward[j]
+
+
+@inline
+def draw_packed(
+    panels: Panels, row: int, z: Words, leap: Words, n: int, draws: Draws, at: int, scratch: Ints,
+    columns: Int32s,
+) -> None:  # fmt: skip
+    """A whole row of lanes, whose alias tables are small enough to be in the cache together.
+
+    There are two passes, so that a look-up never waits for the store of its own index.
+    """
+    lo: Words = load_words(panels.alias_start, row * LANES)
+    width: Words = load_words(panels.alias_width, row * LANES)
+    for first in range(0, n, PASS):
+        size = min(PASS, n - first) * LANES
+        for i in range(0, size, LANES):
+            place: Words = alias_place(width, mix(z))
+            store_words(scratch, i, place & LOW_HALF)
+            store_int32(columns, i, lo + (place >> 32))
+            z = z + leap
+        for i in range(0, size, LANES):
+            entry: Words = look_up_words(panels.alias, 0, columns, i)
+            own: Words = (entry >> 32) & 0xFFFF
+            remainder: Words = load_words(scratch, i)
+            target: Words = word_if_below(remainder, entry & LOW_HALF, own, entry >> 48)
+            store_int32(draws.target, at, target + TERMINAL)
+            at += draws.pitch
 
 
 @inline

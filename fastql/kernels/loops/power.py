@@ -36,3 +36,13 @@ def power(x: Floats, exponent: float) -> None:
         for k in range(13):
             series = series * (f * (1.0 / (13.0 - k))) + 1.0
         store(x, i, from_bits(bits_of(series) + (bits_of(n) << 52)))
+
+
+@kernel
+def line_of(t: Floats, slope: float, offset: float, inverted: bool, out: Floats) -> None:
+    """offset + slope * t, or 1 over that, in one pass where NumPy would take three."""
+    for i in range(0, length(t) - LANES + 1, LANES):
+        x: Vector = load(t, i) * slope + offset
+        store(out, i, splat(1.0) / x if inverted else x)
+    for i in range(length(t) - length(t) % LANES, length(t)):
+        out[i] = 1.0 / (t[i] * slope + offset) if inverted else t[i] * slope + offset

@@ -8,12 +8,15 @@ actions is a maximum of vectors. There are two meanings of a lane:
 - States. A block is `LANES` states of one replicate. Outcomes were drawn beforehand, by the table
   or by a simulator, and W is looked up. Padding holds NaN, which no maximum picks.
 
+With no more states than lanes, each sweep waits for the one before, and nothing else matters. W
+then stays in a register, a look-up is a permutation of it, and draws are made during the wait.
+
 `rule` and `mode` reach `sweep` as constants, so each pairing compiles to its own tight loop.
 """
 
 from __future__ import annotations
 
-from ..compiler import inline, kernel
+from ..compiler import inline
 from ..primitives import (
     INFINITY,
     LANES,
@@ -21,7 +24,6 @@ from ..primitives import (
     Words,
     if_below,
     if_greater,
-    length,
     load,
     load_words,
     look_up,
@@ -36,16 +38,14 @@ from ..structs import (
     CENTRED,
     DOUBLE,
     FROZEN,
-    GREEDY,
     MOMENTUM,
     BackupArrays,
     Chunk,
     Draws,
     DrawTable,
-    Part,
     Placement,
 )
-from .outcome_draws import draw_future
+from .outcome_draws import draw_future, draw_held
 from .splitmix import mix, position
 
 LOOK_AHEAD = 256  # numbers
@@ -53,8 +53,19 @@ ROWS_AHEAD = 12
 W_IN_CACHE = 100000  # states
 
 # The bits of `mode`.
-DRAWN = 1  # lanes are states
+STATES = 1  # lanes are states
 VARYING = 2  # the reward depends on the outcome
+HELD = 4  # one vector holds all the states, and `table` holds the panels
+
+
+@inline
+def start_of_w(placement: Placement, group: int, copy: int) -> int:
+    return ((group * (placement.stages + 1) + copy) * (placement.blocks + 1) + 1) * LANES
+
+
+@inline
+def keeps_w(rule: int, chunk: Chunk) -> bool:
+    return rule == FROZEN or (rule == CENTRED and chunk.holds_w)
 
 
 @inline
@@ -72,8 +83,9 @@ def sweep(
     line: int,
     first_block: int,
     last_block: int,
-) -> None:
-    """Iteration i of the chunk, for some blocks of one stage of one group."""
+    held: Vector,
+) -> Vector:
+    """Iteration i of the chunk, for some blocks of one stage of one group. Returns `held`, anew."""
     t = chunk.done + i
     repeat = stage if placement.repeats > 1 else 0
     blocks = (stage - repeat) * placement.blocks
@@ -82,21 +94,21 @@ def sweep(
     drawn = line * draws.pitch + repeat * placement.rows * LANES
 
     # A stage reads the W that the next stage has just written. Otherwise two copies alternate.
-    copies = group * (placement.stages + 1)
     read = stage + 1 if placement.finite else t & 1
     write = stage if placement.finite else 1 - read
-    w_in = ((copies + read) * (placement.blocks + 1) + 1) * LANES
-    w_out = ((copies + write) * (placement.blocks + 1) + 1) * LANES
+    w_in = start_of_w(placement, group, read)
+    w_out = start_of_w(placement, group, write)
 
     seed: Words = splat_word(0)
     increment: Words = seed
-    if mode & DRAWN:
+    if mode & STATES:
         seed = splat_word(arrays.seed[group])
         increment = splat_word(arrays.increment[group])
     else:
         seed = load_words(arrays.seed, group * LANES)
         increment = load_words(arrays.increment, group * LANES)
-    row = placement.first[blocks + first_block]
+    first_row = row = placement.first[blocks + first_block]
+    first_word: Words = position(seed, increment, t * placement.stride + repeat * placement.pairs)
     z: Words = position(seed, increment, t * placement.stride + repeat * placement.pairs + row)
 
     # The last word of an iteration is the coin of double Q-learning. W must suit the coin of the
@@ -116,7 +128,10 @@ def sweep(
         while row < end:
             cell = cells + row * LANES
             target: Vector = eta
-            if mode & DRAWN:
+            if mode & HELD:
+                pairs: Words = load_words(placement.pair, row * LANES)
+                target = draw_held(table, held, row, first_word + increment * pairs, with_reward)
+            elif mode & STATES:
                 # Amid random reads of W, the hardware prefetcher falls behind on a large model.
                 prefetch(draws.target, drawn + row * LANES + 2 * LOOK_AHEAD)
                 prefetch(arrays.q, cell + LOOK_AHEAD)
@@ -128,15 +143,15 @@ def sweep(
                 target = look_up(arrays.w, w_in, draws.target, drawn + row * LANES)
                 if with_reward:
                     target = target + load(draws.reward, drawn + row * LANES)
-                elif rule != CENTRED:
-                    target = target + load(placement.reward, row * LANES)
             else:
                 target = draw_future(table, arrays.w, w_in, row, z, with_reward)
                 z = z + increment
-                if not with_reward and rule != CENTRED:
-                    target = target + placement.reward[row]
             if rule == CENTRED:
                 target = target + load(arrays.auxiliary, cell)
+            elif not with_reward and mode & STATES:
+                target = target + load(placement.reward, row * LANES)
+            elif not with_reward:
+                target = target + placement.reward[row]
 
             q: Vector = load(arrays.q, cell)
             auxiliary: Vector = q
@@ -152,7 +167,7 @@ def sweep(
                 best = maximum(chooser, best)
             else:
                 q = q + eta * (target - q)
-                best = maximum(q, best)
+                best = q if mode & HELD and row == first_row else maximum(q, best)
             store(arrays.q, cell, q)
             if rule == AVERAGED:
                 store(arrays.auxiliary, cell, load(arrays.auxiliary, cell) + q)
@@ -165,87 +180,7 @@ def sweep(
             w = best - load(arrays.baseline, states + block * LANES)
         elif rule != DOUBLE:
             w = best
-        if rule != FROZEN and not (rule == CENTRED and chunk.holds_w):
-            store(arrays.w, w_out + block * LANES, w * arrays.gamma)
-
-
-@inline
-def iterate(
-    rule: int,
-    mode: int,
-    table: DrawTable,
-    placement: Placement,
-    arrays: BackupArrays,
-    chunk: Chunk,
-    draws: Draws,
-    part: Part,
-) -> None:
-    for group in range(part.first_group, part.last_group):
-        line = (group - part.first_group) * part.n + part.line
-        if placement.finite:
-            for i in range(part.n):
-                for back in range(part.last_stage - part.first_stage):
-                    sweep(
-                        rule, mode, table, placement, arrays, chunk, draws, group, part.i + i,
-                        part.last_stage - 1 - back, line + i, part.first_block, part.last_block,
-                    )  # fmt: skip
-        else:
-            for i in range(part.n):
-                sweep(
-                    rule, mode, table, placement, arrays, chunk, draws, group, part.i + i,
-                    0, line + i, part.first_block, part.last_block,
-                )  # fmt: skip
-
-
-@inline
-def by_rule(
-    mode: int,
-    table: DrawTable,
-    placement: Placement,
-    arrays: BackupArrays,
-    chunk: Chunk,
-    draws: Draws,
-    part: Part,
-) -> None:
-    if chunk.rule == GREEDY:
-        iterate(GREEDY, mode, table, placement, arrays, chunk, draws, part)
-    elif chunk.rule == AVERAGED:
-        iterate(AVERAGED, mode, table, placement, arrays, chunk, draws, part)
-    elif chunk.rule == MOMENTUM:
-        iterate(MOMENTUM, mode, table, placement, arrays, chunk, draws, part)
-    elif chunk.rule == CENTRED:
-        iterate(CENTRED, mode, table, placement, arrays, chunk, draws, part)
-    elif chunk.rule == FROZEN:
-        iterate(FROZEN, mode, table, placement, arrays, chunk, draws, part)
-    else:
-        iterate(DOUBLE, mode, table, placement, arrays, chunk, draws, part)
-
-
-@kernel
-def back_up_replicates(
-    table: DrawTable,
-    placement: Placement,
-    arrays: BackupArrays,
-    chunk: Chunk,
-    draws: Draws,
-    part: Part,
-) -> None:
-    if length(table.reward) > 0:
-        by_rule(VARYING, table, placement, arrays, chunk, draws, part)
-    else:
-        by_rule(0, table, placement, arrays, chunk, draws, part)
-
-
-@kernel
-def back_up_states(
-    table: DrawTable,
-    placement: Placement,
-    arrays: BackupArrays,
-    chunk: Chunk,
-    draws: Draws,
-    part: Part,
-) -> None:
-    if length(draws.reward) > 0:
-        by_rule(DRAWN | VARYING, table, placement, arrays, chunk, draws, part)
-    else:
-        by_rule(DRAWN, table, placement, arrays, chunk, draws, part)
+        if not keeps_w(rule, chunk):
+            held = w * arrays.gamma
+            store(arrays.w, w_out + block * LANES, held)
+    return held
