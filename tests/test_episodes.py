@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from textbook_agent import every_rule, on_a_table
+from textbook_agent import RULES, every_rule, on_a_table
 from zoo import MODELS
 
 import fastql as fq
@@ -168,3 +168,16 @@ def test_a_drawn_goal_ends_the_episode_everywhere():
     assert fq.learn(grid, fq.AsyncQ(), 2000, rng=0).episodes > 100
     numbered = fq.problems.gridworld(2, slip=0)
     assert fq.learn(fq.Environment(numbered.to_gymnasium()), episodes=5, rng=0).samples < 200
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_records_taken_in_passing_equal_those_of_pauses(rule, monkeypatch, eager_threads):
+    def history():
+        record = fq.Record(every=7, error=fq.solve(MODEL), tables=True)
+        return fq.learn(MODEL, every_rule()[rule], 200, replicates=5, rng=0, record=record).history
+
+    monkeypatch.setattr("fastql.engines.trajectory.standing.AT_MOST", 2**12)
+    in_passing = history()
+    monkeypatch.setattr("fastql.engines.trajectory.standing.AT_MOST", 1)
+    for name, column in vars(history()).items():
+        assert_array_equal(getattr(in_passing, name), column)

@@ -173,7 +173,7 @@ def test_bounds_checks_are_really_on(backend):
         python(code)
 
 
-@pytest.mark.parametrize("name", ["q", "averaged", "speedy", "double", "variance-reduced"])
+@pytest.mark.parametrize("name", ["q", "averaged", "speedy", "double", "variance-reduced", "async"])
 @pytest.mark.parametrize("model", ["hard", "everything", "horizon", "wide"])
 @pytest.mark.parametrize("replicates", [1, 11])
 def test_records_taken_in_passing_equal_pauses(

@@ -199,3 +199,15 @@ def test_what_is_assigned_is_all_that_counts():
     plain = fq.QTable(2, 1)
     plain.q[1] = np.inf
     assert plain.update(0, 0, 0.0, 1) > 1e308 and plain.visits.sum() == 1
+
+
+@pytest.mark.parametrize("kind", [np.int8, bool, np.int64, float])
+def test_a_mask_of_any_type_means_the_same(kind):
+    table, mask = fq.QTable(2, 3, 1, 1, q0=[[0, 0, 0], [9, 2, 5]]), np.array([0, 1, 1], kind)
+    assert [table.update(0, a, 0.0, 1, next_mask=mask) for a in (0, 1)] == [5, 5]
+    assert table.update(0, 2, 0.0, 1) == 9 and table.act(1, mask=mask) == 2
+    for bad, message in (0 * mask, "no (available )?action"), (2 * mask, "True or False"):
+        with pytest.raises(ValueError, match=message):
+            table.update(0, 0, 0.0, 1, next_mask=bad.astype(np.int8))
+        with pytest.raises(ValueError, match=message):
+            table.act(1, mask=bad.astype(np.int8))

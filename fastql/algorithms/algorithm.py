@@ -29,7 +29,7 @@ class Algorithm(ABC):
 
     loop_safety: ClassVar[LoopSafety] = LoopSafety.NO_REWARDS
     learns_averages: ClassVar[bool] = True  # a user's own algorithm is taken on trust
-    # Whether `estimate` works on `Snapshots` too. A subclass must say so again.
+    # Whether `estimate` works on an engine's snapshots too. A subclass must say so again.
     reads_snapshots: ClassVar[bool] = False
 
     @abstractmethod

@@ -53,6 +53,7 @@ class AsyncQ(TrajectoryAlgorithm):
     trace: float = 0.0
     planning: int = 0
 
+    reads_snapshots = True
     default_epsilon = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
 
     def __post_init__(self) -> None:

@@ -37,6 +37,7 @@ class Sarsa(TrajectoryAlgorithm):
     start: Any = None
     time_limit: int | str | None = "auto"
 
+    reads_snapshots = True
     default_epsilon = 0.1
 
     def __post_init__(self) -> None:

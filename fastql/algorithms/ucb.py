@@ -75,6 +75,7 @@ class UCBQ(TrajectoryAlgorithm):
     start: Any = None
     time_limit: int | str | None = "auto"
 
+    reads_snapshots = True
     epsilon = behavior = None
     rate_by, epsilon_by, default_epsilon = "visit", "step", 0.0
 

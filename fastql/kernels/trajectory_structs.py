@@ -171,7 +171,7 @@ class Walk(NamedTuple):
     logs: Logs
     rates: Rates
     done: int  # the step at which the chunk's rates begin
-    until: int
+    until: Ints  # one entry, so that a chunk can be taken in parts
     goal: int
     scratch: Ints  # for random words
 

@@ -81,7 +81,8 @@ class TableEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         if self._state is None:
             raise gymnasium.error.ResetNeeded("call reset before the first step of an episode")
-        if not self.action_space.contains(action):
+        plain = type(action) in (int, np.int64) and 0 <= action < self.mdp.n_actions
+        if not (plain or self.action_space.contains(action)):
             raise ValueError(
                 f"action is {action!r}; it must be a number from 0 to {self.mdp.n_actions - 1}, "
                 "which mdp.actions.index(label) gives"

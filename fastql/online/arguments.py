@@ -26,15 +26,36 @@ def ambiguous(state: Any) -> ValueError:
     )
 
 
-def numbers(labels: Sequence[Any], name: str, given: Any, terminated: Any = False) -> Any:
-    """Of one label, or of a list or an array of them. A terminated transition's may be blank."""
-    observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
-    if observed and np.size(given) > len(labels.shape):  # type: ignore[attr-defined]
-        given = [tuple(np.ravel(row).tolist()) for row in given]
-    elif observed or isinstance(given, Hashable):
-        return 0 if np.ndim(terminated) == 0 and terminated else number_of(labels, name, given)
-    (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
-    return np.maximum(found, 0)
+class Numbering:
+    """The numbers of a table's states, or of its actions. A label is worked out only once."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._labels = labels
+        self._known: dict[Any, int] = {}
+
+    def of(self, name: str, given: Any, terminated: Any = False) -> Any:
+        """Of one label, or of a list or an array of them. After a termination it may be blank."""
+        try:
+            return self._known[given]
+        except (KeyError, TypeError):
+            labels: Any = self._labels
+        observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
+        if observed and np.size(given) > len(labels.shape):
+            given = [tuple(np.ravel(row).tolist()) for row in given]
+        elif observed or isinstance(given, Hashable):
+            if np.ndim(terminated) == 0 and terminated:
+                return 0
+            number = number_of(labels, name, given)
+            if not observed and getattr(labels, "are_finite", True):
+                self._known[given] = number
+            return number
+        (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
+        return np.maximum(found, 0)
+
+
+def is_in_bytes(mask: Any, q: Floats) -> bool:
+    """Whether a kernel can read one state's mask as it is. It then checks the entries itself."""
+    return type(mask) is np.ndarray and mask.strides == (1,) and len(mask) == q.shape[1]
 
 
 def read_mask(name: str, mask: ArrayLike | None, n: int, n_actions: int) -> Flags:
@@ -142,7 +163,7 @@ def read_batch(
             f"{names.states[s[bad]]!r}, where it is unavailable"
         )
     mask = read_mask("next_mask", next_mask, len(s), q.shape[1])
-    batch = Batch._make([*given, *(ABSENT | options).values(), mask])
+    batch = Batch._make((*given, *(ABSENT | options).values(), mask))
     if mask.size or batch.next_action.size:
         _require_a_future(q, names, batch)
     return batch

@@ -25,7 +25,7 @@ from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
 from ..run.fingerprints import describe
 from ..sampling.streams import root_seed
-from .arguments import ambiguous, numbers, read_batch, read_mask
+from .arguments import Numbering, ambiguous, is_in_bytes, read_batch, read_mask
 from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
@@ -71,6 +71,7 @@ class QTable(Slotted, Named):
         "_lr",
         "_names",
         "_numbered",
+        "_numberings",
         "_q",
         "_rng",
     )
@@ -92,6 +93,7 @@ class QTable(Slotted, Named):
     ) -> None:
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
+        self._numberings = tuple(map(Numbering, names))
         self._q = np.where(read_available(by_labels(available, names), *sizes), 0.0, -np.inf)
         self._fill("q0", q0)
         self._rng, self._backend = np.random.default_rng(rng), backend
@@ -248,11 +250,11 @@ class QTable(Slotted, Named):
         if self._algorithm is not None:
             self._require_fitting(next_action, terminated)
         if not self._numbered:
-            states, actions = self._names
-            state, action = numbers(states, "state", state), numbers(actions, "action", action)
-            next_state = numbers(states, "next_state", next_state, terminated)
+            states, actions = self._numberings
+            state, action = states.of("state", state), actions.of("action", action)
+            next_state = states.of("next_state", next_state, terminated)
             if next_action is not None:
-                next_action = numbers(actions, "next_action", next_action, terminated)
+                next_action = actions.of("next_action", next_action, terminated)
         agent = self._agent
         if (
             type(state) in WHOLE
@@ -263,13 +265,14 @@ class QTable(Slotted, Named):
             and (truncated is False or type(truncated) in TRUTH)
             and (next_action is None or (type(next_action) in WHOLE and next_action >= 0))
             and (lr is None or (type(lr) is float and 0 < lr <= 1))
-            and next_mask is None
+            and (next_mask is None or is_in_bytes(next_mask, self._q))
         ):
             if not agent.walk:
                 agent.prepare(1)
             error = self._kernels.update_one(
                 agent.walk, state, action, reward, next_state, terminated, truncated,
                 NO_PAIR if next_action is None else next_action, lr or 0.0,
+                NO_FLAGS if next_mask is None else next_mask,
             )  # fmt: skip
             if error != inf:
                 return error
@@ -330,10 +333,12 @@ class QTable(Slotted, Named):
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
         if not self._numbered:
-            state = numbers(self.states, "state", state)
+            state = self._numberings[0].of("state", state)
         n_states, n_actions = q.shape
         if type(state) in WHOLE and 0 <= state < n_states:
-            allowed = NO_FLAGS if mask is None else read_mask("mask", mask, 1, n_actions)
+            allowed: Any = NO_FLAGS if mask is None else mask
+            if mask is not None and not is_in_bytes(mask, q):
+                allowed = read_mask("mask", mask, 1, n_actions)
             action = self._kernels.act_one(
                 q, n_actions, state, allowed, epsilon, self._rng.random()
             )

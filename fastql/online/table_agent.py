@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import kernels
 from .._util import checks
-from ..algorithms.rate_tables import RateTable, RateTables
+from ..algorithms.rate_tables import RateTable, RateTables, is_scheduled
 from ..algorithms.schedules import Rate
 from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
 from ..engines.trajectory.agents import AgentArrays
@@ -24,6 +24,9 @@ _NEITHER = pin(NO_EPISODES), pin(NO_LOGS)
 
 class TableAgent:
     """Kernels count the updates, so that an interrupt cannot leave a count here behind theirs."""
+
+    rates: RateTables
+    _until: int  # the update up to which `walk` serves
 
     def __init__(
         self, q: Floats, algorithm: TrajectoryAlgorithm, criterion: Criterion, root: int
@@ -49,6 +52,9 @@ class TableAgent:
         return int(self.arrays.steps[0])
 
     def use_lr(self, lr: Rate) -> None:
+        if self.walk and self.rates.lr.by == CONSTANT and not is_scheduled(lr):
+            self.walk.struct.rates.lr[0] = lr  # programs that do this may do it at every step
+            return
         algorithm, horizon = self.algorithm, self.criterion.effective_horizon
         table = RateTable("lr", lr, algorithm.rate_by, horizon)
         table.at(np.ones(2))  # so that a faulty schedule is refused now
@@ -57,16 +63,15 @@ class TableAgent:
     def prepare(self, n: int) -> None:
         """Makes sure that `walk` serves n more updates."""
         done, rates, arrays = self.updates, self.rates, self.arrays
-        if self.walk and done + n <= self.walk.struct.until:
+        if self.walk and done + n <= self._until:
             return
         steady = rates.lr.by == rates.epsilon.by == CONSTANT and not arrays.struct.rule.planning
         self.walk, wanted = None, max(n, 2**40 if steady else AHEAD)
         found, n = rates.covering(arrays, done, wanted, ENDLESS, least=n)
         arrays.make_room(n)
+        self._until, until = done + n, np.array([done + n])
         (episodes, logs), scratch = _NEITHER, arrays.scratch()
-        self.walk = pin(
-            Walk(arrays.pinned, episodes, logs, found, done, done + n, ENDLESS, scratch)
-        )
+        self.walk = pin(Walk(arrays.pinned, episodes, logs, found, done, until, ENDLESS, scratch))
 
     def take_masks(self) -> None:
         if not self.arrays.struct.tables.allowed.size:

@@ -94,6 +94,7 @@ class Driver:
             unit = "episodes" if engine.counts_episodes else "iterations"
             raise ValueError(f"this run counts {unit}, as its records do; go on with {unit}=")
         engine.count_episodes()
+        self._snapshots = None  # they are taken at steps
 
     def run(self, count: int) -> None:
         """This many more iterations or episodes, whichever the run counts."""
@@ -131,7 +132,7 @@ class Driver:
         with engine.all_or_nothing():
             algorithm.advance(engine, allowed)
             if self.recorder and snapshots and len(snapshots.times):
-                self.recorder.take(snapshots.times.tolist(), self._kept_estimates)
+                self.recorder.take(snapshots.times.tolist(), self._kept_estimates, snapshots)
         n, elapsed = engine.effort - before, time.perf_counter() - began
         if not 1 <= n <= allowed:
             raise ValueError(
@@ -165,15 +166,15 @@ class Driver:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _kept_estimates(self) -> Floats:
-        q = self.plan.algorithm.estimate(self._snapshots)
-        if np.count_nonzero(np.isfinite(q)) < len(q) * self.engine.n_estimates:
+        q = self.plan.algorithm.estimate(self._snapshots).reshape(-1, *self.plan.model.shape)
+        if np.count_nonzero(np.isfinite(q)) < len(q) * self.plan.model.n_pairs:
             raise overflow()
-        return q.reshape(-1, *q.shape[2:])
+        return q
 
     def _record(self) -> None:
         recorder, engine = self.recorder, self.engine
         if recorder and recorder.due == engine.clock:
-            recorder.take([engine.clock], self._estimate)
+            recorder.take([engine.clock], self._estimate, engine)
 
     def result(self, final: bool = True) -> Result:
         engine, recorder, replicated = self.engine, self.recorder, self.plan.replicated

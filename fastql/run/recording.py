@@ -61,10 +61,10 @@ class Recorder:
             "record less often, or only the error with Record(error=solution)",
         )
 
-    def _against(self, q: Floats, exact: Floats) -> dict[str, Any]:
+    def _against(self, q: Floats, exact: Floats, source: Any) -> dict[str, Any]:
         model, by_replicate = self._model, (len(q), -1)
         entry = {"error": distance(q, exact, model.average)}
-        if (visits := self._engine.visits()) is not None:
+        if (visits := source.visits()) is not None:
             gaps = np.where(exact > -np.inf, exact.max(axis=-1, keepdims=True) - exact, 0)
             entry["regret"] = (visits * gaps).reshape(by_replicate).sum(axis=1)
         if self.record.policy_loss:
@@ -74,15 +74,15 @@ class Recorder:
                 entry["start_loss"] = model.start_value(loss)
         return entry
 
-    def _measure(self, estimate: Callable[[], Floats], n: int = 1) -> dict[str, Any]:
+    def _measure(self, estimate: Callable[[], Floats], source: Any, n: int = 1) -> dict[str, Any]:
         """`estimate` gives the tables of n records, one record's replicates after another's."""
-        entry = self._engine.statistics()
+        entry: dict[str, Any] = source.statistics()
         if self.record.tables or self.exact is not None:
             q = estimate()
             if self.record.tables:
                 entry["q"] = q
             if self.exact is not None:
-                entry |= self._against(q, self.exact)
+                entry |= self._against(q, self.exact, source)
         return {name: a.reshape(n, -1, *a.shape[1:]).swapaxes(0, 1) for name, a in entry.items()}
 
     def _add(self, times: list[int], block: dict[str, Any]) -> None:
@@ -91,12 +91,13 @@ class Recorder:
             self._blocks.append(block)
             self.due = self.record.next_after(times[-1])
 
-    def take(self, times: list[int], estimate: Callable[[], Floats]) -> None:
-        self._add(times, self._measure(estimate, len(times)))
+    def take(self, times: list[int], estimate: Callable[[], Floats], source: Any) -> None:
+        """`source` is the engine, or its snapshots."""
+        self._add(times, self._measure(estimate, source, len(times)))
 
     def history(self, q: Floats, replicated: bool) -> History:
         """`q` is the present estimate, which closes a history of spaced records."""
-        engine, times, now = self._engine, self._times, self._measure(lambda: q)
+        engine, times, now = self._engine, self._times, self._measure(lambda: q, self._engine)
         if self.record.at is None and engine.clock > (times[-1] if times else 0):
             times = [*times, engine.clock]
         else:

@@ -111,7 +111,7 @@ class EnvironmentStepper(Stepper):
     def _follow(self, walk: Any, r: int, moves: Iterator[Move]) -> None:
         after_reset, after_step = self._after_reset, self._after_step
         chosen, masks, first = self._live[r].chosen, self._live[r].masks, r * self.walkers
-        steps = walk.struct.until - int(self._agents.steps[r])
+        steps = int(walk.struct.until[0] - self._agents.steps[r])
         episodes = walk.struct.goal - int(self._agents.finished[r])
         lowest, highest = -LARGEST_REWARD, LARGEST_REWARD
         for w, state, reward, truncated, mask in moves:
@@ -131,7 +131,7 @@ class EnvironmentStepper(Stepper):
     def run(self, walk: Any, lo: int, hi: int) -> None:
         for r, live in enumerate(self._live[lo:hi], lo):
             if (
-                self._agents.steps[r] >= walk.struct.until
+                self._agents.steps[r] >= walk.struct.until[0]
                 or self._agents.finished[r] >= walk.struct.goal
             ):
                 continue

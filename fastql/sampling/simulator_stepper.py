@@ -74,7 +74,7 @@ class SimulatorStepper(Stepper):
     def run(self, walk: Any, lo: int, hi: int) -> None:
         model, agents, generator = self._model, self._agents, Reseedable()
         step = self._batch_of_one if model.vectorized else model.step_by_node
-        until, goal, limits = walk.struct.until, walk.struct.goal, limits_of(model)
+        until, goal, limits = int(walk.struct.until[0]), walk.struct.goal, limits_of(model)
         rng = generator.rng
         for r in range(lo, hi):
             while (done := int(agents.steps[r])) < until and agents.finished[r] < goal:

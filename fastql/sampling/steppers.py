@@ -1,5 +1,7 @@
 """What moves agents along their trajectories, and how a table does it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,10 @@ class Stepper:
         """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""
         raise NotImplementedError
 
+    def runner(self, walk: Any) -> Callable[[int, int], None]:
+        """`run`, to be called many times."""
+        return partial(self.run, walk)
+
     def export(self) -> dict[str, Any]:
         return {}
 
@@ -93,5 +99,5 @@ class TableStepper(Stepper):
             self._transitions = model.cached("episodic", lambda: _transitions(model, table))
         return bool((table.target == TERMINAL).any())
 
-    def run(self, walk: Any, lo: int, hi: int) -> None:
-        getattr(self._kernels, _kernel_for(walk.struct))(walk, self._transitions, lo, hi)
+    def runner(self, walk: Any) -> Callable[[int, int], None]:
+        return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)

@@ -1,5 +1,7 @@
 """Copies of a backup's tables that its kernel makes in passing, so that records need no pause."""
 
+from typing import Any
+
 import numpy as np
 
 from ...kernels.arrays import NO_FLOATS, Floats, Ints, aligned_zeros
@@ -36,3 +38,9 @@ class Snapshots:
         layout, tables = sweeper.layout, kept.reshape(-1, *kept.shape[2:])
         every = layout.unpack(tables, len(tables) * (1 if layout.by_state else layout.lanes))
         return every.reshape(len(kept), -1, *self.model.shape)[:, : sweeper.replicates]
+
+    def visits(self) -> None:
+        return None
+
+    def statistics(self) -> dict[str, Any]:
+        return {}

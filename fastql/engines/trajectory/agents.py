@@ -129,17 +129,6 @@ class AgentArrays:
         walkers[:, entry.NODE], walkers[:, entry.CHOSEN] = TERMINAL, NO_PAIR
         earned[:, entry.EPISODE_RETURN] = 0
 
-    def totals(self) -> dict[str, Any]:
-        """By replicate: its steps and what they earned, and the same of its finished episodes."""
-        earned = self.struct.earned.reshape(len(self.steps), -1, SPACING).sum(axis=1)
-        return {
-            "steps": self.steps.copy(),
-            "rewards": earned[:, entry.TOTAL_RETURN] + earned[:, entry.EPISODE_RETURN],
-            "episodes": self.finished.copy(),
-            "lengths": self.struct.counts[:, entry.FINISHED_STEPS].copy(),
-            "earned": earned[:, entry.TOTAL_RETURN].copy(),
-        }
-
     def _views(self) -> dict[str, Any]:
         rule, _, _, _, tables, traces, experience, counts, walkers, earned = self.struct
         views = {

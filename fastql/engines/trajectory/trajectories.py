@@ -18,6 +18,7 @@ from ...models.outcomes import starts
 from ..engine import Engine, Setup
 from .agents import AgentArrays, longest_trace, widened
 from .episodes import NO_LOGS, EpisodeSettings, episodes_of
+from .standing import Standing, TrajectorySnapshots
 
 
 class Steps(NamedTuple):
@@ -71,6 +72,7 @@ class Trajectories(Engine):
         self.keeps_episodes = False
         self.goal = checks.MAX_COUNT  # in episodes
         self._effort = 0
+        self._snapshots: TrajectorySnapshots | None = None
 
     def _refresh(self) -> None:
         """Works out each node's value and greedy action from `q`."""
@@ -131,11 +133,20 @@ class Trajectories(Engine):
         self._make_room(n)
         parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
 
+        snapshots, last = self._snapshots, self.done + n
+        times = snapshots.begin(last) if snapshots else []
+
         def share(lo: int, hi: int) -> None:
-            scratch = self.agents.scratch()
-            self._stepper.run(
-                pin(Walk(*parts, self.done, self.done + n, self.goal, scratch)), lo, hi
-            )
+            stop = np.array([last])
+            walk = pin(Walk(*parts, self.done, stop, self.goal, self.agents.scratch()))
+            run, copies = self._stepper.runner(walk), snapshots.copies(lo, hi) if snapshots else []
+            for k, time in enumerate(times):
+                stop[0] = time
+                run(lo, hi)
+                for kept, live in copies:
+                    kept[k] = live
+            stop[0] = last
+            run(lo, hi)
 
         before, work = self.agents.steps.sum(), self._stepper.cost * self.work_per_iteration * n
         try:
@@ -152,11 +163,6 @@ class Trajectories(Engine):
         """The first replicate's last chunk, of this length. The next one overwrites it."""
         return Steps._make(column[:n] for column in self._kept)
 
-    def _spread_out(self, by_pair: Any, missing: Any) -> Any:
-        shaped = np.full((self.replicates, *self.model.shape), missing, by_pair.dtype)
-        shaped[:, self._mask] = by_pair
-        return shaped
-
     def _barred(self) -> Any:
         """The pairs that a mask forbids, and that were never taken."""
         tables = self.agents.struct.tables
@@ -164,24 +170,29 @@ class Trajectories(Engine):
 
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
-        q = self.agents.estimate
-        if self.agents.struct.tables.allowed.size:
-            q = np.where(self._barred(), -np.inf, q)
-        return self._spread_out(q, -np.inf)
+        q = Standing.of(self._mask, self.agents).tables()
+        if self.agents.struct.tables.allowed.size:  # so every pair is available
+            q[self._barred().reshape(q.shape)] = -np.inf
+        return q
 
     @property
     def n_estimates(self) -> int:
         return super().n_estimates - int(np.count_nonzero(self._barred()))
 
     def visits(self) -> Ints:
-        return self._spread_out(self.agents.struct.tables.visits, 0)
+        return Standing.of(self._mask, self.agents).visits()
 
     def all_or_nothing(self) -> AbstractContextManager[None]:
         """The user's code fails between steps, so there is nothing to take back."""
         return nullcontext()
 
     def statistics(self) -> dict[str, Any]:
-        return self.agents.totals()
+        return Standing.of(self._mask, self.agents).statistics()
+
+    def take_snapshots(self) -> TrajectorySnapshots | None:
+        snapshots = TrajectorySnapshots(self._mask, self.agents)
+        self._snapshots = snapshots if snapshots.capacity > 1 else None
+        return self._snapshots
 
     def export(self) -> dict[str, Any]:
         arrays = self.agents.export() | self._stepper.export()

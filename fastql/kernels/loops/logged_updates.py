@@ -76,21 +76,29 @@ def kind_of(walk: Walk, next_action: int) -> int:
 
 
 @inline
-def allow_all(tables: Tables, state: int) -> None:
-    """Lifts the mask that an earlier transition into this state may have had."""
-    if length(tables.allowed) > 0:
-        for pair in range(tables.first[state], tables.first[state + 1]):
-            tables.allowed[pair] = 1
+def are_flags(mask: Flags) -> bool:
+    """Any array of bytes may come as a mask."""
+    largest = 0
+    for i in range(length(mask)):
+        largest |= mask[i]
+    return largest <= 1
+
+
+@inline
+def take_mask(tables: Tables, state: int, mask: Flags, at: int) -> None:
+    """An empty one lifts any that an earlier transition into this state had."""
+    for action in range(tables.actions if length(tables.allowed) > 0 else 0):
+        tables.allowed[state * tables.actions + action] = mask[at + action] if length(mask) else 1
 
 
 @kernel
 def update_one(
     walk: Walk, state: int, action: int, reward: float, following: int, terminated: bool,
-    truncated: bool, next_action: int, lr: float,
+    truncated: bool, next_action: int, lr: float, mask: Flags,
 ) -> float:  # fmt: skip
     """The TD error; or infinity, with nothing changed, if it is invalid or the chunk is over."""
     tables = walk.agents.tables
-    if walk.agents.counts[STEPS] >= walk.until:
+    if walk.agents.counts[STEPS] >= walk.until[0]:
         return INFINITY
     if not is_valid(tables.q, tables.nodes, tables.actions, state, action, reward, following):
         return INFINITY
@@ -98,8 +106,13 @@ def update_one(
         tables.q, tables.nodes, tables.actions, following, next_action, reward, following
     ):
         return INFINITY
+    if length(mask) > 0:
+        best = best_allowed(tables.q, following * tables.actions, tables.actions, mask, 0)
+        forbidden = next_action != NO_PAIR and mask[next_action] == 0
+        if length(tables.allowed) == 0 or not are_flags(mask) or best == -INFINITY or forbidden:
+            return INFINITY
     if not terminated:
-        allow_all(tables, following)
+        take_mask(tables, following, mask, 0)
     error = logged_step(
         walk, kind_of(walk, next_action), state, action, reward, following, terminated, truncated,
         next_action, lr, GENERAL,
@@ -129,10 +142,7 @@ def update_many(walk: Walk, batch: Batch, errors: Floats) -> None:
     for i in range(length(errors)):
         next_action = batch.next_action[i] if length(batch.next_action) > 0 else NO_PAIR
         if not batch.terminated[i]:
-            allow_all(tables, batch.following[i])
-            lo = batch.following[i] * tables.actions
-            for a in range(tables.actions if length(batch.mask) > 0 else 0):
-                tables.allowed[lo + a] = batch.mask[i * tables.actions + a]
+            take_mask(tables, batch.following[i], batch.mask, i * tables.actions)
         error = logged_step(
             walk, kind_of(walk, next_action), batch.state[i], batch.action[i],
             batch.reward[i], batch.following[i], batch.terminated[i] > 0,
@@ -173,7 +183,7 @@ def pick(
 
 @kernel
 def act_one(q: Floats, n_actions: int, state: int, mask: Flags, epsilon: float, u: float) -> int:
-    return pick(q, n_actions, state, mask, 0, epsilon, u)
+    return pick(q, n_actions, state, mask, 0, epsilon, u) if are_flags(mask) else -1
 
 
 @kernel

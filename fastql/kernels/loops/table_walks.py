@@ -7,7 +7,7 @@ steps in turn, and the processor works on all of their chains at once.
 from __future__ import annotations
 
 from ..compiler import inline, kernel
-from ..primitives import length, rarely
+from ..primitives import length, prefetch, rarely
 from ..structs import TERMINAL
 from ..trajectory_structs import (
     AGE,
@@ -29,9 +29,13 @@ from ..trajectory_structs import (
     Transitions,
     Walk,
 )
+from .action_values import count_actions, first_pair
 from .outcome_draws import draw_label, narrow_label
 from .splitmix import fill_words
 from .trajectory_steps import RETIRED, epsilon_now, explore, finish_step, node_to_leave
+
+PAIRS_IN_CACHE = 16384
+MOST_PREFETCHED = 40  # entries of the table
 
 
 @inline
@@ -40,6 +44,22 @@ def words_of(walk: Walk, kind: int, mode: int) -> int:
     if mode == GENERAL:
         return walk.agents.words
     return RULE_WORD + (1 if kind == SARSA else 0) + (1 if kind == DOUBLE_Q else 0)
+
+
+@inline
+def look_ahead(walk: Walk, transitions: Transitions, r: int, node: int) -> None:
+    """On a large table, asks for all that a node's step may read, so that the misses overlap."""
+    tables = walk.agents.tables
+    if rarely(tables.pairs > PAIRS_IN_CACHE):
+        lo = first_pair(tables, node)
+        row = lo - r * tables.pairs
+        prefetch(tables.q, lo)
+        prefetch(tables.visits, lo)
+        prefetch(tables.runner_up, node)
+        prefetch(transitions.reward, row)
+        entries = min(count_actions(tables, node) * transitions.width, MOST_PREFETCHED)
+        for j in range(0, entries + 7, 8):
+            prefetch(transitions.labelled.cut, row * transitions.width + j)
 
 
 @inline
@@ -69,6 +89,8 @@ def arrive(
     if rarely(length(transitions.target) > 0):
         target = transitions.target[label]
         row = label
+    if mode == CACHED or walk.episodes.horizon == 0:
+        look_ahead(walk, transitions, r, r * walk.agents.tables.nodes + max(target, 0))
     return finish_step(
         walk, kind, r, r, i, node, pair, target, transitions.reward[row], False, epsilon,
         walk.scratch, at, mode,
@@ -81,7 +103,7 @@ def draw_block(walk: Walk, r: int, lanes: int) -> int:
     agents = walk.agents
     steps = max(1, BLOCK_WORDS // agents.words)
     for lane in range(lanes):
-        steps = min(steps, walk.until - agents.counts[(r + lane) * SPACING + STEPS])
+        steps = min(steps, walk.until[0] - agents.counts[(r + lane) * SPACING + STEPS])
         if agents.counts[(r + lane) * SPACING + FINISHED_EPISODES] >= walk.goal or steps <= 0:
             return 0
     for lane in range(lanes):
