@@ -33,10 +33,11 @@ class Shape(NamedTuple):
 
 
 MAIN = {
-    "tiny-replicated": (Shape(4, 2, 2, 1024, 20_000), 6),
-    "small-replicated": (Shape(64, 4, 3, 64, 10_000), 4),
-    "tiny": (Shape(4, 2, 2, 1, 10_000_000), 1),
-    "medium": (Shape(1000, 8, 10, 1, 20_000), 2),
+    "tiny-replicated": (Shape(4, 2, 2, 1024, 20_000), 7),
+    "small-replicated": (Shape(64, 4, 3, 64, 10_000), 5),
+    "wide-replicated": (Shape(100, 4, 50, 64, 2000), 2.5),
+    "tiny": (Shape(4, 2, 2, 1, 10_000_000), 2.3),
+    "medium": (Shape(1000, 8, 10, 1, 20_000), 2.5),
     "dense": (Shape(500, 8, 500, 1, 4096), 5),
     "large": (Shape(1_000_000, 4, 5, 1, 32), 2.5),
 }
@@ -50,12 +51,24 @@ BETWEEN = [
     Shape(1000, 8, 10, 100, 100),
     Shape(1000, 8, 1, 1, 10_000),
     Shape(1000, 8, 17, 1, 5000),
-    Shape(100, 4, 50, 64, 2000),
+    Shape(2, 2, 2, 1, 5_000_000),
+    Shape(9, 2, 3, 1, 2_000_000),
+    Shape(4, 2, 2, 2, 2_000_000),
+    Shape(300, 3, 100, 5, 10_000),
+    Shape(100, 4, 50, 64, 1000, "ragged"),
     Shape(1000, 8, 10, 1, 10_000, "ragged"),
     Shape(1000, 8, 10, 1, 10_000, "rewards by outcome"),
     Shape(64, 4, 3, 64, 5000, "rewards by outcome"),
     Shape(30_011, 3, 4, 1, 1000),
     Shape(100_003, 4, 5, 8, 32),
+]
+THREADED = [
+    *((MAIN[name][0], 1.6) for name in ("tiny-replicated", "small-replicated", "large")),
+    *((MAIN[name][0], None) for name in ("tiny", "dense")),
+    (MAIN["medium"][0], 1.4),
+    (Shape(5003, 3, 4, 1, 10_000), 1.4),
+    (Shape(10_000, 4, 5, 1, 4000), 1.4),
+    (Shape(70_001, 3, 6, 1, 600), 1.4),
 ]
 FOR_RULES = [
     Shape(4, 2, 2, 1, 10_000),
@@ -128,6 +141,12 @@ def as_rule(shape: Shape, backend: str) -> Job:
     return lambda: fq.learn(mdp, PlainRule(), shape.iterations, **options), shape.updates
 
 
+def recorded(algorithm, every: int | None) -> Job:
+    mdp, iterations = problem(Shape(4, 2, 2, 1, 0))[1], 10**6
+    record = every and fq.Record(every=every, error=fq.solve(mdp))
+    return lambda: fq.learn(mdp, algorithm, iterations, rng=0, record=record), iterations / 100
+
+
 def c_loops(threads: int) -> Job:
     call, updates = theirs(Shape(64, 4, 3, 4, 10_000), baselines.c_loop)
 
@@ -191,7 +210,7 @@ TABLES = {
     ),
     "shapes": Table(
         "Other shapes, nanoseconds an update",
-        [Case(str(shape), against_c(shape)) for shape in BETWEEN],
+        [Case(str(shape), against_c(shape), 2) for shape in BETWEEN],
         "times C",
         times_c,
     ),
@@ -205,15 +224,31 @@ TABLES = {
         dearest,
         higher_is_better=False,
     ),
+    "recording": Table(
+        "Recording the error of a 4 x 2 x 2 model, microseconds for each 100 iterations",
+        [
+            Case(
+                name,
+                {"recorded": partial(recorded, a, 100), "not": partial(recorded, a, None)},
+                3,
+            )
+            for name, a in (ALGORITHMS | {"AsyncQ": fq.AsyncQ()}).items()
+            if name != "ModelBased"
+        ],
+        "a record",
+        lambda times: (times["recorded"] - times["not"]) / 1000,
+        higher_is_better=False,
+        scale=1000,
+    ),
     "threads": Table(
         "Threads, nanoseconds an update",
         [
             Case(
-                name,
+                str(shape),
                 {"one": partial(ours, shape, "auto"), "two": partial(ours, shape, "auto", 2)},
-                1.6 if shape.replicates > 1 or name == "large" else None,
+                target,
             )
-            for name, (shape, _) in MAIN.items()
+            for shape, target in THREADED
         ]
         + [
             Case(

@@ -13,6 +13,7 @@ IMPORT = CLOCK + "t = now(); import fastql as fq\n"
 FIRST = (
     IMPORT + "fq.learn(fq.problems.hard(0.9), iterations=1000, replicates=64).v; print(now() - t)"
 )
+FIRST_WALK = IMPORT + "fq.learn(fq.problems.hard(0.9), episodes=10).v; print(now() - t)"
 WARM = (
     IMPORT
     + """
@@ -55,7 +56,8 @@ except KeyboardInterrupt:
 LIMITS = {
     "import fastql, s": (IMPORT + "print(now() - t)", 0.3, False),
     "first result, s": (FIRST, 1.5, False),
-    "first result with nothing compiled, s": (FIRST, 15, True),
+    "first result with nothing compiled, s": (FIRST, 6, True),
+    "the same, along a trajectory, s": (FIRST_WALK, 6, True),
     "a warm call on a tiny model, µs": (WARM, 200, False),
     "building 20 million transitions and their sampling tables, s": (
         LARGE + "print(now() - t)",

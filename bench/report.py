@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Exits 1 if a target is missed."""
+"""Prints the tables of bench/README.md. Exits 1 if a target is missed."""
 
 import argparse
 import sys

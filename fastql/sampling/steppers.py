@@ -16,6 +16,7 @@ from ..kernels.trajectory_structs import (
     CONSTANT,
     DOUBLE_Q,
     EXPECTED_SARSA,
+    INTERLEAVED,
     Q_LEARNING,
     SARSA,
     Transitions,
@@ -100,4 +101,12 @@ class TableStepper(Stepper):
         return bool((table.target == TERMINAL).any())
 
     def runner(self, walk: Any) -> Callable[[int, int], None]:
-        return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)
+        name = _kernel_for(walk.struct)
+        by_fours = name != "walk_any" and len(walk.struct.agents.struct.counts) >= INTERLEAVED
+        loops = [getattr(self._kernels, each) for each in [f"{name}_by_fours"] * by_fours + [name]]
+
+        def run(lo: int, hi: int) -> None:
+            for loop in loops:
+                loop(walk, self._transitions, lo, hi)
+
+        return run

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import Kernels
+from ..kernels import Kernels, nearest
 from ..kernels.arrays import Floats, Ints, whole_vectors
 
 SEED_WORDS = 3  # reseed a simulator's generator for each batch of calls
@@ -73,7 +73,7 @@ class Streams:
         self.listener: Callable[..., None] | None = None  # is shown a simulator's draws
         self.kernels, self.root, self.replicates = kernels, root, replicates
         self.seed, self.increment = np.empty((2, whole_vectors(len(replicates))), np.int64)
-        kernels.split(root, replicates.start, self.seed, self.increment)
+        nearest().split(root, replicates.start, self.seed, self.increment)
 
     def __len__(self) -> int:
         return len(self.replicates)

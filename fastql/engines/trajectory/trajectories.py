@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import kernels
 from ..._util import checks
 from ...kernels.arrays import Floats, Int32s, Ints
 from ...kernels.pinning import pin
@@ -76,7 +77,7 @@ class Trajectories(Engine):
 
     def _refresh(self) -> None:
         """Works out each node's value and greedy action from `q`."""
-        self.kernels.refresh_all(pin(self.agents.struct.tables))
+        kernels.nearest().refresh_all(pin(self.agents.struct.tables))
 
     def count_episodes(self) -> None:
         episodes = self._episodes.struct

@@ -187,40 +187,67 @@ def walk_together(walk: Walk, table: Transitions, kind: int, r0: int) -> None:
 
 
 @inline
-def walk_cached(walk: Walk, transitions: Transitions, kind: int, lo: int, hi: int) -> None:
+def walk_fours(walk: Walk, transitions: Transitions, kind: int, lo: int, hi: int) -> None:
     counts = walk.agents.counts
+    for r in range(lo, hi - INTERLEAVED + 1, INTERLEAVED):
+        apart = 0
+        for other in range(r + 1, r + INTERLEAVED):
+            apart |= counts[other * SPACING + STEPS] ^ counts[r * SPACING + STEPS]
+        if apart == 0 or walk.rates.epsilon_by == CONSTANT:
+            walk_together(walk, transitions, kind, r)
+
+
+@inline
+def walk_each(walk: Walk, transitions: Transitions, kind: int, lo: int, hi: int, mode: int) -> None:
     for r in range(lo, hi):
-        if (r - lo) % INTERLEAVED == 0 and r + INTERLEAVED <= hi:
-            apart = 0
-            for other in range(r + 1, r + INTERLEAVED):
-                apart |= counts[other * SPACING + STEPS] ^ counts[r * SPACING + STEPS]
-            if apart == 0 or walk.rates.epsilon_by == CONSTANT:
-                walk_together(walk, transitions, kind, r)
-        walk_alone(walk, transitions, kind, r, CACHED)
+        walk_alone(walk, transitions, kind, r, mode)
 
 
 @kernel
 def walk_any(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
-    """Replicates lo to hi. The kernels below do the same in fewer instructions, where CACHED."""
-    for r in range(lo, hi):
-        walk_alone(walk, transitions, walk.agents.rule.kind, r, GENERAL)
+    """Takes replicates lo to hi through the chunk."""
+    walk_each(walk, transitions, walk.agents.rule.kind, lo, hi, GENERAL)
+
+
+# These do the same in fewer instructions, where CACHED. Each is compiled only if a run needs it.
+# Those by fours leave whatever they cannot interleave to the others.
 
 
 @kernel
 def walk_q(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
-    walk_cached(walk, transitions, Q_LEARNING, lo, hi)
+    walk_each(walk, transitions, Q_LEARNING, lo, hi, CACHED)
 
 
 @kernel
 def walk_sarsa(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
-    walk_cached(walk, transitions, SARSA, lo, hi)
+    walk_each(walk, transitions, SARSA, lo, hi, CACHED)
 
 
 @kernel
 def walk_expected(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
-    walk_cached(walk, transitions, EXPECTED_SARSA, lo, hi)
+    walk_each(walk, transitions, EXPECTED_SARSA, lo, hi, CACHED)
 
 
 @kernel
 def walk_double(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
-    walk_cached(walk, transitions, DOUBLE_Q, lo, hi)
+    walk_each(walk, transitions, DOUBLE_Q, lo, hi, CACHED)
+
+
+@kernel
+def walk_q_by_fours(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
+    walk_fours(walk, transitions, Q_LEARNING, lo, hi)
+
+
+@kernel
+def walk_sarsa_by_fours(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
+    walk_fours(walk, transitions, SARSA, lo, hi)
+
+
+@kernel
+def walk_expected_by_fours(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
+    walk_fours(walk, transitions, EXPECTED_SARSA, lo, hi)
+
+
+@kernel
+def walk_double_by_fours(walk: Walk, transitions: Transitions, lo: int, hi: int) -> None:
+    walk_fours(walk, transitions, DOUBLE_Q, lo, hi)
