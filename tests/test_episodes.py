@@ -43,7 +43,7 @@ def test_a_replicate_with_fewer_episodes_is_padded():
 
 
 def test_records_count_episodes_too():
-    exact, options = fq.solve(MODEL), {"replicates": 5, "rng": 1}
+    exact, options = fq.solve(MODEL), {"replicates": 5, "rng": 1, "threads": 1}
     record = fq.Record(every=10, error=exact, tables=True)
     history = fq.learn(MODEL, Q, episodes=25, record=record, **options).history
     each = fq.learn(MODEL, Q, episodes=25, record="episodes", **options).history
