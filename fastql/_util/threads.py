@@ -71,7 +71,7 @@ class Team:
 
         Returns a function that finishes the job, by taking over whatever they have not begun.
         """
-        pieces = min(total, 2 * self.size)
+        pieces = min(total, self.size)
         ranges = list(pairwise(total * piece // pieces for piece in range(pieces + 1)))
         pending = [self._submit(job, *each) for each in ranges]
 

@@ -114,14 +114,15 @@ def _columns(
     return dict(zip(named, checks.columns(named), strict=True))
 
 
-def _are_ready(given: tuple[Any, ...]) -> bool:
+def are_ready(given: tuple[Any, ...]) -> bool:
     """Columns that are in the kernel's form already need only its one pass over them."""
-    shape = np.shape(given[0])
-    ready = len(shape) == 1
+    shape = getattr(given[0], "shape", ())
     for column, kind in zip(given, COLUMNS, strict=True):
-        ready = ready and type(column) is np.ndarray and column.dtype == kind
-        ready = ready and column.shape == shape and column.flags.c_contiguous
-    return ready
+        if type(column) is not np.ndarray or column.dtype != kind or column.shape != shape:
+            return False
+        if column.strides != (kind.itemsize,):
+            return False
+    return True
 
 
 def _require_a_future(q: Floats, names: Names, batch: Batch) -> None:
@@ -147,7 +148,7 @@ def read_batch(
     next_mask: ArrayLike | None,
 ) -> Batch:  # fmt: skip
     """`given` are the five columns that every transition has, and `options` any of the others."""
-    if options or not _are_ready(given):
+    if options or not are_ready(given):
         named = _columns(q.shape, given, options)
         given, options = tuple(named.values())[:5], {name: named[name] for name in options}
     s, a, r, following, _ = given

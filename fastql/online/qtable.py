@@ -25,7 +25,7 @@ from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
 from ..run.fingerprints import describe
 from ..sampling.streams import root_seed
-from .arguments import Numbering, ambiguous, is_in_bytes, read_batch, read_mask
+from .arguments import Numbering, ambiguous, are_ready, is_in_bytes, read_batch, read_mask
 from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
@@ -288,16 +288,20 @@ class QTable(Slotted, Named):
     def _update_many(
         self, given: tuple[Any, ...], options: dict[str, Any], next_mask: ArrayLike | None
     ) -> Any:
-        agent, batch = (
-            self._agent,
-            read_batch(self._kernels, self._q, self._names, given, options, next_mask),
-        )
-        errors = np.empty(n := len(batch.state))
-        if batch.mask.size:
+        agent, q, batch = self._agent, self._q, None
+        plain = self._algorithm is None and not options and next_mask is None
+        columns = given
+        if not (
+            plain and are_ready(given) and self._kernels.first_invalid(q, *q.shape, *given[:4]) < 0
+        ):
+            batch = read_batch(self._kernels, q, self._names, given, options, next_mask)
+            columns = batch[:5]
+        if next_mask is not None:
             agent.take_masks()
+        errors = np.empty(n := len(columns[0]))
         agent.prepare(n)
-        if self._algorithm is None and not options and next_mask is None:
-            self._kernels.update_plainly(agent.walk, *batch[:5], errors)
+        if plain:
+            self._kernels.update_plainly(agent.walk, *columns, errors)
         else:
             self._kernels.update_many(agent.walk, batch, errors)
         alone = n == 1 and not any(map(np.ndim, (*given, *options.values())))
@@ -311,11 +315,9 @@ class QTable(Slotted, Named):
             by_episode = own.epsilon_by == "episode"
         if is_scheduled(epsilon):
             return agent.epsilon(epsilon, by_episode)
-        return (
-            epsilon
-            if type(epsilon) is float and 0 <= epsilon <= 1
-            else checks.real("epsilon", epsilon, 0, 1)
-        )
+        if type(epsilon) is float and 0 <= epsilon <= 1:
+            return epsilon
+        return checks.real("epsilon", epsilon, 0, 1)
 
     def act(self, state: Any, epsilon: Rate | None = None, *, mask: ArrayLike | None = None) -> Any:
         """An epsilon-greedy action for a state, or an array of them for an array of states.
@@ -329,7 +331,9 @@ class QTable(Slotted, Named):
         """
         q = self._q
         if epsilon is None:
-            q, epsilon = self._agent.acting, 0.0 if self._algorithm is None else self._epsilon(None)
+            epsilon = 0.0
+            if self._algorithm is not None:
+                q, epsilon = self._agent.acting, self._epsilon(None)
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
         if not self._numbered:
