@@ -1,5 +1,6 @@
 """The state of a run along trajectories."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -129,13 +130,17 @@ class Trajectories(Engine):
         steps = self.agents.steps
         self.done = int(steps.min(where=self.agents.finished < self.goal, initial=steps.max()))
 
-    def run(self, rates: Rates, n: int) -> None:
-        """Up to n steps from `done` on, for which `rates` are."""
+    def run(self, rates: Rates, n: int, after_step: Callable[[int], None] | None = None) -> None:
+        """Up to n steps from `done` on, for which `rates` are.
+
+        With a single replicate, `after_step` is told of each step's place in the chunk.
+        """
         self._make_room(n)
         parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
 
         snapshots, last = self._snapshots, self.done + n
-        times = snapshots.begin(last) if snapshots else []
+        times: Sequence[int] = snapshots.begin(last) if snapshots else []
+        times = range(self.done + 1, last + 1) if after_step else times
 
         def share(lo: int, hi: int) -> None:
             stop = np.array([last])
@@ -146,6 +151,8 @@ class Trajectories(Engine):
                 run(lo, hi)
                 for kept, live in copies:
                     kept[k] = live
+                if after_step:
+                    after_step(k)
             stop[0] = last
             run(lo, hi)
 

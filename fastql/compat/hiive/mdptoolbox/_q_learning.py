@@ -92,18 +92,17 @@ class QLearning(Recorded, MDP):
         return self.run_stats
 
     def _take_steps(self, engine: Trajectories, alpha: Floats, epsilon: Floats) -> Steps:
-        n = len(alpha)
-        if self.iter_callback is None:
-            engine.run(Rates(alpha, BY_STEP, epsilon, BY_STEP), n)
-            return engine.steps(n)
-        taken: list[Any] = []
-        for i in range(n):
-            engine.run(Rates(alpha[i:], BY_STEP, epsilon[i:], BY_STEP), 1)
-            taken.append([column.item() for column in engine.steps(1)])
-            pair, following, *_ = taken[-1]
-            if self.iter_callback(*divmod(int(self._pairs[pair]), self.A), following):
+        steps, callback = engine.steps(len(alpha)), self.iter_callback
+
+        def after_step(i: int) -> None:
+            state, action = divmod(self._pairs.item(steps.pair.item(i)), self.A)
+            if callback and callback(state, action, steps.target.item(i)):
                 engine.agents.abandon_episodes()
-        return Steps._make(map(np.array, zip(*taken, strict=True)))
+
+        engine.run(
+            Rates(alpha, BY_STEP, epsilon, BY_STEP), len(alpha), after_step if callback else None
+        )
+        return steps
 
     def _record(
         self, steps: Steps, watch: Watch, rates: list[Floats], times: tuple[float, float]
