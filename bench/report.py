@@ -19,6 +19,7 @@ TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES |
 TABLES |= trajectories.TABLES
 OTHERS = {
     "limits": limits.show,
+    "exploring": trajectories.exploring,
     "growth": growth.show,
     "perishable": modelling.show,
     "accuracy": accuracy.errors,

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from embedding import both, garnet
 from gymnasium import spaces
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from harness import Case, Job, Table, against_best_rival, slower_back_end
 
 import fastql as fq
@@ -183,3 +184,20 @@ TABLES = {
         higher_is_better=False,
     ),
 }  # fmt: skip
+
+
+def exploring() -> bool:
+    """What the defaults earn after 10^8 steps on random 20 x 20 lakes, as a share of the best."""
+    print("\nLarge lakes\n\n| map | UCBQ() | AsyncQ() | target |\n| --- | --- | --- | --- |")
+    all_met = True
+    for seed in range(100, 112):
+        env = gym.make("FrozenLake-v1", desc=generate_random_map(20, 0.9, seed))
+        lake = fq.MDP.from_gymnasium(env)
+        hopeful, random = (
+            lake.start_value(fq.evaluate(lake, fq.learn(lake, algorithm, 10**8, rng=0)))
+            / lake.start_value(fq.solve(lake))
+            for algorithm in (fq.UCBQ(), fq.AsyncQ())
+        )
+        all_met = all_met and hopeful >= 0.9
+        print(f"| {seed} | {hopeful:.2f} | {random:.2f} | 0.9{', missed' * (hopeful < 0.9)} |")
+    return all_met

@@ -28,10 +28,8 @@ def _table(header: dict[str, Any], arrays: dict[str, Any]) -> MDP:
         checks.indices("next_state", arrays["next_state"] - TERMINAL, available.shape[1] + 1)
         + TERMINAL
     )
-    p, reward = (
-        checks.finite("probability", arrays["probability"]),
-        checks.finite("reward", arrays["reward"]),
-    )
+    p = checks.finite("probability", arrays["probability"])
+    reward = checks.finite("reward", arrays["reward"])
     outcomes = Outcomes.from_list(
         row, target, p, reward if header["by_outcome"] else reward[row], available
     )

@@ -66,7 +66,7 @@ def test_spaces_that_do_not_start_at_zero(start):
 
 
 def test_advice_is_safe_to_follow():
-    with pytest.raises(ValueError, match="QTable") as blackjack:
+    with pytest.raises(ValueError, match="Environment") as blackjack:
         value(gym.make("Blackjack-v1"))
     assert "Simulator" not in str(blackjack.value)
     with pytest.raises(ValueError, match="leave out the actions that lead to it"):

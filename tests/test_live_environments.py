@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import signal
 import threading
 
 import gymnasium as gym
@@ -256,6 +257,27 @@ def test_a_run_goes_on_after_the_environment_fails():
         fq.learn(fq.Environment(env, 1), fq.AsyncQ(1), episodes=40, rng=0)
     result = caught.value.resume()
     assert result.v.tolist() == [6, 5, 3, 0] and result.episodes == 40
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_waits_for_the_step_unless_it_is_pressed_again(presses):
+    finished = []
+
+    def show(stair):
+        if len(env.taken) == 9 and not finished:
+            finished.append(False)
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+            finished.append(True)
+        return stair
+
+    env = Stairs(show=show)
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fq.learn(fq.Environment(env, 1), fq.AsyncQ(1), episodes=40, rng=0)
+    assert finished[-1] == (presses == 1)
+    assert caught.value.resume().v.tolist() == [6, 5, 3, 0]
 
 
 def test_simulate_agrees_with_the_table():

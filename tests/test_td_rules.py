@@ -168,7 +168,13 @@ def test_faint_traces_are_dropped():
 
 @pytest.mark.parametrize(
     "model",
-    [fq.problems.river_swim(), fq.problems.river_swim(horizon=20), fq.problems.deep_sea(20)],
+    [
+        fq.problems.river_swim(),
+        fq.problems.river_swim(horizon=20),
+        fq.problems.deep_sea(20),
+        fq.problems.windy_gridworld(),
+        fq.MDP.from_gymnasium(gym.make("CliffWalking-v1"), gamma=1),
+    ],
     ids=repr,
 )
 def test_ucb_finds_what_random_actions_miss(model):
@@ -181,9 +187,10 @@ def test_ucb_finds_what_random_actions_miss(model):
 
 
 def test_ucb_crosses_a_large_lake():
-    env = gym.make("FrozenLake-v1", desc=generate_random_map(20, 0.9, seed=1))
+    """On this map the best way leads past holes, where a first fall must not put it off."""
+    env = gym.make("FrozenLake-v1", desc=generate_random_map(20, 0.9, seed=15))
     lake = fq.MDP.from_gymnasium(env)
-    earned = lake.start_value(fq.evaluate(lake, fq.learn(lake, fq.UCBQ(), 2 * 10**7, rng=0)))
+    earned = lake.start_value(fq.evaluate(lake, fq.learn(lake, fq.UCBQ(), 5 * 10**7, rng=0)))
     assert earned > 0.9 * lake.start_value(fq.solve(lake))
 
 

@@ -50,7 +50,7 @@ class Agent:
         if (behavior := self.algorithm.behavior) is not None:
             options = np.flatnonzero(behavior[node[1]])
             return options[oracle.pick(behavior[node[1], options], word)]
-        row = self.row(node, self.hopes if self.optimist else None)
+        row = self.row(node, self.hopes if self.optimist and len(self.returns) % 8 < 7 else None)
         options = np.flatnonzero(row > -np.inf if word // LOW < epsilon * LOW else row == row.max())
         return options[(word % LOW) * len(options) // LOW]
 
@@ -99,7 +99,9 @@ class Agent:
         length = min(self.horizon, (sum(self.lengths) + self.age + 1) / (len(self.lengths) + 1))
         bonus = self.algorithm.bonus * math.sqrt(lr) / length
         future = 0
-        if following is not None:
+        if following is None:
+            bonus = max(bonus, min(bonus * length, self.algorithm.upper - reward))
+        else:
             future = min(self.algorithm.upper, self.row(following, self.hopes).max())
         self.hopes[pair] += lr * (reward + bonus + self.gamma * future - self.hopes[pair])
 

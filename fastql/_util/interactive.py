@@ -11,10 +11,12 @@ from typing import Any, Self
 class Interrupts:
     """Within this block, `held` keeps Ctrl-C back, so that it never lands in the middle of a chunk.
 
-    The handler is set once for a run, since that takes longer than a small chunk does.
+    The handler is set once for a run, since that takes longer than a small chunk does. If a chunk
+    `may_hang`, a second Ctrl-C gets through.
     """
 
-    def __init__(self, active: bool) -> None:
+    def __init__(self, active: bool, may_hang: bool = False) -> None:
+        self._may_hang = may_hang
         self._handler: Any = None
         self._holding = False
         self._waiting: tuple[Any, ...] | None = None
@@ -22,9 +24,10 @@ class Interrupts:
             self._handler = signal.getsignal(signal.SIGINT)
 
     def _receive(self, *arguments: Any) -> None:
-        if self._holding:
+        if self._holding and not (self._may_hang and self._waiting):
             self._waiting = arguments
         else:
+            self._waiting = None
             self._handler(*arguments)
 
     def __enter__(self) -> Self:

@@ -43,11 +43,9 @@ def _bias(
     bellman: Bellman, classes: Classes, gain: Floats, rests: Flags, allowed: Flags, aim: float
 ) -> tuple[Floats, Ints]:
     """The best bias of the allowed rows, and its policy. `rests` follows `classes.states`."""
-    actions, h, resting = (
-        len(allowed) // bellman.n,
-        np.zeros(bellman.n),
-        np.zeros(bellman.n, np.bool_),
-    )
+    actions = len(allowed) // bellman.n
+    h = np.zeros(bellman.n)
+    resting = np.zeros(bellman.n, np.bool_)
     h[classes.states[rests]], resting[classes.states[rests]] = classes.h[rests], True
     reward = _backup(bellman, bellman.rows.reward, h) - np.repeat(h + gain, actions)
     # Within a class h is already optimal, and what little says otherwise must not add up.

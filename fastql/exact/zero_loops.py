@@ -66,10 +66,8 @@ def has_cheap_loop(table: MDP) -> bool:
     until it has the greedy policy stays in the loop. Noise renews it, so the bar is then higher.
     """
     rows, outcomes = rows_of_stage(table), table.outcomes
-    graph, bar = (
-        Graph(rows),
-        abs(outcomes.each_reward()).max() / (10 if outcomes.widest > 1 else 100),
-    )
+    graph = Graph(rows)
+    bar = abs(outcomes.each_reward()).max() / (10 if outcomes.widest > 1 else 100)
     cheap = graph.end_components(rows.reward > -bar)[0] & (rows.reward != 0)
     # Gains and losses along a cycle may nearly cancel, however large each is.
     mixed = graph.end_components(rows.reward > -np.inf)[0] & (rows.reward > 0)

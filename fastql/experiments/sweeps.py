@@ -187,10 +187,8 @@ def sweep(
         and `error` is max |Q - Q*|.
     """
     models, algorithms = _named("models", models), _named("algorithms", algorithms)
-    iterations, replicates = (
-        checks.count("iterations", iterations),
-        checks.count("replicates", replicates, 1),
-    )
+    iterations = checks.count("iterations", iterations)
+    replicates = checks.count("replicates", replicates, 1)
     exact, measures, stops = exact or {}, _read_metrics(metrics), _stops(record, iterations)
     if unknown := exact.keys() - models.keys():
         raise ValueError(f"exact names {unknown.pop()!r}, which is not among the models")

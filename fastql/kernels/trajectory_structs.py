@@ -19,6 +19,7 @@ SARSA = 1
 EXPECTED_SARSA = 2
 DOUBLE_Q = 3
 UCB_Q = 4
+TRIAL_PERIOD = 8  # UCB_Q plays its estimate in the last of every so many episodes
 
 # The random words of a step. Seeded results depend on these, as on sampling/streams.py.
 ACTION_WORD = 0
@@ -26,11 +27,13 @@ OUTCOME_WORD = 1
 START_WORD = 2  # for an episode's first state
 RULE_WORD = 3  # this and any later ones: SARSA's next action, double Q's coin, Dyna's samples
 
-# What a kernel is promised, as a constant, so that it compiles without the other cases.
-GENERAL = 0  # nothing
-CACHED = 1  # a cache; no horizon, behaviour policy or log of steps;
-# lr by visit; epsilon constant or by step
-SCANNED = 2  # nodes alike, and no cache, mask, trace or planning
+# A `mode` is a constant that promises a kernel something, so that it compiles without other cases.
+# GENERAL promises nothing. CACHED promises a cache, lr by visit, epsilon not by episode, and no
+# horizon, behaviour policy or log of steps. SCANNED promises that nodes have equally many actions,
+# and no cache, mask, trace or planning.
+GENERAL = 0
+CACHED = 1
+SCANNED = 2
 
 
 class UpdateRule(NamedTuple):

@@ -222,10 +222,8 @@ class Model(Slotted, Named):
         """
         if self._start is None:
             raise ValueError("this model has no start; give it one with start=")
-        values, shape = (
-            checks.floats("v", aligned("v", v, "gain" if self.average else "v", self._names)),
-            self.shape[:-1],
-        )
+        values = checks.floats("v", aligned("v", v, "gain" if self.average else "v", self._names))
+        shape = self.shape[:-1]
         if values.shape[-len(shape) :] != shape:
             raise ValueError(f"v has shape {values.shape}; expected {shape}, or replicates of that")
         first = (values[..., 0, :] if self.horizon else values)[..., self._start > 0]

@@ -333,7 +333,7 @@ class QTable(Slotted, Named):
         if epsilon is None:
             epsilon = 0.0
             if self._algorithm is not None:
-                q, epsilon = self._agent.acting, self._epsilon(None)
+                q, epsilon = self._agent.table_to_act_on(), self._epsilon(None)
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
         if not self._numbered:

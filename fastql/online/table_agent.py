@@ -13,7 +13,7 @@ from ..engines.trajectory.agents import AgentArrays
 from ..engines.trajectory.episodes import NO_EPISODES, NO_LOGS
 from ..kernels.arrays import Floats
 from ..kernels.pinning import pin
-from ..kernels.trajectory_structs import CONSTANT, DOUBLE_Q, Walk
+from ..kernels.trajectory_structs import CONSTANT, DOUBLE_Q, TRIAL_PERIOD, Walk
 from ..models.criterion import Criterion
 from ..sampling.streams import Streams
 
@@ -33,23 +33,22 @@ class TableAgent:
     ) -> None:
         """It learns in `q` itself."""
         self.algorithm, self.criterion, self.root = algorithm, criterion, root
-        first, streams = (
-            np.arange(len(q) + 1) * q.shape[1],
-            Streams(kernels.nearest(), root, range(1)),
-        )
+        first = np.arange(len(q) + 1) * q.shape[1]
+        streams = Streams(kernels.nearest(), root, range(1))
         self.arrays = AgentArrays(algorithm.rule(criterion, None), first, q.reshape(1, -1), streams)
-        self.acting = self.arrays.struct.tables.q.reshape(q.shape)
+        self._estimate, self._acting = q, self.arrays.struct.tables.q.reshape(q.shape)
         self.visits = self.arrays.struct.tables.visits.reshape(q.shape)
         self.walk: Any = None  # which serves the next updates, unless it is None
-        self._epsilons: tuple[Any, int, list[float]] = (
-            None,
-            0,
-            [],
-        )  # of a schedule, from an update on
+        # A schedule, and its values from some count on.
+        self._epsilons: tuple[Any, int, list[float]] = None, 0, []
 
     @property
     def updates(self) -> int:
         return int(self.arrays.steps[0])
+
+    def table_to_act_on(self) -> Floats:
+        trial = self.arrays.finished[0] % TRIAL_PERIOD == TRIAL_PERIOD - 1
+        return self._estimate if trial else self._acting
 
     def use_lr(self, lr: Rate) -> None:
         if self.walk and self.rates.lr.by == CONSTANT and not is_scheduled(lr):

@@ -20,10 +20,8 @@ def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         earned, keys = arrays["state.earned"], arrays["state.keys"]
         mean = earned.mean(axis=1) / max(header["iterations"], 1)
         arrays["state.first_rewards"] = mean.ravel()[keys // (header["model"]["n_states"] + 1)]
-        arrays["state.moments"], arrays["state.units"] = (
-            np.zeros((len(keys), 2)),
-            np.zeros_like(mean),
-        )
+        arrays["state.moments"] = np.zeros((len(keys), 2))
+        arrays["state.units"] = np.zeros_like(mean)
 
 
 def _migrate_trajectory(header: dict[str, Any], arrays: dict[str, Any]) -> None:

@@ -100,10 +100,8 @@ class Driver:
         """This many more iterations or episodes, whichever the run counts."""
         engine, recorder = self.engine, self.recorder
         unit = "episode" if engine.counts_episodes else "it"
-        bar, interrupts = (
-            Progress(self.options.progress, count, unit),
-            Interrupts(self._holds_interrupts),
-        )
+        bar = Progress(self.options.progress, count, unit)
+        interrupts = Interrupts(self._holds_interrupts, may_hang=self.setup.sampler.is_live)
         with self.lock, self.setup.team, bar, interrupts:
             first = now = engine.clock
             engine.until = last = first + count

@@ -128,10 +128,8 @@ def _as_played(table: MDP, weights: Floats) -> MDP:
     )
     outcomes, rows = table.outcomes, used.ravel()
     _, at = positions(outcomes.start, np.flatnonzero(rows))
-    start, reward = (
-        starts(np.diff(outcomes.start) * rows),
-        outcomes.reward[at] if len(outcomes.reward) else NO_FLOATS,
-    )
+    start = starts(np.diff(outcomes.start) * rows)
+    reward = outcomes.reward[at] if len(outcomes.reward) else NO_FLOATS
     outcomes = Outcomes(start, outcomes.target[at], outcomes.p[at], outcomes.mean_reward, reward)
     played = MDP.from_outcomes(outcomes, used.copy(), table.criterion, None, table.names)
     if table.horizon or table.average:
@@ -215,10 +213,8 @@ class Accounts:
     def estimate(self) -> tuple[float, float]:
         """Steps depend on one another, but the means of long batches of them hardly do."""
         if self._steps:
-            samples, mean = (
-                self._batches / np.diff(self._edges),
-                self.totals.plain.sum() / self.steps,
-            )
+            samples = self._batches / np.diff(self._edges)
+            mean = self.totals.plain.sum() / self.steps
         else:
             mean = (samples := self.totals.discounted[: self.episodes]).mean()
         error = samples.std(ddof=1) / math.sqrt(len(samples)) if len(samples) > 1 else math.nan
@@ -255,10 +251,8 @@ def simulate(
     episodes = None if episodes is None else checks.count("episodes", episodes, 1)
     steps = None if steps is None else checks.count("steps", steps, 1)
     limit = 0 if time_limit is None else checks.count("time_limit", time_limit, 1)
-    weights, sampler = (
-        read_policy(model.available_by_stage, model.shape, model.names, policy),
-        sampler_for(model),
-    )
+    weights = read_policy(model.available_by_stage, model.shape, model.names, policy)
+    sampler = sampler_for(model)
     first = model.start if start is None else read_start(start, model.states)
     if getattr(model, "is_vector", False):
         raise ValueError("simulate plays one episode after another; give it a single environment")

@@ -170,7 +170,7 @@ def _budget_error(result: Result, goal: Goal, stalled: bool) -> BudgetError:
         wanted = goal.policy_tolerance
     advice = f"allow more with {'iterations' if goal.samples is None else 'samples'}="
     if wanted and found < 1e9 * wanted:
-        advice += f", up to about {(found / wanted) ** 2:,.1f} times as many"
+        advice += f", up to about {(found / wanted) ** 2:.2g} times as many"
     if stalled:
         advice = "it has stopped falling, as it does with a constant rate or an endless episode"
     return BudgetError(

@@ -59,10 +59,8 @@ class EnvironmentStepper(Stepper):
         self.walkers = model.env.num_envs if model.is_vector else 1
         envs = [model.env] if len(streams) == 1 else _copies(model.env, len(streams))
         self._live = [Live(env, self.walkers) for env in envs]
-        self._after_reset, self._after_step = (
-            streams.kernels.after_reset,
-            streams.kernels.after_step,
-        )
+        self._after_reset = streams.kernels.after_reset
+        self._after_step = streams.kernels.after_step
 
     def require(self, own_start: bool, time_limit: int) -> None:
         if own_start:
@@ -153,10 +151,8 @@ class EnvironmentStepper(Stepper):
         words = np.zeros((len(self._live), 6), np.uint64)  # zeros where a new seed is to be drawn
         for r in filter(self._can_resume, range(len(words))):
             (saved,) = self._live[r].left_at
-            state, increment = (
-                divmod(saved["state"]["state"], HALF),
-                divmod(saved["state"]["inc"], HALF),
-            )
+            state = divmod(saved["state"]["state"], HALF)
+            increment = divmod(saved["state"]["inc"], HALF)
             words[r] = *state, *increment, saved["has_uint32"], saved["uinteger"]
         return {"generators": words}
 

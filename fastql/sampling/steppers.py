@@ -68,11 +68,9 @@ def _transitions(model: MDP, table: DrawTable) -> Any:
             f"the model has {len(table.cut):,} transitions; a trajectory takes up to 2**31"
         )
     if len(table.reward):
-        labels, target, reward = (
-            np.arange(len(table.cut), dtype=np.int32),
-            table.target,
-            table.reward,
-        )
+        labels = np.arange(len(table.cut), dtype=np.int32)
+        target = table.target
+        reward = table.reward
     else:
         labels, target = table.target - TERMINAL, NO_INT32S
         reward = model.outcomes.mean_reward[model.available_by_stage.ravel()]

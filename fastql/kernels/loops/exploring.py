@@ -5,7 +5,14 @@ from __future__ import annotations
 from ..compiler import inline
 from ..primitives import as_float, as_int, int_if_below, length, rarely
 from ..trajectory_structs import GENERAL, Episodes, Tables
-from .action_values import count_actions, first_pair, is_allowed, is_cached, node_value
+from .action_values import (
+    count_actions,
+    first_pair,
+    is_allowed,
+    is_cached,
+    masked_maximum,
+    node_value,
+)
 from .greedy import count_candidates, epsilon_greedy
 from .outcome_draws import LOW_HALF, TWO_TO_32, draw_label
 
@@ -62,6 +69,22 @@ def choose(
     rank = ((word & LOW_HALF) * among) >> 32
     action = epsilon_greedy(tables.q, lo, n_actions, tables.allowed, lo, toss < limit, best, rank)
     return lo + max(action, 0)  # there is no candidate once the values have overflowed
+
+
+@inline
+def try_estimate(tables: Tables, node: int, word: int) -> int:
+    """A pair that is greedy for UCB_Q's estimate.
+
+    Optimism may give up an action while its estimate is still too high. Only playing that action
+    again corrects it.
+    """
+    lo = first_pair(tables, node)
+    n_actions = count_actions(tables, node)
+    best = masked_maximum(tables, tables.second, node)
+    ties = count_candidates(tables.second, lo, n_actions, tables.allowed, lo, False, best)
+    rank = ((word & LOW_HALF) * ties) >> 32
+    action = epsilon_greedy(tables.second, lo, n_actions, tables.allowed, lo, False, best, rank)
+    return lo + max(action, 0)
 
 
 @inline

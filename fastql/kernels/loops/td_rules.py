@@ -74,13 +74,17 @@ def ucb_q(
     """Q-learning twice: with a bonus, for the table that acts, and without, for the estimate.
 
     A value that is learned at rate lr has noise of the order sqrt(lr). The bonuses of an episode's
-    `steps` add up, so each has that share of it.
+    `steps` add up, so each has that share of it. A step that terminates comes only once, so it
+    may have all of it, up to `upper`. Else an unlucky ending could rule an action out for good.
     """
     hope = future = 0.0
-    if following != TERMINAL:
+    noise = rule.bonus * square_root(lr)
+    bonus = noise / min(steps, rule.horizon)
+    if following == TERMINAL:
+        bonus = max(bonus, min(noise, rule.upper - reward))
+    else:
         hope = min(node_value(tables, following, mode), rule.upper)
         future = masked_maximum(tables, tables.second, following)
-    bonus = rule.bonus * square_root(lr) / min(steps, rule.horizon)
     change = lr * td_error(tables.q[pair], reward + bonus, hope, rule.gamma)
     set_value(tables, node, pair, tables.q[pair] + change, mode)
     error = td_error(tables.second[pair], reward, future, rule.gamma)

@@ -28,9 +28,11 @@ from ..trajectory_structs import (
     START_WORD,
     TOTAL_RETURN,
     TRACED_PAIRS,
+    TRIAL_PERIOD,
+    UCB_Q,
     Walk,
 )
-from .exploring import choose
+from .exploring import choose, try_estimate
 from .outcome_draws import draw_label
 from .scalar_update import bucket
 from .td_rules import learn_step
@@ -87,6 +89,9 @@ def explore(
     if kind == SARSA and not rarely(walk.agents.walkers[w * SPACING + CHOSEN] == NO_PAIR):
         return walk.agents.walkers[w * SPACING + CHOSEN]
     word = words[at + ACTION_WORD]
+    finished = walk.agents.counts[r * SPACING + FINISHED_EPISODES]
+    if kind == UCB_Q and finished % TRIAL_PERIOD == TRIAL_PERIOD - 1:
+        return try_estimate(walk.agents.tables, node, word)
     return choose(walk.agents.tables, walk.episodes, r, node, epsilon, word, mode)
 
 

@@ -145,10 +145,8 @@ def read_columns(
                 )
         column = numbers[which]
         if (wrong := column < np.where(name == last and optional, BLANK, 0)).any():
-            at, entry = (
-                checks.place(name, wrong.argmax(), wrong.shape),
-                np.broadcast_to(which, wrong.shape).flat[wrong.argmax()],
-            )
+            at = checks.place(name, wrong.argmax(), wrong.shape)
+            entry = np.broadcast_to(which, wrong.shape).flat[wrong.argmax()]
             raise ValueError(f"{at} is {plain(distinct[entry])!r}; it must be one of {labels}")
         read.append(column)
     return read, labels

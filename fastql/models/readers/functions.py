@@ -167,10 +167,8 @@ def _read_plain(
     )
     names = Names(state_labels, action_labels)
     available = ~read_available(None, len(state_labels), len(action_labels))
-    row, target = (
-        state_rank[s] * len(action_labels) + action_rank[a],
-        np.append(state_rank, TERMINAL)[target],
-    )
+    row = state_rank[s] * len(action_labels) + action_rank[a]
+    target = np.append(state_rank, TERMINAL)[target]
     available.flat[row] = True
     with names.in_errors():
         require_actions(available)

@@ -20,7 +20,7 @@ TRANSPARENT = (
     "Wrapper", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "Monitor",
     "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering",
 )  # fmt: skip
-LEARN_FROM_STEPS = "learn from its steps with fastql.QTable"
+LEARN_FROM_STEPS = "learn from its steps with fastql.Environment(env)"
 
 
 def _has_own(layer: Any, name: str) -> bool:

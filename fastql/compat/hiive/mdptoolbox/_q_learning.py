@@ -59,10 +59,8 @@ class QLearning(Recorded, MDP):
         self.alpha_start, self.epsilon_start = self.alpha, self.epsilon
         self.Q, self.iter_callback = np.zeros((self.S, self.A)), iter_callback
         self._record_every(run_stat_frequency, n_iter)
-        self._first_policy, self._switches = (
-            np.zeros(self.S, np.int64),
-            [np.empty((3, 0), np.int64)],
-        )
+        self._first_policy = np.zeros(self.S, np.int64)
+        self._switches = [np.empty((3, 0), np.int64)]
 
     def _check_settings(self) -> None:
         self.discount, self.max_iter = (
@@ -155,11 +153,9 @@ class QLearning(Recorded, MDP):
             self._record(
                 steps, watch, [alpha[:-1], epsilon[:-1]], (before, time.perf_counter() - began)
             )
-            self.alpha, self.epsilon, self.iter = (
-                float(alpha[-1]),
-                float(epsilon[-1]),
-                self.iter + n,
-            )
+            self.alpha = float(alpha[-1])
+            self.epsilon = float(epsilon[-1])
+            self.iter = self.iter + n
         self.Q = watch.q
         self._keep(watch.v, watch.policy)
         return f"{total:,} steps"
