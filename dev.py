@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -33,32 +34,28 @@ def run(rest: list[str]) -> None:
     python("-m", "fastql", "reproduce", *rest)
 
 
-def test(rest: list[str]) -> None:
-    install("test")
+def lint() -> None:
     python("-m", "ruff", "check")
     python("-m", "ruff", "format", "--check")
     python("-m", "mypy")
     python("-c", "from importlinter.cli import lint_imports_command as lint; lint()", "--no-cache")
-    # The tests ask for each back end by name, so they fail if the extension was not built.
-    pytest = "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *rest
-    python(*pytest)
 
-    print("Again, on a wheel with bounds checks in both back ends", flush=True)
+
+def test(rest: list[str]) -> None:
+    install("test")
     with tempfile.TemporaryDirectory() as site:
         checked = {"FASTQL_BOUNDSCHECK": "1", "NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": site}
-        python(
-            "-m",
-            "pip",
-            "install",
-            "-q",
-            "--no-deps",
-            "--no-build-isolation",
-            "-t",
-            site,
-            ".",
-            **checked,
-        )
-        python(*pytest, ROOT / "tests", cwd=site, **checked)
+        with ThreadPoolExecutor() as pool:  # the linters leave a core free for this build
+            pip = "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "-t", site, "."
+            build = pool.submit(python, *pip, **checked)
+            lint()
+            build.result()
+
+        # The tests ask for each back end by name, so they fail if the extension was not built.
+        pytest = "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *rest
+        python(*pytest)
+        print("Again, on a wheel with bounds checks in both back ends", flush=True)
+        python(*pytest, "-m", "not once", ROOT / "tests", cwd=site, **checked)
 
 
 def bench(rest: list[str]) -> None:

@@ -24,6 +24,8 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv"
 if sys.platform == "linux" and "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC")):
     FLAGS += ["-fno-tree-pre", "-fno-tree-slsr"]
 CHECKED = os.environ.get("FASTQL_BOUNDSCHECK") == "1"
+if CHECKED:  # such a build is only for tests, and at full optimisation it takes minutes
+    FLAGS += ["-O1", "-fno-unroll-loops"]
 
 kernels = Path("fastql/kernels")
 source = translate([*sorted(kernels.glob("*structs.py")), *sorted(kernels.glob("loops/*.py"))])

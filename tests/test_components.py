@@ -213,6 +213,7 @@ def test_pauses_and_helper_threads_change_nothing(monkeypatch):
         assert_array_equal(fq.solve(model).q, q)
 
 
+@pytest.mark.once
 def test_numba_alone_gives_the_same_bits(monkeypatch):
     expected = [fq.solve(model).q for model in MODELS]
     monkeypatch.setattr(kernels, "nearest", lambda: kernels.load("numba"))

@@ -11,6 +11,8 @@ import fastql as fq
 from fastql import kernels
 from fastql._util import limits
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):

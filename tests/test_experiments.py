@@ -16,6 +16,8 @@ import fastql as fq
 from fastql import experiments
 from fastql.cli import main
 
+pytestmark = pytest.mark.once
+
 MODELS = {h: fq.problems.hard(1 - 1 / h) for h in (5, 10)}
 ALGORITHMS = {"q": fq.QLearning(), "speedy": fq.SpeedyQ()}
 sweep = partial(experiments.sweep, MODELS, ALGORITHMS, 200, replicates=10, rng=0, record=[20])

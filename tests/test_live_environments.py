@@ -142,7 +142,7 @@ def test_bins_are_those_of_digitize(values):
 def test_masked_actions_are_never_taken(vector):
     env = SyncVectorEnv([taxi] * 3) if vector else taxi()
     result = fq.learn(fq.Environment(env), fq.AsyncQ(epsilon=1), 3000, rng=0)
-    legal = np.array([taxi().unwrapped.action_mask(s) for s in range(500)], bool)
+    legal = np.array([*map(taxi().unwrapped.action_mask, range(500))], bool)
     seen = result.visits.any(axis=1)
     assert not result.visits[~legal].any() and seen.sum() > 100
     assert_array_equal(result.q[seen] > -np.inf, legal[seen])

@@ -71,6 +71,7 @@ def test_a_deterministic_log_is_taken_at_its_word():
 @pytest.mark.parametrize(
     ("model", "episodes"), [(ARMS, 400), (RANDOM, 60), (LAKE, 3000)], ids=["arms", "random", "lake"]
 )
+@pytest.mark.once
 def test_intervals_cover_what_policies_earn(model, episodes):
     """At a true rate of 95%, more than 6 misses in 40 has a chance of 0.3%."""
     behavior, errors, missed = uniform(model), [], np.zeros(2)

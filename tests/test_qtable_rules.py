@@ -1,6 +1,7 @@
 """`QTable` with the trajectory algorithms, and the options of `update` and `act`."""
 
 import pickle
+from functools import cache
 
 import numpy as np
 import oracle
@@ -15,6 +16,7 @@ AVAILABLE = np.arange(S * A).reshape(S, A) % 7 > 0
 Q0 = np.random.default_rng(1).normal(size=(S, A))
 
 
+@cache
 def episodes():
     """Columns in which each transition continues the last, unless that one ended its episode."""
     rng, rows, state, action = np.random.default_rng(0), [], 0, 1

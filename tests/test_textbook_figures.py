@@ -12,6 +12,8 @@ from gymnasium.envs.toy_text.blackjack import deck
 
 import fastql as fq
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture
 def example(tmp_path, monkeypatch):

@@ -20,6 +20,8 @@ CSRC = Path(__file__).parent.parent / "csrc"
 IMPORTS = """\
 from __future__ import annotations
 from fastql.kernels.compiler import inline, kernel
+
+pytestmark = pytest.mark.once
 """
 ARGUMENTS = "i: int, j: int, x: float, y: float, small: Int32s"
 
