@@ -17,11 +17,11 @@ from translate import translate
 from fastql.kernels import compiler
 
 CSRC = Path(__file__).parent.parent / "csrc"
+pytestmark = pytest.mark.once
+
 IMPORTS = """\
 from __future__ import annotations
 from fastql.kernels.compiler import inline, kernel
-
-pytestmark = pytest.mark.once
 """
 ARGUMENTS = "i: int, j: int, x: float, y: float, small: Int32s"
 
