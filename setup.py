@@ -14,6 +14,8 @@ from translate import translate
 # One module for each vector width; fastql.kernels picks among them at run time.
 VARIANTS = {"portable": []}
 if sysconfig.get_platform().endswith("x86_64"):
+    # Here it serves only very old processors, and unrolling adds much to its time to build.
+    VARIANTS["portable"] = ["-fno-unroll-loops"]
     VARIANTS["avx2"] = ["-mavx2", "-mbmi2"]
     VARIANTS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mbmi2"]
     VARIANTS["avx512"].append("-mtune=skylake-avx512")

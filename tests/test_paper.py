@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import fastql as fq
 
+pytestmark = pytest.mark.once
+
 T = np.arange(1.0, 501)
 
 

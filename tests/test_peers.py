@@ -15,6 +15,8 @@ from scipy import sparse
 import fastql as fq
 from fastql.compat import mdptoolbox
 
+pytestmark = pytest.mark.once
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore::scipy.sparse.SparseEfficiencyWarning", "ignore:the matrix subclass"
 )

@@ -17,6 +17,8 @@ import fastql as fq
 from fastql.compat import mdptoolbox
 from fastql.exact.solver import METHODS
 
+pytestmark = pytest.mark.once
+
 FORWARD = 1
 
 

@@ -17,6 +17,8 @@ import fastql as fq
 from fastql.compat import mdptoolbox
 from fastql.compat.hiive import mdptoolbox as our_fork
 
+pytestmark = pytest.mark.once
+
 FOREST = mdptoolbox.example.forest(8)
 CLASSES = [name for name in dir(fork.mdp) if name[0].isupper()]
 

@@ -14,6 +14,8 @@ from zoo import ALGORITHMS
 
 import fastql as fq
 
+pytestmark = pytest.mark.once
+
 RANGE = {"reward_range": (-1, 2)}
 LAKE = fq.MDP.from_gymnasium(gym.make("FrozenLake-v1"), 0.99)
 
@@ -109,7 +111,6 @@ def test_both_tolerances_at_once():
      (simulator("njit"), table(), 0.15), (fq.problems.forest(4, horizon=3), None, 0.1)],
     ids=["tied", "nearly tied", "no range", "horizon"],
 )  # fmt: skip
-@pytest.mark.once
 def test_asymptotic_coverage(model, known, tolerance):
     """At a true rate of 95%, more than 8 misses in 60 has a chance of 0.3%."""
     exact, missed, ratios = fq.solve(known or model), 0, []
