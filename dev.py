@@ -53,8 +53,8 @@ def test(rest: list[str]) -> None:
 
         # The tests ask for each back end by name, so they fail if the extension was not built.
         pytest = "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *rest
-        python(*pytest)
-        print("Again, on a wheel with bounds checks in both back ends", flush=True)
+        python(*pytest, "-m", "once or twice")
+        print("The rest, on a wheel with bounds checks in both back ends", flush=True)
         python(*pytest, "-m", "not once", ROOT / "tests", cwd=site, **checked)
 
 

@@ -16,6 +16,8 @@ from test_simulators import KINDS, simulator
 
 import fastql as fq
 
+pytestmark = pytest.mark.twice
+
 ALGORITHMS = zoo.ALGORITHMS | {"default variance-reduced": fq.VarianceReducedQ()}
 GOLDEN = json.loads((Path(__file__).with_name("fixtures") / "golden.json").read_text())
 

@@ -17,6 +17,8 @@ import fastql as fq
 from fastql import kernels
 from fastql._util.threads import Team
 
+pytestmark = pytest.mark.twice
+
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=list(ALGORITHMS))
 some_models = pytest.mark.parametrize("name", ["hard", "everything", "wide", "horizon", "stages"])
 

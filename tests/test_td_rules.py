@@ -13,6 +13,8 @@ from zoo import MODELS, ragged
 
 import fastql as fq
 
+pytestmark = pytest.mark.twice
+
 TERMINAL_VALUES = ragged(6, 2, 3, 11, ends=True, horizon=3, terminal=np.arange(6.0))
 TABLES = MODELS | {"terminal values": TERMINAL_VALUES}
 
