@@ -37,6 +37,11 @@ def real(name: str, value: Any, low: float, high: float = math.inf, ends: str = 
     return x
 
 
+def flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
 def interval(name: str, value: Any) -> tuple[float, float]:
     if np.shape(value) != (2,):
         raise ValueError(f"{name} is {value!r}; give (lowest, highest)")

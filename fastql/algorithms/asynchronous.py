@@ -13,7 +13,7 @@ from ..kernels.trajectory_structs import DOUBLE_Q, Q_LEARNING, UpdateRule
 from ..models.criterion import Criterion
 from .algorithm import LoopSafety
 from .schedules import Rate, RescaledLinear, default_rate
-from .trajectory_algorithm import TrajectoryAlgorithm, require_flag
+from .trajectory_algorithm import TrajectoryAlgorithm
 
 MOST_PLANNING = 10**6
 
@@ -58,7 +58,7 @@ class AsyncQ(TrajectoryAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_flag("double", self.double)
+        checks.flag("double", self.double)
         self._store("trace", checks.real("trace", self.trace, 0, 1))
         self._store("planning", checks.count("planning", self.planning))
         if self.planning > MOST_PLANNING:

@@ -11,7 +11,7 @@ from ..engines.engine import Setup
 from ..kernels.trajectory_structs import EXPECTED_SARSA, SARSA, UpdateRule
 from ..models.criterion import Criterion
 from .schedules import Rate
-from .trajectory_algorithm import TrajectoryAlgorithm, require_flag
+from .trajectory_algorithm import TrajectoryAlgorithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Sarsa(TrajectoryAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_flag("expected", self.expected)
+        checks.flag("expected", self.expected)
         self._store("trace", checks.real("trace", self.trace, 0, 1))
 
     def rule(self, criterion: Criterion, setup: Setup | None) -> UpdateRule:

@@ -33,11 +33,6 @@ class ScheduledTrajectories(Trajectories):
             self.longest_chunk = LONGEST_CHUNK
 
 
-def require_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-
-
 class TrajectoryAlgorithm(Algorithm):
     """A subclass is a dataclass with these settings, or with constants in place of some."""
 

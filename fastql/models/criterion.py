@@ -40,8 +40,7 @@ class Criterion:
     ) -> Self:
         """From the arguments that users give. The model reads `terminal`, by its own states."""
         stated = None if gamma is None else checks.real("gamma", gamma, 0, 1)
-        if not isinstance(average, bool | np.bool_):
-            raise TypeError(f"average must be True or False, not {average!r}")
+        checks.flag("average", average)
         if terminal is not None and horizon is None:
             raise ValueError(
                 "terminal gives the states' values after the last stage, so it needs a horizon; "
