@@ -202,7 +202,7 @@ def test_it_is_a_plain_npz_with_a_version(path):
     with np.load(path, allow_pickle=False) as stored:
         arrays = dict(stored)
     header = json.loads(arrays["header"].tobytes())
-    assert header["format"] == 3
+    assert header["format"] == 4
     assert_array_equal(arrays["state.q"][0], fq.Learner.load(path, HARD).result().q)
     later = np.frombuffer(json.dumps(header | {"format": 4}).encode(), np.uint8)
     for change, message in [

@@ -1,7 +1,9 @@
 """The README, the manual and the examples run, and say what is so."""
 
+import io
 import re
 import runpy
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +16,7 @@ pytestmark = pytest.mark.once
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROMISE = re.compile(r"^(print\(.*\))  # (.*)$", re.M)
 
 
 def code_of(page):
@@ -21,18 +24,20 @@ def code_of(page):
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
-def test_pages(page, tmp_path, monkeypatch, capsys):
-    """A comment after a `print` is the start of what it prints."""
+def test_pages(page, tmp_path, monkeypatch):
+    """A comment after a `print` is what that call prints."""
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text(code_of(page), "utf-8")
-    if "compat.install" in code_of(page):  # other tests need the real packages
-        print(python(code_of(page)))
+    promised = re.findall(PROMISE, code_of(page))
+    code = re.sub(PROMISE, r"print(end='@'); \1", code_of(page))
+    if "compat.install" in code:  # other tests need the real packages
+        printed = python(code)
     else:
-        runpy.run_path("page.py")
-    printed = capsys.readouterr().out.splitlines()
-    promised = re.findall(r"^print\(.*\)  # (.*)$", code_of(page), re.M)
-    assert promised and all(any(line.startswith(p) for line in printed) for p in promised), printed
+        Path("page.py").write_text(code, "utf-8")
+        with redirect_stdout(io.StringIO()) as output:
+            runpy.run_path("page.py")
+        printed = output.getvalue()
+    assert promised and re.findall(r"^@(.*)", printed, re.M) == [text for _, text in promised]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -49,7 +49,10 @@ VERSION_1 = {
 }
 
 
-@pytest.mark.parametrize("files", [VERSION_1, VERSION_2], ids=["cgroup v1", "cgroup v2"])
+REORDERED = VERSION_1 | {"proc/self/cgroup": "4:cpuacct,cpu:/docker/x\n3:memory:/docker/x\n"}
+
+
+@pytest.mark.parametrize("files", [VERSION_1, REORDERED, VERSION_2], ids=["v1", "v1 too", "v2"])
 def test_a_container(machine, files):
     machine(files)
     assert (limits.cores(), limits.free_memory()) == (3, 1e8)
@@ -63,6 +66,14 @@ def test_slurm(machine, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "5")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
     assert (limits.cores(), limits.free_memory()) == (5, 0)
+
+
+@pytest.mark.parametrize("granted", ["4096", "4G", "4gb", "4096M", "4194304K"])
+def test_slurms_units(machine, monkeypatch, granted):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**40))
+    monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=1, vms=1))
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", granted)
+    assert limits.free_memory() == 2**32 - 1
 
 
 def test_the_next_narrower_module_serves(monkeypatch):

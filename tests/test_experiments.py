@@ -102,6 +102,22 @@ def test_intervals_cover_the_true_exponent():
     assert len(over_time) == 3 and ((over_time.low < -1) & (over_time.high > -1)).all()
 
 
+def test_intervals_cover_when_models_differ_too():
+    """Each horizon has four models, whose errors differ by far more than their replicates do."""
+
+    def study(seed):
+        sizes = np.random.default_rng(seed).lognormal(0, 0.2, (4, 41))
+        frames = [synthetic([seed, k], 20) for k in range(4)]
+        return pd.concat(
+            f.assign(model=4 * f.horizon + k, error=f.error * sizes[k, f.horizon])
+            for k, f in enumerate(frames)
+        )
+
+    fits = pd.concat(experiments.fit_exponent(study(seed), resamples=300) for seed in range(100))
+    assert ((fits.low < 3) & (fits.high > 3)).mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100)
+    assert (fits.high - fits.low).mean() < 6 * fits.exponent.std()
+
+
 def test_iterations_to_reach():
     errors = {"settles": [0.05, 0.2, 0.1, 0.01], "never": [1, 1, 0.01, 1]}
     frame = pd.DataFrame(errors, index=pd.Index([1, 2, 3, 4], name="iterations")).reset_index()

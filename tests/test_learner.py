@@ -186,3 +186,18 @@ def test_records_taken_in_passing_equal_pauses(
     for record in fq.Record(every=3), range(3, 91, 3):
         history = fq.learn(MODELS[model], ALGORITHMS[name], 90, record=record, **options).history
         assert_array_equal(history.q, paused)
+
+
+def test_a_handler_set_in_c_survives_a_run():
+    """`faulthandler` installs one as polars does, and passes the signal on to Python's."""
+    code = """
+import faulthandler, signal, sys, fastql as fq
+faulthandler.register(signal.SIGINT, sys.stdout, chain=True)
+fq.learn(fq.problems.hard(0.9), iterations=10, backend="cython")
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("and Python's")
+"""
+    printed = python(code)
+    assert "most recent call first" in printed and printed.endswith("and Python's")

@@ -296,3 +296,27 @@ def test_the_documented_variant_is_q_learning_on_fixed_targets():
     model = MODELS["certain"]
     q = model.r + 0.9 * (model.P @ model.r.max(axis=1)).reshape(model.shape)
     assert_allclose(fq.learn(model, TargetQ(5), 10, replicates=8).q[-1], q)
+
+
+@dataclass(frozen=True)
+class Pessimist(fq.variants.Rule):
+    """It values a state by a second table, which starts at 0 and learns more slowly."""
+
+    def start(self, q):
+        return {"slow": np.zeros_like(q)}
+
+    def update(self, q, draw, t, state):
+        v = state.slow.max(axis=-1)
+        q = draw.backup((v + v.min()) / 2)
+        state.slow += (q - state.slow) / 2
+        return q
+
+
+def test_a_rule_values_terminal_values_as_it_would_a_last_stage(tmp_path):
+    P = [[[0, 1]], [[0, 1]]]
+    salvaged = fq.MDP(P, [0, 0], horizon=1, terminal=[0, 10])
+    staged = fq.MDP.from_stages([fq.MDP(P, [0, 0]), fq.MDP(P, [0, 10])])
+    fq.Learner(salvaged, Pessimist(), rng=0).run(3).save(tmp_path / "run")
+    resumed = fq.Learner.load(tmp_path / "run", salvaged, Pessimist())
+    assert_array_equal(resumed.run(2).result().q[0], fq.learn(staged, Pessimist(), 5).q[0])
+    assert_allclose(resumed.run(60).result().q, 5)

@@ -122,12 +122,33 @@ def test_the_forks_run_stats(name, every):
         getattr(p.mdp, name)(*FOREST, gamma=0.9, run_stat_frequency=every) for p in (fork, our_fork)
     )
     reference, records = theirs.run(), ours.run()
-    assert records is ours.run_stats and len(records) == len(reference) and ours.gamma == 0.9
-    for mine, record in zip(records, reference, strict=True):
+    assert records is ours.run_stats and ours.gamma == 0.9
+    assert list(records[-1]) == list(reference[-1]) and records[-1]["Iteration"] == theirs.iter
+    earlier = [record for record in reference if record["Iteration"] < theirs.iter]
+    for mine, record in zip(records[:-1], earlier, strict=True):
         assert list(mine) == list(record)
         assert mine | {"Time": 0} == pytest.approx(record | {"Time": 0}, abs=1e-9)
     assert_allclose(ours.V, ran(original, "PolicyIteration", *FOREST, 0.9).V, atol=0.01)
-    assert ours.policy == tuple(ours.p_cumulative[-1][1]) or every
+    assert ours.policy == tuple(ours.p_cumulative[-1][1])
+
+
+@pytest.mark.parametrize("name", ["ValueIteration", "PolicyIteration", "PolicyIterationModified"])
+def test_the_last_of_the_run_stats_is_of_the_answer(name):
+    solver = ran(our_fork, name, *mdptoolbox.example.forest(S=1000, p=0.4), 0.99)
+    last = solver.run_stats[-1]
+    assert last["Mean V"] == pytest.approx(np.mean(solver.V)) == pytest.approx(37.91, abs=0.01)
+    assert last["Max V"] == pytest.approx(max(solver.V)) and last["Iteration"] == solver.iter
+
+
+def test_each_package_names_the_argument_of_get_span_as_its_original_does():
+    assert our_fork.util.getSpan(array=np.arange(4)) == mdptoolbox.util.getSpan(W=np.arange(4)) == 3
+
+
+@pytest.mark.parametrize("ours, theirs", [(mdptoolbox, original), (our_fork, fork)])
+def test_a_limit_ends_steps_that_have_no_bound(ours, theirs):
+    with pytest.warns(UserWarning, match="V is the last iterate"):
+        solver = ran(ours, "ValueIteration", *FOREST, 1, max_iter=5)
+    assert_allclose(solver.V, ran(theirs, "ValueIteration", *FOREST, 1, max_iter=5).V)
 
 
 def test_the_forks_q_learning():

@@ -289,3 +289,12 @@ def test_what_cannot_be_proven(model, error, message):
 def test_refusals(options, error, message):
     with pytest.raises(error, match=message):
         fq.learn(table(), **options)
+
+
+def test_a_simulator_of_nothing_but_loops_has_no_asymptotic_bound():
+    model = fq.Simulator(lambda s, a, rng: (rng.integers(3), rng.normal(), False), 3, 2, 1)
+    for goal in {"iterations": 500}, {"tolerance": 0.1}:
+        with pytest.raises(ValueError, match="can loop at zero reward from state 0"):
+            fq.learn(model, guarantee="asymptotic", rng=0, **goal)
+    unprobed = fq.learn(model, samples=3000, guarantee="asymptotic", rng=0)
+    assert unprobed.error_bound == np.inf

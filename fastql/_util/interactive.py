@@ -1,11 +1,27 @@
 """Being a good citizen of a terminal: Ctrl-C and progress bars."""
 
+import ctypes
+import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Self
+
+_sigaction = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: 0
+
+
+def _handle_interrupts_with(handler: Any) -> None:
+    """Changes Python's handler, and leaves the operating system's as it was.
+
+    `signal.signal` sets both. That would remove the handler of a library such as polars, which
+    installs its own in C and passes each signal on to Python's.
+    """
+    action = ctypes.create_string_buffer(512)  # a struct sigaction, which is smaller everywhere
+    _sigaction(signal.SIGINT, None, action)
+    signal.signal(signal.SIGINT, handler)
+    _sigaction(signal.SIGINT, action, None)
 
 
 class Interrupts:
@@ -32,12 +48,12 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if callable(self._handler):
-            signal.signal(signal.SIGINT, self._receive)
+            _handle_interrupts_with(self._receive)
         return self
 
     def __exit__(self, *_: object) -> None:
         if callable(self._handler):
-            signal.signal(signal.SIGINT, self._handler)
+            _handle_interrupts_with(self._handler)
 
     def held(self, job: Callable[..., None], *arguments: Any) -> None:
         self._holding = True

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 ROOT = Path("/")
@@ -16,9 +17,11 @@ def _control_groups(controller: str) -> Iterator[Path]:
         for line in (ROOT / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
+                # In v1 "cpuacct,cpu" may be mounted as "cpu,cpuacct", with a link named "cpu".
+                mounts = {controllers, controller, "cpu,cpuacct"} if controllers else {""}
                 group = Path(name.lstrip("/"))
-                for folder in (group, *group.parents):
-                    yield ROOT / "sys/fs/cgroup" / controllers / folder
+                for mount, folder in product(mounts, (group, *group.parents)):
+                    yield ROOT / "sys/fs/cgroup" / mount / folder
 
 
 def _words(folder: Path, *names: str) -> list[str]:
@@ -42,6 +45,13 @@ def cores() -> int:
     return int(min(allowed or 1, _core_limit()))
 
 
+def _slurm_bytes(variable: str) -> float:
+    """Slurm counts in megabytes unless a suffix says otherwise. 0 stands for the whole node."""
+    text = os.environ.get(variable, "").upper().removesuffix("B") or "0"
+    unit = {"K": 2**10, "G": 2**30, "T": 2**40}.get(text[-1], 2**20)
+    return float(text.rstrip("KMGT")) * unit
+
+
 def free_memory() -> float:
     """In bytes."""
     import psutil
@@ -58,11 +68,10 @@ def free_memory() -> float:
                 cached = sum(stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
                 free = min(free, int(limit) - int(used) + cached)
 
-    # Slurm states megabytes, and 0 stands for the whole node.
-    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
     job_cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
-    if granted := int(os.environ.get("SLURM_MEM_PER_NODE", per_core * job_cores)):
-        free = min(free, granted * 2**20 - process.memory_info().rss)
+    granted = _slurm_bytes("SLURM_MEM_PER_NODE") or job_cores * _slurm_bytes("SLURM_MEM_PER_CPU")
+    if granted:
+        free = min(free, granted - process.memory_info().rss)
     if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         free = min(free, addresses - process.memory_info().vms)
     return float(max(free, 0))

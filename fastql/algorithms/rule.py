@@ -57,7 +57,9 @@ class Rule(Algorithm):
 
     def estimate(self, engine: RuleEngine) -> Floats:
         tables = []
-        for stage, (q, state) in enumerate(zip(engine.q, engine.states, strict=True)):
+        for stage, (q, state) in enumerate(
+            zip(engine.q[: len(engine.stages)], engine.states, strict=False)
+        ):
             # Copies keep a careless `output` from making the run depend on its records.
             own = [copy(state)] if vars(state) else []
             shown = self.output(q.copy("F"), engine.done, *own) if engine.done else q.copy("F")

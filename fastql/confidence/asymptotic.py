@@ -146,7 +146,9 @@ class Asymptotic:
     @cached_property
     def bounds(self) -> Bounds:
         radius = np.zeros(self._q.shape)
-        if self._aim:
+        if self._aim and not self._noisy.any():  # all noise is in loops, where it adds up for ever
+            radius[self._has] = np.inf
+        elif self._aim:
             try:
                 errors = np.array(
                     [

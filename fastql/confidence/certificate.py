@@ -19,8 +19,10 @@ from .evidence import evidence_of
 from .proven import Proven
 
 
-def require_bounds(model: Model) -> None:
-    if sampler_for(model).is_live:
+def require_bounds(model: Model, guarantee: str, may_probe: bool = True) -> None:
+    """Refuses a model on which no number of samples gives finite bounds."""
+    sampler, proven = sampler_for(model), guarantee == "proven"
+    if sampler.is_live:
         refuse_sampling()
     if model.average:
         raise ValueError(
@@ -28,13 +30,7 @@ def require_bounds(model: Model) -> None:
             "average=True, a move too rare to have been seen can change the gain by any amount; "
             "give iterations= or samples=, or use gamma near 1"
         )
-
-
-def require_provable(model: Model, may_probe: bool = True) -> None:
-    """Refuses a model on which no number of samples gives finite, proven bounds."""
-    require_bounds(model)
-    sampler = sampler_for(model)
-    if not sampler.rewards_are_bounded:
+    if proven and not sampler.rewards_are_bounded:
         raise ValueError(
             "a proven bound needs Simulator(..., reward_range=(lowest, highest)); "
             'learn(..., guarantee="asymptotic") does not'
@@ -44,13 +40,16 @@ def require_provable(model: Model, may_probe: bool = True) -> None:
     loops = loops_of(model)
     if loops.unbounded:
         raise SolveError(loops.unbounded)
-    if not sampler.table and loops.inside.any():
+    # Asymptotic bounds take a loop's reward to be 0, and measure the noise outside the loops.
+    only_loops = np.count_nonzero(loops.inside) == model.n_pairs
+    if not sampler.table and (only_loops or (proven and loops.inside.any())):
         raise ValueError(
             "with gamma = 1, this simulator can loop at zero reward from state "
-            f"{model.states[int(loops.inside.argmax()) // model.n_actions]!r}. "
-            "No samples rule out a rare reward in the "
-            "loop, so no finite bound can be proven; return terminated=True where play is over, or "
-            'use gamma < 1 or learn(..., guarantee="asymptotic")'
+            f"{model.states[int(loops.inside.argmax()) // model.n_actions]!r}. No samples rule out "
+            "a rare reward in the loop, so no finite bound can be proven; return terminated=True "
+            "where play is over, or use gamma < 1"
+            + ' or learn(..., guarantee="asymptotic")'
+            * (not only_loops)
         )
 
 
@@ -80,7 +79,7 @@ def certify(
     replicates = len(given) if given.ndim > len(model.shape) else 0
     read = read_q("q", given, model.available, model.shape, replicates)
     tables = np.broadcast_to(read, (replicates or 1, *model.shape))
-    require_provable(model)
+    require_bounds(model, "proven")
     sampler, root = sampler_for(model), root_seed(rng) ^ CERTIFICATE_STREAMS
     found = np.empty(len(tables))
     with team_for(sampler, threads) as team:

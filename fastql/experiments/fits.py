@@ -38,6 +38,25 @@ def bootstrap_means(values: Any, resamples: int = 2000, rng: Any = 0) -> Any:
     return np.random.default_rng(rng).multinomial(n, np.full(n, 1 / n), resamples) @ values / n
 
 
+def mean_squares(
+    group: pd.DataFrame, x: str, y: str, resamples: int = 2000, rng: Any = 0
+) -> tuple[pd.Series, Any]:
+    """The mean of `y` squared at each `x`, and bootstrap resamples of those means.
+
+    Replicates are resampled whole, and so are the models where several share an `x`.
+    """
+    rng, squared = np.random.default_rng(rng), group.assign(square=group[y] ** 2)
+    squares = squared.pivot_table("square", "replicate", [x, "model"], observed=True).dropna()
+    by_model, at = bootstrap_means(squares.to_numpy(), resamples, rng), squares.columns.codes[0]
+    resampled = []
+    for own in (by_model[:, at == i] for i in np.unique(at)):
+        # Drawing all k would give (k - 1) / k of the variance of their mean, and k - 1 gives all.
+        k = own.shape[1]
+        drawn = rng.integers(k, size=(resamples, max(k - 1, 1)))
+        resampled.append(np.take_along_axis(own, drawn, axis=1).mean(axis=1))
+    return squares.mean().groupby(x).mean(), np.transpose(resampled)
+
+
 def slope(x: Any, y: Any) -> Any:
     """Of log y against log x, along y's last axis."""
     centred = np.log(x) - np.log(x).mean()
@@ -66,17 +85,15 @@ def fit_exponent(
     frame = frame[frame[x] > 0] if over_time else last_records(frame)
     rows = []
     for key, group in frame.groupby(keys, sort=False):
-        squares = group.assign(square=group[y] ** 2).pivot_table("square", "replicate", x).dropna()
-        along = squares.columns.to_numpy(float)
-        if len(along) < 2 or not np.isfinite(along).all() or not (squares.mean() > 0).all():
+        mean, resampled = mean_squares(group, x, y, resamples, rng)
+        along = mean.index.to_numpy(float)
+        if len(along) < 2 or not np.isfinite(along).all() or not (mean > 0).all():
             raise ValueError(
                 f"a fit needs {y} above 0 at two or more finite values of {x}, "
                 f"and {key[-1]!r} has {x} {along}"
             )
-        slopes = slope(along, bootstrap_means(squares.to_numpy(), resamples, rng))
-        rows.append(
-            (*key, slope(along, squares.mean().to_numpy()), *np.quantile(slopes, [tail, 1 - tail]))
-        )
+        interval = np.quantile(slope(along, resampled), [tail, 1 - tail])
+        rows.append((*key, slope(along, mean.to_numpy()), *interval))
     return pd.DataFrame(rows, columns=[*keys, "exponent", "low", "high"]).set_index(keys)
 
 

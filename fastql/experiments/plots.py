@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from .fits import ORDERS, bootstrap_means, last_records, require_column, slope
+from .fits import ORDERS, last_records, mean_squares, require_column, slope
 
 
 def axes_or_new(ax: Any) -> Any:
@@ -66,18 +66,17 @@ def plot_scaling(
     """
     require_column(frame, y)
     ax = _log_axes(ax, "effective horizon H", f"mean squared {y.replace('_', ' ')}")
-    frame = last_records(frame).assign(square=lambda rows: rows[y] ** 2)
+    frame = last_records(frame)
     horizons, firsts = np.unique(frame["horizon"]), []
     for algorithm, group in frame.groupby("algorithm", sort=False):
-        squares = group.pivot_table("square", "replicate", "horizon").dropna()
-        mean = squares.mean()
+        mean, resampled = mean_squares(group, "horizon", y)
         fitted = (
             f": $H^{{{slope(mean.index.to_numpy(), mean.to_numpy()):.2f}}}$"
             if len(mean) > 1
             else ""
         )
         (line,) = ax.plot(mean, marker="o", markersize=4, label=f"{algorithm}{fitted}")
-        low, high = np.quantile(bootstrap_means(squares.to_numpy()), [0.025, 0.975], axis=0)
+        low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
         ax.fill_between(mean.index, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         firsts.append(mean.iloc[0])
     for reference in references:

@@ -7,6 +7,8 @@ import numpy as np
 from .._util import archives
 from .._util.archives import CheckpointError, Where
 
+SINCE_FORMAT_4 = ("payoff",)
+
 
 def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Turns the arrays of format 1 into those of today."""
@@ -51,3 +53,12 @@ def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:
         if header["format"] <= 2 and "state.node" in arrays:
             _migrate_trajectory(header, arrays)
     return header, arrays
+
+
+def completed(
+    header: dict[str, Any], state: dict[str, Any], fresh: dict[str, Any]
+) -> dict[str, Any]:
+    """The arrays that came with format 4 start as in a `fresh` run, if the file is older."""
+    if header.get("format", 4) >= 4:
+        return state
+    return {name: a for name, a in fresh.items() if name.startswith(SINCE_FORMAT_4)} | state

@@ -142,7 +142,9 @@ def resume(
     driver.count_in(bool(header.get("counts_episodes")))
     if (limit := header.get("limit")) is not None:
         driver.setup.streams.limit = checks.count("limit", limit)
-    _require_like(state, driver.engine.export())
+    fresh = driver.engine.export()
+    state = checkpoint_files.completed(header, state, fresh)
+    _require_like(state, fresh)
     driver.engine.done = checks.count("iterations", header["iterations"])
     driver.engine.restore(state)
     if driver.recorder:

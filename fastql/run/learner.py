@@ -12,7 +12,7 @@ from .._util.slotted import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
-from ..confidence.certificate import require_bounds, require_provable
+from ..confidence.certificate import require_bounds
 from ..models.alignment import aligned
 from ..models.criterion import Kind
 from ..models.model import Model, read_q, require_model
@@ -210,9 +210,7 @@ def learn(
     if algorithm is None and (plays or sampler.is_live):
         algorithm = AsyncQ()
     if goal.guarantee:
-        require_bounds(model)
-    if goal.guarantee == "proven":
-        require_provable(model, may_probe)
+        require_bounds(model, goal.guarantee, may_probe)
     if algorithm is None and (goal.guarantee or goal.samples):
         given: Any = q0
         warm = checks.floats("q0", getattr(given, "q", given)).any()

@@ -122,12 +122,15 @@ class MDP:
         if self.verbose:
             print(f"{type(self).__name__}: {self.iter} iterations in {self.time:.3g} s; {summary}")
 
+    def _has_limit(self) -> bool:
+        return not isinstance(self.max_iter, Default | None)
+
     def _steps(self, patient: bool) -> Iterator[int]:
         """Counts them in `iter`. A default `max_iter` never cuts a run short.
 
         If the method may not converge, it is left after that many, and `_optimum` finishes.
         """
-        given = not isinstance(self.max_iter, Default | None)
+        given = self._has_limit()
         endless = not given and (patient or self._operator_is_overridden()) and self.discount != 1
         limit = self.max_iter if given else math.inf if endless else 1000
         self.iter, self._cut_short = 0, False
@@ -136,8 +139,8 @@ class MDP:
             yield self.iter
         self._cut_short = given or self._operator_is_overridden()
 
-    def _note(self, policy: Ints, v: Floats, error: float | None) -> None:
-        """Called with each iterate, for the fork that keeps statistics."""
+    def _note(self, policy: Ints, v: Floats, error: float | None, last: bool = False) -> None:
+        """Called with each iterate, and `last` with the answer, for the fork's statistics."""
 
     @cached_property
     def _bellman(self) -> Bellman:

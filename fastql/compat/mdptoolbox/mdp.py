@@ -53,7 +53,8 @@ class _WithinEpsilon(MDP):
         assert self.epsilon is not None
         v, own = self._vector("V", self.V), not self._operator_is_overridden()
         total = own and self._model.criterion.kind is Kind.TOTAL
-        optimum = self._optimum(self.epsilon / 2) if total else None  # it may refuse the model
+        # Values that are unbounded are refused before the steps, unless a limit will end those.
+        optimum = self._optimum(self.epsilon / 2) if total and not self._has_limit() else None
         for _ in self._steps(patient=not total):
             policy, self.V = self._step(v)
             change, v = np.asarray(self.V) - v, np.asarray(self.V)
@@ -64,8 +65,10 @@ class _WithinEpsilon(MDP):
                 break
             v = self._between_steps(policy, v)
         if self._cut_short or not own:
+            self._note(policy, v, error, last=True)
             return self._keep(v, policy)
         found = optimum or self._optimum(self.epsilon / 2, v)
+        self._note(found.policy, found.v, error, last=True)
         return self._keep(found.v, found.policy, found.error_bound)
 
 
@@ -134,6 +137,7 @@ class PolicyIteration(MDP):
             self._note(last.policy, last.v, None)
             if following is last:
                 break
+        self._note(last.policy, last.v, None, last=True)
         if self._cut_short:
             return self._keep(last.v, last.policy)
         # Callers expect what a linear solve gives, so go as far as one pass of float64 can.

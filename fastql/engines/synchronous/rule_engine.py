@@ -25,7 +25,7 @@ class Stage:
     """Where one stage's pairs lie in a line of draws, listed in Fortran order."""
 
     def __init__(self, available: Flags, slot: Ints, mean_reward: Floats) -> None:
-        self.shape, self.masked = available.shape, not available.all()
+        self.available, self.shape, self.masked = available, available.shape, not available.all()
         self.slot = np.where(available, slot, -1).ravel("F")
         self.mean_reward = mean_reward.ravel("F")
         self._unavailable: Any = (Ellipsis, *np.nonzero(~available))
@@ -135,7 +135,7 @@ class Draw:
         """reward + gamma * v[next_state], where v is (replicates, S) and an ended episode has 0.
 
         With a horizon, the v that is used is the one that this call is given at the next stage,
-        once that stage has been updated. At the last stage it is the model's terminal values.
+        once that stage has been updated. Terminal values count as one more stage.
         """
         values, shape = np.asfortranarray(v, np.float64), self._engine.shape[:-1]
         if values.shape != shape:
@@ -151,8 +151,19 @@ class Draw:
         return out.T
 
 
+class Payoff(Draw):
+    """The terminal values as one more stage, in which every action pays them and ends."""
+
+    def _backed_up(self, v: Floats) -> Floats:
+        return np.where(self._engine.stages[-1].available, self._engine.terminal, 0.0)
+
+
 class RuleEngine(Engine):
-    """Holds a table and a `State` for each stage."""
+    """Holds a table and a `State` for each stage.
+
+    Only the rule knows how it values a table, so terminal values get a table and a `State` too,
+    after the others.
+    """
 
     def __init__(self, setup: Setup, start: Callable[[Floats], dict[str, Any]]) -> None:
         super().__init__(setup)
@@ -161,9 +172,7 @@ class RuleEngine(Engine):
         self.streams = setup.streams
         self.shape = self.replicates, model.n_states, model.n_actions
         self.require_memory(64 * model.criterion.stages * model.n_states * model.n_actions)
-        self._final = np.tile(
-            model.criterion.final_values(model.n_states), (self.replicates, 1)
-        ).copy("F")
+        self._nothing = np.zeros(self.shape[:-1], order="F")
         self.kernels = self.kernels.serving("back_up_draws", *sampler.draw_kernels)
         self.kernel = self.kernels.back_up_draws
         layout = sampler.layout(self.kernels.lanes, by_state=True)
@@ -177,9 +186,13 @@ class RuleEngine(Engine):
 
         first = np.broadcast_to(setup.q0, (self.replicates, *model.shape))
         self._set_tables(np.where(model.available, first, -np.inf))
-        self.states = [
-            State(start(q.copy("F")), stage) for q, stage in zip(self.q, self.stages, strict=True)
-        ]
+        if model.terminal is not None:
+            self.terminal = np.broadcast_to(model.terminal[:, None], self.shape)
+            self.q.append(np.where(available[-1], self.terminal, -np.inf).copy("F"))
+        self.states = [State(start(q.copy("F")), self._stage(i)) for i, q in enumerate(self.q)]
+
+    def _stage(self, i: int) -> Stage:
+        return self.stages[min(i, len(self.stages) - 1)]
 
     def _set_tables(self, q: Floats) -> None:
         by_stage = q.reshape(self.replicates, -1, *self.shape[1:])
@@ -200,7 +213,7 @@ class RuleEngine(Engine):
         if not (table.flags.writeable and table.flags.owndata) or any(table is a for a in kept):
             table = table.copy("F")
         for array in (table, *kept):
-            self.stages[stage].mask(array)
+            self._stage(stage).mask(array)
         return table
 
     def run(self, update: Callable[..., Any], n: int) -> None:
@@ -223,27 +236,28 @@ class RuleEngine(Engine):
     def _by_stage(self, update: Callable[..., Any], draws: Draws, at: int, gap: int) -> None:
         """From the last stage to the first, as the built-in algorithms go."""
         later: list[Floats] | None = None  # the values for each call of `backup`
-        for stage in reversed(range(len(self.q))):
-            draw = Draw(self, draws, at + stage * self._stage_gap, gap, stage)
-            calls = self._update_stage(update, draw, later)
-            later = self._values_for_backups(update, draw, calls, later) if stage else None
+        for i in reversed(range(len(self.q))):
+            stage = min(i, len(self.stages) - 1)
+            kind = Draw if stage == i else Payoff
+            draw = kind(self, draws, at + stage * self._stage_gap, gap, stage)
+            calls = self._update_stage(update, i, draw, later)
+            later = self._values_for_backups(update, i, draw, calls, later) if i else None
 
     def _update_stage(
-        self, update: Callable[..., Any], draw: Draw, later: list[Floats] | None
+        self, update: Callable[..., Any], i: int, draw: Draw, later: list[Floats] | None
     ) -> int:
         """Returns how often the rule called `backup`."""
-        stage, calls = draw.stage, 0
+        calls = 0
 
         def from_next_stage(v: Floats) -> Floats:
             nonlocal calls
             calls += 1
             if later is not None and calls > len(later):
                 raise ValueError("update must call draw.backup equally often at every stage")
-            return self._final if later is None else later[calls - 1]
+            return self._nothing if later is None else later[calls - 1]
 
         draw._redirect = from_next_stage
-        new = self._call(update, self.q[stage], draw, self.states[stage])
-        self.q[stage] = self.checked(new, stage, "update")
+        self.q[i] = self.checked(self._call(update, self.q[i], draw, self.states[i]), i, "update")
         if not calls and len(self.q) > 1:
             raise ValueError(
                 "with a horizon, the future is in the next stage, whose values are not in q; get "
@@ -252,7 +266,7 @@ class RuleEngine(Engine):
         return calls
 
     def _values_for_backups(
-        self, update: Callable[..., Any], draw: Draw, calls: int, later: list[Floats] | None
+        self, update: Callable[..., Any], i: int, draw: Draw, calls: int, later: list[Floats] | None
     ) -> list[Floats]:
         """Only the rule knows how it values a table, so it is tried on a copy of the new one."""
         seen: list[Floats] = []
@@ -261,11 +275,11 @@ class RuleEngine(Engine):
             seen.append(v.copy("F"))
             if len(seen) == calls:
                 raise _Seen
-            return self._final if later is None else later[len(seen) - 1]
+            return self._nothing if later is None else later[len(seen) - 1]
 
         draw._redirect = note
         with suppress(_Seen):
-            self._call(update, self.q[draw.stage].copy("F"), draw, copy(self.states[draw.stage]))
+            self._call(update, self.q[i].copy("F"), draw, copy(self.states[i]))
         return seen
 
     def chunk_size(self, wanted: int) -> int:
@@ -281,14 +295,18 @@ class RuleEngine(Engine):
         return undo
 
     def export(self) -> dict[str, Any]:
-        own = {
-            f"rule.{name}": np.stack([getattr(state, name) for state in self.states])
-            for name in vars(self.states[0])
-        }
-        return {"q": self.joined(self.q)} | own
+        n, names = len(self.stages), vars(self.states[0])
+        arrays = {f"rule.{k}": np.stack([state[k] for state in self.states[:n]]) for k in names}
+        if len(self.q) > n:
+            arrays["payoff"] = self.q[n]
+            arrays |= {f"payoff.{k}": self.states[n][k] for k in names}
+        return arrays | {"q": self.joined(self.q[:n])}
 
     def restore(self, arrays: dict[str, Any]) -> None:
+        n, has_payoff = len(self.stages), len(self.q) > len(self.stages)
         self._set_tables(checks.floats("q", arrays["q"]))
-        for stage, state in enumerate(self.states):
+        if has_payoff:
+            self.q.append(arrays["payoff"].copy("F"))
+        for i, state in enumerate(self.states):
             for name in vars(state):
-                setattr(state, name, arrays[f"rule.{name}"][stage])
+                state[name] = arrays[f"rule.{name}"][i] if i < n else arrays[f"payoff.{name}"]

@@ -1,6 +1,6 @@
 """The interface of the fork `hiive.mdptoolbox`. docs/migrating.md lists the differences."""
 
-from ...mdptoolbox import error, example, util
-from . import mdp
+from ...mdptoolbox import error, example
+from . import mdp, util
 
 __all__ = ["error", "example", "mdp", "util"]

@@ -33,9 +33,11 @@ class _Iterating(Recorded, original.MDP):
         records: list[dict[str, Any]] = self.run_stats
         return records
 
-    def _note(self, policy: Ints, v: Floats, error: float | None) -> None:
-        if self.iter % self.run_stat_frequency:
+    def _note(self, policy: Ints, v: Floats, error: float | None, last: bool = False) -> None:
+        if self.iter % self.run_stat_frequency and not last:
             return
+        if self.run_stats and self.run_stats[-1]["Iteration"] == self.iter:
+            self.run_stats.pop()  # the answer takes the place of the last iterate
         if error is None:  # policy iteration, whose error is what a backup would change
             error = float(np.abs(self._backup(v)[1] - v).max())
         record = {"State": None, "Action": None, "Reward": v.max(), "Error": error}
@@ -75,12 +77,13 @@ class ValueIterationGS(Gamma, original.ValueIterationGS):
         super().__init__(transitions, reward, gamma, epsilon, max_iter, initial_value, skip_check)
 
 
-class PolicyIterationModified(Gamma, original.PolicyIterationModified):
+class PolicyIterationModified(_Iterating, original.PolicyIterationModified):
     def __init__(
         self, transitions: Any, reward: Any, gamma: float, epsilon: float = 0.01,
         max_iter: int = TEN, skip_check: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(transitions, reward, gamma, epsilon, max_iter, skip_check)
+        self._record_every(None, 1)
 
 
 class RelativeValueIteration(Gamma, original.RelativeValueIteration):
