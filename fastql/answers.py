@@ -8,7 +8,9 @@ import numpy as np
 
 from ._util import archives, checks
 from .kernels.arrays import Floats, Ints
-from .models.labels import Grid, Names, labels_at, number_of
+from .models.index import Index
+from .models.labelled import read_mask
+from .models.labels import Grid, Names, labels_at
 from .models.stored_labels import describe_names
 
 
@@ -71,19 +73,26 @@ class Answer:
     def actions(self) -> Sequence[Any]:
         return self._names().actions
 
-    def act(self: Any, state: Any, stage: int = 0, *, mask: Any = None) -> Any:
+    def act(self: Any, state: Any, stage: Any = None, *, mask: Any = None) -> Any:
         """The policy's action in a state, both as labels. With replicates it is a list of them.
 
         With a horizon, pass the `stage`, counted from 0. A `mask` says which actions are allowed
         just now, and the best of those is taken.
         """
-        at = number_of(self.states, "state", state)
+        at = Index("state", self.states).of(state)
         chosen = self.policy[..., at]
         if mask is not None:
-            chosen = _best_allowed(self.q[..., at, :], chosen, checks.flags("mask", mask))
+            chosen = _best_allowed(
+                self.q[..., at, :], chosen, read_mask("mask", mask, self.actions)
+            )
         if "stage" in self._leading():
+            if stage is None:
+                raise ValueError(
+                    "with a horizon, act needs the stage, as in act(state, 0); as a policy, pass "
+                    "the answer itself"
+                )
             chosen = chosen[..., checks.indices("stage", stage, chosen.shape[-1])]
-        elif np.ndim(stage) or stage != 0:
+        elif np.ndim(stage) or stage:
             raise ValueError(
                 f"stage is {stage!r}, but this model has no horizon; a mask goes in mask="
             )

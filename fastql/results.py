@@ -11,7 +11,7 @@ from . import kernels
 from ._util import checks
 from .answers import Answer, Saved
 from .kernels.arrays import Floats, Ints
-from .models.alignment import aligned
+from .models.labelled import by_pair
 from .models.labels import Names
 
 
@@ -60,7 +60,7 @@ class Solution(Answer, Saved):
 def reference(
     name: str, exact: "Solution | ArrayLike", shape: tuple[int, ...], names: Names
 ) -> Floats:
-    q = checks.floats(name, aligned(name, exact, "q", names))
+    q = checks.floats(name, by_pair(name, exact, names))
     if q.shape != shape:
         raise ValueError(f"{name} has shape {q.shape}, but this model's Q-table has shape {shape}")
     return q

@@ -233,7 +233,7 @@ def test_fit(kind):
      (lambda: fq.solve(NUMBERED).act(0, stage=1), "no horizon"),
      (lambda: fq.evaluate(labelled(), {"a": "go"}), "no action for state 'b'"),
      (lambda: fq.evaluate(labelled(), lambda s: "fly"), "action in state 'a' is 'fly'"),
-     (lambda: fq.evaluate(labelled(), ["go"] * 3), "dictionary"),
+     (lambda: fq.evaluate(labelled(), ["go"] * 2), "2 entries without labels"),
      (lambda: fq.evaluate(labelled(actions=["go", "wait", "fly"]), lambda s: "fly"),
       "action 'fly' in state 'a', where it is unavailable"),
      (lambda: fq.QTable(GRID, 2).update((0, 0), 0, 0, (1, 0)), r"state is \(0, 0\)"),

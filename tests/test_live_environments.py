@@ -331,3 +331,139 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+class Counting(gym.Wrapper):
+    """It has a state that no reset clears."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.actions = []
+
+    def step(self, action):
+        self.actions.append(action)
+        return super().step(action)
+
+
+class Prize(Stairs, gym.utils.EzPickle):
+    def __init__(self):
+        Stairs.__init__(self)
+        gym.utils.EzPickle.__init__(self)
+        self.rare_prize = 1
+
+
+def peeking():
+    env = Stairs()
+    env.reset(seed=0)
+    return gym.wrappers.TransformReward(env, lambda _: env.unwrapped.stair)
+
+
+def edited():
+    env = Prize()
+    env.rare_prize = 9
+    return env
+
+
+@pytest.mark.parametrize("make", [peeking, edited])
+def test_a_copy_that_behaves_differently_is_refused_and_a_function_serves(make):
+    with pytest.raises(ValueError, match=r"behaves differently.*pass a function"):
+        fq.learn(fq.Environment(make(), 1), episodes=5, replicates=2)
+    result = fq.learn(fq.Environment(make, 1), fq.AsyncQ(1), episodes=50, replicates=2, rng=0)
+    assert_array_equal(result.v, [[6, 5, 3, 0]] * 2)
+    env = make()
+    with pytest.raises(ValueError, match="same environment twice"):
+        fq.learn(fq.Environment(lambda: env), episodes=5, replicates=2)
+
+
+def test_the_trial_of_a_copy_leaves_the_original_as_it_was():
+    env = Counting(lake())
+    actions = env.actions
+    copied, made = (
+        fq.learn(fq.Environment(x), episodes=20, replicates=2, rng=0) for x in (env, lake)
+    )
+    assert env.actions is actions and actions == []
+    assert_array_equal(copied.visits, made.visits)
+    noisy = gym.wrappers.TransformReward(Prize(), lambda _: np.random.random())
+    assert fq.learn(fq.Environment(noisy), episodes=5, replicates=2).episodes.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_infos_in_a_list_keep_their_masks(mode):
+    plain, listed = (SyncVectorEnv([taxi] * 2, autoreset_mode=mode) for _ in range(2))
+    listed = gym.wrappers.vector.DictInfoToList(listed)
+    ours, theirs = (fq.learn(fq.Environment(x), iterations=400, rng=0) for x in (listed, plain))
+    assert_array_equal(ours.q, theirs.q)
+    assert np.isneginf(ours.q).any()
+
+
+def test_the_mode_of_autoreset_is_the_vectors_own():
+    """Before Gymnasium 1.4, making a second vector changed the first one's metadata."""
+    env = SyncVectorEnv([Stairs] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    env.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    result = fq.learn(fq.Environment(env, 1), fq.AsyncQ(1), 200, rng=0)
+    assert_array_equal(result.v, [6, 5, 3, 0])
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize("nvec", [[2, 3], [2, 2]])
+def test_a_mask_for_each_part_of_an_action(vector, nvec):
+    mask = np.int8([0, 1]), np.int8([1, 0, 1][: nvec[1]])
+
+    class Masked(gym.Wrapper):
+        def reset(self, **options):
+            return self.env.reset(**options)[0], {"action_mask": mask}
+
+        def step(self, action):
+            assert mask[0][action[0]] and mask[1][action[1]]
+            return *self.env.step(action)[:4], {"action_mask": mask}
+
+    def make():
+        return Masked(Stairs(actions=spaces.MultiDiscrete(nvec)))
+
+    result = fq.learn(fq.Environment(SyncVectorEnv([make]) if vector else make), None, 200, rng=0)
+    assert_array_equal(result.visits.any(axis=0), np.outer(*mask).ravel())
+    assert result.act(3, mask=mask) == (1, 0)
+
+
+def test_any_keys_serve_in_observations_and_in_arguments(tmp_path):
+    parts = {"self": spaces.Discrete(4), "pos": spaces.MultiBinary(2), "pos_1": spaces.Discrete(2)}
+
+    def show(stair):
+        return {"self": stair, "pos": np.int8([0, stair % 2]), "pos_1": stair // 2}
+
+    def make(walls):
+        return Stairs(observations=spaces.Dict(parts), show=show)
+
+    def model(walls):
+        spec = gym.envs.registration.EnvSpec("Walled-v0", make, kwargs={"walls": walls})
+        return fq.Environment(gym.make(spec, disable_env_checker=True), 1)
+
+    walls = {(0, 1): "a", 2: {None: 1, "b": 2}}
+    fq.Learner(model(walls), fq.AsyncQ(1), rng=0).run(100).save(tmp_path / "run")
+    result = fq.Learner.load(tmp_path / "run", model(walls)).result()
+    assert len(result.states) == 32 and result.v[result.states.index(show(1))] == 5
+    with pytest.raises(fq.CheckpointError, match="arguments differ"):
+        fq.Learner.load(tmp_path / "run", model({(0, 2): "a"}))
+
+
+def test_environments_of_an_older_interface_are_told_what_to_change():
+    class Unseeded(Stairs):
+        def reset(self):
+            return 0, {}
+
+    old = type("Env", (), {"__module__": "gym.core", "step": None})
+    with pytest.raises(TypeError, match=r"old gym package.*Shimmy"):
+        fq.Environment(type("Mine", (old,), {})())
+    for env in Unseeded(), gym.wrappers.TimeLimit(Unseeded(), 5), SyncVectorEnv([Unseeded]):
+        with pytest.raises(TypeError, match=r"Unseeded\.reset takes no seed; define it as"):
+            fq.Environment(env)
+
+
+def test_a_table_with_labels_of_several_types_plays_in_a_vector():
+    states = [0, "one", 2.5, (3,)]
+    table = fq.MDP(np.roll(np.eye(4), 1, axis=1)[:, None], np.ones(4), states=states)
+    env = SyncVectorEnv([table.to_gymnasium] * 6)
+    observations, info = env.reset(seed=0)
+    for _ in range(4):
+        assert list(info["state"]) == [states[i] for i in observations]
+        observations, *_, info = env.step(np.zeros(6, int))

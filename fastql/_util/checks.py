@@ -59,6 +59,12 @@ def floats(name: str, value: ArrayLike) -> NDArray[np.float64]:
         array = np.asarray(value)
         if value is None:
             raise TypeError("it is None")
+        if (
+            array.dtype.kind == "U"
+            and hasattr(value, "dtype")
+            and not isinstance(value, np.ndarray | str)
+        ):
+            array = array.astype(object)  # a polars column of text, as pandas would give it
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float64, copy=False)
@@ -99,7 +105,7 @@ def flags(name: str, value: ArrayLike) -> NDArray[np.bool_]:
     if array.dtype == np.bool_:
         return array
     try:
-        array = floats(name, array)
+        array = floats(name, value)
     except ValueError as error:
         raise ValueError(f"{name} must hold True or False, or 1 or 0 ({error})") from None
     good = (array == 0) | (array == 1)

@@ -101,7 +101,7 @@ class TrajectoryAlgorithm(Algorithm):
 
     def begin(self, setup: Setup) -> ScheduledTrajectories:
         model = setup.model
-        start = None if self.start is None else read_start(self.start, model.states)
+        start = None if self.start is None else read_start(self.start, model.names)
         settings = EpisodeSettings(start, self._behavior(model), self._time_limit(setup))
         rule, rates = self.rule(model.criterion, setup), self.rates(model.criterion)
         return ScheduledTrajectories(setup, rule, settings, rates)

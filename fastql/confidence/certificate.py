@@ -9,8 +9,8 @@ from .. import kernels
 from .._util import checks
 from ..exact.errors import SolveError
 from ..exact.probing import loops_of
-from ..models.alignment import aligned
 from ..models.criterion import Kind
+from ..models.labelled import by_pair
 from ..models.model import Model, read_q, require_model
 from ..sampling.environment_sampler import refuse_sampling
 from ..sampling.sampler import sampler_for, team_for
@@ -75,7 +75,7 @@ def certify(
     """
     require_model(model)
     n, delta = checks.count("samples", samples, 2), checks.real("delta", delta, 0, 1, "()")
-    given = checks.floats("q", aligned("q", q, "q", model.names))
+    given = checks.floats("q", by_pair("q", q, model.names, model.available))
     replicates = len(given) if given.ndim > len(model.shape) else 0
     read = read_q("q", given, model.available, model.shape, replicates)
     tables = np.broadcast_to(read, (replicates or 1, *model.shape))

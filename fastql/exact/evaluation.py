@@ -10,8 +10,9 @@ from .. import kernels
 from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
+from ..models.labelled import is_answer
 from ..models.model import require_model
-from ..models.policies import as_array, is_answer
+from ..models.policies import as_array
 from ..models.table import MDP
 from .bellman import EPS, Bellman
 from .errors import Unbounded, unbounded
@@ -116,7 +117,7 @@ def evaluate(
     mdp = mdp.as_table()
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
-    given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.names))
+    given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.shape, mdp.names))
     if is_answer(policy):
         replicated = given.ndim == len(mdp.shape)
     else:

@@ -76,7 +76,7 @@ def stationary(mdp: MDP, policy: Any, *, start: Any = None) -> Floats:
             "a model with a horizon has no long run; simulate it, or leave the horizon out"
         )
     chain, n = mdp.with_policy(policy), mdp.n_states
-    first = mdp.start if start is None else read_start(start, mdp.states)
+    first = mdp.start if start is None else read_start(start, mdp.names)
     rows, team = rows_of_stage(chain)._replace(gamma=1.0), Team(1)
     if chain.outcomes.terminates:
         if first is None:

@@ -10,8 +10,8 @@ from .. import kernels
 from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
-from ..models.alignment import aligned
 from ..models.criterion import Kind
+from ..models.labelled import by_state
 from ..models.model import require_model
 from ..models.table import MDP
 from ..results import Solution, greedy
@@ -119,7 +119,7 @@ def solve_table(
 
 
 def read_v0(v0: ArrayLike | Solution, mdp: MDP) -> Floats:
-    start, n_states = checks.finite("v0", aligned("v0", v0, "v", mdp.names)), mdp.n_states
+    start, n_states = checks.finite("v0", by_state("v0", v0, mdp.names)), mdp.n_states
     if start.shape not in ((), (n_states,)):
         raise ValueError(f"v0 has shape {start.shape}; expected ({n_states},)")
     return start

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .._util import checks
 from ..kernels.arrays import Floats, Ints
-from ..models.alignment import aligned, aligned_policy
+from ..models.labelled import by_pair, by_state, policy_of_answer
 from ..models.labels import Grid, in_order, is_numbered
 from ..models.model import Model, require_model
 from ..models.outcomes import rows_of
@@ -98,12 +98,12 @@ def plot_grid(
         stage: Which one to draw, with a horizon.
     """
     require_model(model)
-    q, v = (aligned("answer", answer, field, model.names) for field in ("q", "v"))
+    q, v = by_pair("answer", answer, model.names), by_state("answer", answer, model.names)
     if np.shape(q) != model.shape:
         raise ValueError(
             f"answer has a table of shape {np.shape(q)}; this model's is {model.shape}"
         )
-    policy = aligned_policy("answer", answer, model.names, model.available_by_stage)
+    policy = policy_of_answer("answer", answer, model.names, model.available_by_stage)
     at: Any = checks.indices("stage", stage, model.criterion.stages)
     q, v, policy = (x[at] if model.horizon else x for x in (q, v, policy))
     row, column, grid = _cells(model.states, shape)

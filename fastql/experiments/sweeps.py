@@ -15,7 +15,7 @@ from .._util.interactive import Progress
 from ..algorithms.algorithm import Algorithm
 from ..exact.evaluation import losses
 from ..exact.solver import solve
-from ..models.alignment import aligned
+from ..models.labelled import by_state
 from ..models.model import Model, require_model
 from ..models.table import MDP
 from ..results import Result, Solution, greedy, reference
@@ -117,7 +117,7 @@ def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
     q = reference(f"exact[{name!r}]", given, model.shape, model.names)
     if isinstance(given, Solution) and q is given.q:
         return given
-    gain = aligned("exact", given, "gain", model.names) if model.average else None
+    gain = by_state("exact", given, model.names, "gain") if model.average else None
     return Solution(q, *greedy(q), getattr(given, "error_bound", np.nan), 0, gain, model.names)
 
 

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
+from ..models.containers import is_blank
 from ..models.labels import Names, is_numbered
 from ..models.model import read_available, read_start
 from ..models.outcomes import starts
-from ..models.readers.columns import BLANK, LARGEST_ACTION, is_blank, read_columns
+from ..models.readers.columns import BLANK, LARGEST_ACTION, read_columns
 from ..sampling.tally import UNRECORDED, Tally
 
 IN_ORDER = 0.9  # the share of rows that must lead on to the next, for a log to be in order
@@ -179,7 +180,7 @@ def read_log(
         first = _first_states(s, target, labels[0] if labels else None, shape[0])
         begins, episodes = first / first.sum(), float(first.sum())
     else:
-        begins, episodes = read_start(start, states), np.inf
+        begins, episodes = read_start(start, Names(states, actions)), np.inf
     limits = _reward_range(r, reward_range)
     return Log(
         shape,

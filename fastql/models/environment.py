@@ -1,10 +1,36 @@
 """A live Gymnasium environment, as a model."""
 
+import inspect
 from typing import Any, NoReturn
 
 from .criterion import Criterion
-from .labels import Names
+from .labels import Names, Renumbered
 from .model import Model, read_available
+
+
+def _require_gymnasium(env: Any) -> None:
+    import gymnasium
+
+    from .copies import layers_of
+
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
+        raise TypeError(
+            f"env is a {type(env).__name__} of the old gym package, whose interface differs; "
+            "make it with gymnasium, or convert it with Shimmy's GymV26CompatibilityV0"
+        )
+    if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
+        remedy = f"gymnasium.make({env!r})" if isinstance(env, str) else "a Gymnasium environment"
+        raise TypeError(
+            f"env is a {type(env).__name__}; pass {remedy}, or a function that makes one"
+        )
+    for layer in layers_of(env):
+        try:
+            inspect.signature(layer.reset).bind(seed=0)
+        except TypeError:
+            raise TypeError(
+                f"{type(layer).__name__}.reset takes no seed; define it as reset(self, *, "
+                "seed=None, options=None), and call super().reset(seed=seed) in it"
+            ) from None
 
 
 class Environment(Model):
@@ -12,36 +38,36 @@ class Environment(Model):
 
     It cannot be put into a state of one's choice, so only `AsyncQ`, `Sarsa` and `UCBQ` learn it. A
     run seeds it from `rng`, resets it, and keeps to any `info["action_mask"]`. The environments of
-    a vector all feed one table. Several replicates each step a deep copy.
+    a vector all feed one table.
 
     Args:
+        env: An environment, or a function that makes one. Each of several replicates gets one of
+            its own: from the function, or else as a deep copy.
         gamma: The discount; the default is 0.99.
         bins: For the numbers in a `Box` of observations: a count of equal bins between each one's
             bounds, or a list with a count or an array of edges for each. Edges are as for
             `numpy.digitize`, so n of them make n + 1 bins.
     """
 
-    __slots__ = ("_env", "_is_vector")
+    __slots__ = ("_env", "_is_vector", "_make")
 
     def __init__(self, env: Any, gamma: float | None = None, bins: Any = None) -> None:
-        import gymnasium
+        from gymnasium.vector import VectorEnv
 
         from .spaces import read_actions, read_observations
 
-        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv):
-            remedy = (
-                f"gymnasium.make({env!r})" if isinstance(env, str) else "a Gymnasium environment"
-            )
-            raise TypeError(f"env is a {type(env).__name__}; pass {remedy}")
-        self._env, self._is_vector = env, isinstance(env, gymnasium.vector.VectorEnv)
+        self._make = (
+            env if isinstance(env, type) or (callable(env) and not hasattr(env, "step")) else None
+        )
+        self._env = env = env() if self._make else env
+        _require_gymnasium(env)
+        self._is_vector = isinstance(env, VectorEnv)
         own = "single_" * self._is_vector
-        names = Names(
-            read_observations(getattr(env, f"{own}observation_space"), bins),
-            read_actions(getattr(env, f"{own}action_space")),
-        )
-        super().__init__(
-            read_available(None, *map(len, names))[None], Criterion.read(gamma), None, names
-        )
+        spaces = getattr(env, f"{own}observation_space"), getattr(env, f"{own}action_space")
+        names = Names(read_observations(spaces[0], bins), read_actions(spaces[1]))
+        meaning = Names._make(map(getattr, spaces, ["fastql_labels"] * 2, names))
+        available = read_available(None, *map(len, names))[None]
+        super().__init__(available, Criterion.read(gamma), None, Renumbered.of(names, meaning))
 
     @property
     def env(self) -> Any:
@@ -50,6 +76,19 @@ class Environment(Model):
     @property
     def is_vector(self) -> bool:
         return self._is_vector
+
+    def for_replicates(self, n: int) -> list[Any]:
+        """An environment for each."""
+        from .copies import faithful_copies
+
+        if n == 1:
+            return [self._env]
+        if not self._make:
+            return faithful_copies(self._env, n)
+        made = [self._make() for _ in range(n)]
+        if len({id(env.unwrapped) for env in made}) < n:
+            raise ValueError("the function gives the same environment twice; make a new one in it")
+        return made
 
     def as_table(self) -> NoReturn:
         raise TypeError(

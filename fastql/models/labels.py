@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import product
 from operator import lt
@@ -12,6 +12,7 @@ import numpy as np
 
 from .._util import checks
 from ..kernels.arrays import Ints
+from .containers import entries
 
 MAX_STATES = 2**31 - 2
 
@@ -71,7 +72,7 @@ class Grid(Sequence[tuple[Any, ...]]):
     `Grid(stock=11, price=range(5, 9), season=["low", "high"])`. No tuple is stored.
     """
 
-    def __init__(self, **axes: int | Iterable[Any]) -> None:
+    def __init__(self, /, **axes: int | Iterable[Any]) -> None:
         if not axes:
             raise ValueError("a Grid needs at least one axis, as in Grid(stock=11)")
         self.axes = {name: read_labels(name, axis) for name, axis in axes.items()}
@@ -113,7 +114,7 @@ class Grid(Sequence[tuple[Any, ...]]):
         number = 0
         try:
             for x, axis, size in zip(label, self.axes.values(), self.shape, strict=True):
-                number = number * size + _position(axis, x)
+                number = number * size + position(axis, x)
         except (TypeError, ValueError):
             raise ValueError(f"{label!r} is not in {self}") from None
         return number
@@ -123,7 +124,7 @@ def _is_whole(x: Any) -> bool:
     return bool(isinstance(x, numbers.Real | np.bool_) and x % 1 == 0)
 
 
-def _position(labels: Sequence[Any], label: Any) -> int:
+def position(labels: Sequence[Any], label: Any) -> int:
     """A range would search one by one for anything but a Python int."""
     if type(label) is not int and isinstance(labels, range):
         if not _is_whole(label):
@@ -176,28 +177,6 @@ def read_labels(name: str, given: Any) -> Sequence[Any]:
     return labels
 
 
-def entries(column: Any) -> list[Any]:
-    """A column as a list, with the rows of a two-dimensional one as tuples."""
-    if getattr(column, "ndim", 1) == 2:
-        columns = [column[name] for name in column] if hasattr(column, "columns") else column.T
-        return list(zip(*(each.tolist() for each in columns), strict=True))
-    return column.tolist() if hasattr(column, "tolist") else list(column)
-
-
-def number_of(labels: Sequence[Any], name: str, label: Any) -> int:
-    try:
-        return _position(labels, label)
-    except ValueError:
-        expected = (
-            f"a whole number from 0 to {len(labels) - 1}"
-            if is_numbered(labels)
-            else f"one of {labels}"
-        )
-        if isinstance(label, list):
-            expected = f"a tuple and not a list, {expected}"
-        raise ValueError(f"{name} is {plain(label)!r}; it must be {expected}") from None
-
-
 def labels_at(labels: Sequence[Any], at: Ints) -> Any:
     """An array of these labels, of numbers if they all are, and otherwise of objects."""
     if isinstance(labels, range):
@@ -231,6 +210,11 @@ class Names(NamedTuple):
     def numbered(self) -> bool:
         return is_numbered(self.states) and is_numbered(self.actions)
 
+    @property
+    def meaning(self) -> "Names":
+        """The labels by which an answer is matched to another model."""
+        return self
+
     @contextmanager
     def in_errors(self, first_state: int = 0) -> Iterator[None]:
         """Puts labels in place of the numbers of any error that was made by `about`."""
@@ -245,6 +229,24 @@ class Names(NamedTuple):
                 }
                 error.args = (template.format_map(labels),)
             raise
+
+
+class Renumbered(Names):
+    """The numbers with which `to_gymnasium` plays a table. They stand for the table's labels."""
+
+    _meaning: Names
+
+    @classmethod
+    def of(cls, numbers: Names, meaning: Names) -> Names:
+        if meaning == numbers:
+            return numbers
+        names = cls(*numbers)
+        names._meaning = meaning
+        return names
+
+    @property
+    def meaning(self) -> Names:
+        return self._meaning
 
 
 class Named:
@@ -282,26 +284,3 @@ def about(kind: type[Exception], template: str, state: Any, action: Any = 0) -> 
     error = kind(template.format(state=state, action=action))
     vars(error)["place"] = template, int(state), int(action)
     return error
-
-
-def is_series(given: Any) -> bool:
-    return hasattr(given, "to_dict") and getattr(given, "ndim", None) == 1
-
-
-def keyed(given: Any, states: Sequence[Any]) -> Any:
-    """A pandas Series as a dictionary, if both it and the states have labels. Else it is kept."""
-    if not is_series(given) or is_numbered(states):
-        return given
-    return given if given.index.tolist() == list(range(len(states))) else given.to_dict()
-
-
-def by_state(name: str, given: Any, states: Sequence[Any], missing: Any = 0.0) -> Any:
-    """A dictionary, which may leave states `missing`, or a function, as a list. Else it is kept."""
-    if callable(given):
-        return [given(state) for state in states]
-    if not isinstance(given := keyed(given, states), Mapping):
-        return given
-    values = [missing] * len(states)
-    for state, value in given.items():
-        values[number_of(states, f"a state in {name}", state)] = value
-    return values

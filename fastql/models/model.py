@@ -1,6 +1,6 @@
 """What tables, simulators and environments have in common."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.slotted import Slotted
 from ..kernels.arrays import Flags, Floats
-from .alignment import aligned
 from .criterion import Criterion, Kind
-from .labels import MAX_STATES, Named, Names, about, by_state, is_numbered, number_of
+from .index import Index
+from .labelled import by_state
+from .labels import MAX_STATES, Named, Names, about, is_numbered
 
 if TYPE_CHECKING:
     from .table import MDP
@@ -44,16 +45,6 @@ def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -
     return mask.copy(order="C")
 
 
-def by_labels(available: Any, names: Names) -> Any:
-    """A dictionary or a function, from each state to its actions, as a mask. Else it is kept."""
-    if not (callable(available) or isinstance(available, Mapping)):
-        return available
-    mask = ~read_available(None, *map(len, names))
-    for row, actions in zip(mask, by_state("available", available, names.states, ()), strict=True):
-        row[[number_of(names.actions, "an available action", a) for a in actions]] = True
-    return mask
-
-
 def require_actions(available: Flags) -> None:
     if not available.all() and not (has_one := available.any(axis=-1)).all():
         raise about(
@@ -81,14 +72,13 @@ def read_distributions(name: str, value: ArrayLike) -> Floats:
     return p / total[..., None]
 
 
-def read_start(start: Any, states: Sequence[Any]) -> Floats:
-    """One state, a dictionary of probabilities or a probability for each, as a distribution."""
-    n, start = len(states), by_state("start", start, states)
-    if is_numbered(states):
-        if np.ndim(start) == 0:
-            return (np.arange(n) == checks.indices("start", start, n)).astype(np.float64)
-    elif isinstance(start, Hashable):
-        return (np.arange(n) == number_of(states, "start", start)).astype(np.float64)
+def read_start(start: Any, names: Names) -> Floats:
+    """One state, or a probability for each, as a distribution. States that are left out get 0."""
+    states, start = names.states, by_state("start", start, names, "start", needed=False)
+    n = len(states)
+    if np.ndim(start) == 0 if is_numbered(states) else isinstance(start, Hashable):
+        first = start.item() if isinstance(start, np.ndarray) else start
+        return (np.arange(n) == Index("start", states).of(first)).astype(np.float64)
     if np.shape(start) != (n,):
         raise ValueError(
             f"start has shape {np.shape(start)}; give one state, a dictionary of probabilities, "
@@ -97,10 +87,12 @@ def read_start(start: Any, states: Sequence[Any]) -> Floats:
     return read_distributions("start", start)
 
 
-def _with_terminal_values(criterion: Criterion, states: Sequence[Any]) -> Criterion:
+def _with_terminal_values(criterion: Criterion, names: Names) -> Criterion:
     if criterion.terminal is None:
         return criterion
-    values = checks.floats("terminal", by_state("terminal", criterion.terminal, states))
+    given, states = criterion.terminal, names.states
+    sparse = isinstance(given, Mapping)  # which lists the states that are worth anything
+    values = checks.floats("terminal", by_state("terminal", given, names, needed=not sparse))
     if np.isneginf(values).any():
         raise ValueError("terminal holds -inf; to rule an ending out, give it a large cost")
     checks.finite("terminal", values)
@@ -137,8 +129,8 @@ class Model(Slotted, Named):
             with names.in_errors():
                 require_actions(available)
         self._available = read_only(available)
-        self._criterion = _with_terminal_values(criterion, names.states)
-        self._start = None if start is None else read_start(start, names.states)
+        self._criterion = _with_terminal_values(criterion, names)
+        self._start = None if start is None else read_start(start, names)
         self._n_pairs = int(np.count_nonzero(available)) * (criterion.stages // len(available))
         self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
 
@@ -222,7 +214,7 @@ class Model(Slotted, Named):
         """
         if self._start is None:
             raise ValueError("this model has no start; give it one with start=")
-        values = checks.floats("v", aligned("v", v, "gain" if self.average else "v", self._names))
+        values = checks.floats("v", by_state("v", v, self._names, "gain" if self.average else "v"))
         shape = self.shape[:-1]
         if values.shape[-len(shape) :] != shape:
             raise ValueError(f"v has shape {values.shape}; expected {shape}, or replicates of that")

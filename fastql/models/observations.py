@@ -57,7 +57,7 @@ class Observations(Grid):
     `index` takes an observation as the environment gives it, however its numbers are nested.
     """
 
-    def __init__(self, **axes: Any) -> None:
+    def __init__(self, /, **axes: Any) -> None:
         super().__init__(**axes)
         each = [
             axis.edges if isinstance(axis, Bins) else (axis[0], axis[-1]) for axis in axes.values()

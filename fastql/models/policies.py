@@ -7,61 +7,67 @@ import numpy as np
 
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
-from .alignment import aligned_policy
-from .labels import Names, about, is_numbered, is_series, keyed, number_of
+from .cells import Cells
+from .containers import columns_of, is_column, is_frame
+from .index import ABSENT, Index
+from .labelled import axes_of, each_stage, is_answer, policy_of_answer
+from .labels import Names, about, plain
 from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
 
 
-def _weights(policy: Any, available: Flags, names: Names, name: str) -> Floats:
-    """From a dictionary or a function, which gives each state an action or actions' chances."""
-    given = (
-        policy.items() if isinstance(policy, Mapping) else ((s, policy(s)) for s in names.states)
-    )
-    weights = np.zeros(available.shape[-2:])
-    for state, choice in given:
-        row = weights[number_of(names.states, f"a state in {name}", state)]
-        for action, p in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
-            row[number_of(names.actions, f"{name}'s action in state {state!r}", action)] = p
+def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str) -> Any:
+    """From a labelled policy, which gives each state an action or the chances of several."""
+    axes = axes_of(names)
+    actions = axes[1]
+
+    def row(state: Any, entry: Any) -> Any:
+        listed = isinstance(entry, list) or (isinstance(entry, np.ndarray) and entry.ndim)
+        if listed or isinstance(entry, Mapping) or is_column(entry):
+            return None
+        if actions.find(entry) == ABSENT:
+            actions.of(entry, f"{name}'s action in state {state!r}")
+        return {plain(entry): 1}
+
+    if len(shape) == 3 and is_frame(policy) and "stage" in dict(columns_of(policy)):
+        axes.insert(0, Index("stage", range(shape[0])))
+    weights = Cells(name, policy, axes, "action", row).array(len(axes), needed=False)
     has = available.any(axis=0)
-    weights += has * (~weights.any(axis=1) & (has.sum(axis=1) == 1))[:, None]  # there is no choice
-    if (
-        wrong := ~(abs(weights.sum(axis=1) - 1) <= SUM_TOLERANCE) | (weights < 0).any(axis=1)
-    ).any():
-        fault = (
-            "has chances that are no distribution"
-            if weights[wrong.argmax()].any()
-            else "has no action"
-        )
-        raise ValueError(f"{name} {fault} for state {names.states[wrong.argmax()]!r}")
+    weights += has * (~weights.any(axis=-1) & (has.sum(axis=1) == 1))[..., None]  # with no choice
+    wrong = ~(abs(weights.sum(axis=-1) - 1) <= SUM_TOLERANCE) | (weights < 0).any(axis=-1)
+    if wrong.any():
+        empty = not weights[wrong][0].any()
+        fault = "has no action" if empty else "has chances that are no distribution"
+        raise ValueError(f"{name} {fault} for state {names.states[np.argwhere(wrong)[0, -1]]!r}")
     return weights
 
 
-def is_answer(given: Any) -> bool:
-    """Whether it is a solution, a result, a fit or a `QTable`."""
-    return hasattr(given, "policy") and hasattr(given, "q")
+def _holds_labels(policy: Any, names: Names) -> bool:
+    """Whether a list or an array holds text or tuples, which cannot be positions."""
+    if isinstance(policy, np.ndarray) and policy.dtype.kind not in "UO":
+        return False
+    kinds = (str, tuple) if isinstance(names.actions[0], tuple) else str
+    return isinstance(policy, list | tuple | np.ndarray) and any(
+        isinstance(x, kinds) for x in policy
+    )
 
 
-def as_array(policy: Any, available: Flags, names: Names, name: str = "policy") -> Any:
+def as_array(
+    policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str = "policy"
+) -> Any:
     """Arrays and lists of numbers are kept as they are, so those never mean labels."""
     if is_answer(policy):
-        return aligned_policy(name, policy, names, available)
-    if is_series(policy := keyed(policy, names.states)) and not is_numbered(names.actions):
-        policy = dict(zip(names.states, policy.sort_index(), strict=True))
-    if isinstance(policy, Mapping) or callable(policy):
-        return _weights(policy, available, names, name)
-    if isinstance(policy, list | tuple) and policy and isinstance(policy[0], Mapping):
-        return np.array([_weights(each, available, names, name) for each in policy])
-    if np.asarray(policy).dtype.kind == "U":
-        raise ValueError(f"{name} holds text; give labels as a dictionary from states to actions")
-    return policy
+        return policy_of_answer(name, policy, names, available)
+    if _holds_labels(policy, names):
+        return _weights(policy, available, shape, names, name)
+    return each_stage(policy, lambda one: _weights(one, available, shape, names, name))
 
 
 def read_policy(
     available: Flags, shape: tuple[int, ...], names: Names, policy: Any, name: str = "policy"
 ) -> Floats:
     """Action probabilities, as (1, S, A), or as (H, S, A) if the policy varies by stage."""
-    given = np.asarray(as_array(policy, available, names, name))
+    given = np.asarray(as_array(policy, available, shape, names, name))
     by_pair = list(dict.fromkeys([shape[-2:], shape]))
     by_state = [each[:-1] for each in by_pair]
     # Where (H, S) equals (S, A), integers are actions and floats are probabilities.

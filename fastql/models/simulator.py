@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from .._util import checks
 from ..kernels.arrays import Flags
-from .codecs import array_codec, compiled_codec, compiles, plain_codec
 from .criterion import Criterion
-from .labels import Names
-from .model import Model, by_labels, read_available
+from .index import ABSENT, Index, UnknownState, as_it_is, compiles
+from .labelled import available_in_order
+from .labels import Grid, Names, is_numbered, labels_at
+from .model import Model, read_available
 from .policies import read_policy
 
 
@@ -35,6 +36,48 @@ def _read_stages(available: ArrayLike | None, n_states: int, n_actions: int, sta
             f"available has shape {np.shape(available)}; expected {shape} or {shape[1:]}"
         )
     return checks.flags("available", available).copy(order="C")
+
+
+def _one_by_one(index: Index) -> tuple[Any, Any]:
+    """What `Index.compiled` gives, for a Python `step`. Numbers are checked later."""
+
+    def number_of(label: Any, terminated: Any) -> Any:
+        try:
+            return 0 if terminated else index[label]
+        except (TypeError, ValueError):
+            if (number := index.find(label)) == ABSENT:
+                raise UnknownState(label) from None
+            return number
+
+    return index.labels.__getitem__, as_it_is if is_numbered(index.labels) else number_of
+
+
+def _in_arrays(index: Index) -> tuple[Any, Any]:
+    """The same for a vectorized `step`, where a `Grid` has a tuple of arrays, one for each axis."""
+    if is_numbered(index.labels):
+        return as_it_is, as_it_is
+    is_grid = isinstance(index.labels, Grid)
+    axes = [Index(*axis) for axis in index.labels.axes.items()] if is_grid else [index]
+    shape = tuple(len(axis.labels) for axis in axes)
+    tables = [labels_at(axis.labels, np.arange(len(axis.labels))) for axis in axes]
+
+    def label_of(at: Any) -> Any:
+        columns = tuple(map(np.take, tables, np.unravel_index(at, shape)))
+        return columns if is_grid else columns[0]
+
+    def number_of(given: Any, terminated: Any) -> Any:
+        columns = [
+            np.fromiter(c, object, len(c)) if isinstance(c, list) else c
+            for c in (given if is_grid else [given])
+        ]
+        *columns, ended = np.broadcast_arrays(*map(np.atleast_1d, columns), terminated)
+        places = [np.where(ended, 0, a.find_all(c)) for a, c in zip(axes, columns, strict=True)]
+        if (unknown := np.min(places, axis=0) == ABSENT).any():
+            found = tuple(column[unknown.argmax()] for column in columns)
+            raise UnknownState(found if is_grid else found[0])
+        return np.ravel_multi_index(places, shape)
+
+    return label_of, number_of
 
 
 class Simulator(Model):
@@ -81,7 +124,7 @@ class Simulator(Model):
         criterion = Criterion.read(gamma, horizon, terminal, average)
         if staged and horizon is None:
             raise ValueError("staged=True passes each stage to step, so it needs a horizon")
-        available = by_labels(available, names)
+        available = available_in_order(available, names)
         mask = (
             _read_stages(available, *sizes, criterion.stages)
             if staged
@@ -119,8 +162,10 @@ class Simulator(Model):
 
     def _by_node(self) -> Callable[..., Any]:
         step, n_states = self._step, self.n_states
-        form = compiled_codec if self.compiled else array_codec if self._vectorized else plain_codec
-        (state_of, number_of), (action_of, _) = map(form, self._step_names)
+        form = Index.compiled if self.compiled else _in_arrays if self._vectorized else _one_by_one
+        (state_of, number_of), (action_of, _) = (
+            form(Index("a label", labels)) for labels in self._step_names
+        )
 
         def unstaged(state: Any, action: Any, rng: np.random.Generator, stage: Any) -> Any:
             return step(state, action, rng)

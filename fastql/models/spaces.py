@@ -109,7 +109,12 @@ def read_observations(space: Any, bins: Any) -> Sequence[Any]:
             "give a count or a list of edges for each"
         )
     remaining = iter(each)
-    axes = {entry.name: _axis(entry, next(remaining) if entry.boxed else None) for entry in entries}
+    axes: dict[str, Sequence[Any]] = {}
+    for entry in entries:
+        name = entry.name
+        while name in axes:  # as entry 1 of the key "pos" is, beside a key "pos_1"
+            name += "_"
+        axes[name] = _axis(entry, next(remaining) if entry.boxed else None)
     return Observations(**axes)
 
 

@@ -1,9 +1,10 @@
 """Labels as JSON, and back."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from .labels import Grid, Names, read_labels
+from .labels import Grid, Names, Renumbered, read_labels
 from .observations import Bins, Observations
 
 
@@ -54,11 +55,16 @@ def _labels(described: Any) -> Sequence[Any]:
 
 
 def describe_names(names: Names) -> list[Any]:
-    return [describe_labels(labels) for labels in names]
+    """The states and the actions, and after those any labels that they stand for."""
+    described = [describe_labels(labels) for labels in names]
+    with suppress(TypeError):  # the numbers are enough to use an answer by
+        described += [describe_labels(labels) for labels in names.meaning if names.meaning != names]
+    return described
 
 
 def restore_names(described: list[Any], shape: tuple[int, ...]) -> Names:
-    names = Names._make(map(_labels, described))
-    if tuple(map(len, names)) != shape[-2:]:
+    labels = list(map(_labels, described))
+    names, meaning = Names(*labels[:2]), Names(*labels[-2:])
+    if {tuple(map(len, each)) for each in (names, meaning)} != {shape[-2:]}:
         raise ValueError(f"the labels do not fit a table of shape {shape}")
-    return names
+    return Renumbered.of(names, meaning)

@@ -1,5 +1,6 @@
 """A table as a Gymnasium environment."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,29 @@ import numpy as np
 
 from ..kernels.structs import TERMINAL
 from .endings import with_rests_as_ends
+from .labels import Listed
 
 if TYPE_CHECKING:
     from .table import MDP
+
+
+class _Whole(int):
+    pass
+
+
+class _Real(float):
+    pass
+
+
+def _of_one_type(labels: Sequence[Any]) -> Sequence[Any]:
+    """A vector environment stores its infos in an array that suits the first one that it gets.
+
+    Where only some labels are numbers, those get a subclass, which it stores as an object.
+    """
+    if not isinstance(labels, Listed) or len(set(map(type, labels))) == 1:
+        return labels
+    disguise: dict[type, Any] = {int: _Whole, bool: _Whole, float: _Real}
+    return [disguise[type(x)](x) if type(x) in disguise else x for x in labels]
 
 
 class TableEnv(gymnasium.Env[Any, Any]):
@@ -26,6 +47,10 @@ class TableEnv(gymnasium.Env[Any, Any]):
         self.mdp, n = mdp, mdp.n_states
         self.observation_space = gymnasium.spaces.Discrete(n)
         self.action_space = gymnasium.spaces.Discrete(mdp.n_actions)
+        # `Environment` reads these, so that what it learns is matched to the table by label.
+        vars(self.observation_space)["fastql_labels"] = mdp.states
+        vars(self.action_space)["fastql_labels"] = mdp.actions
+        self._labels = _of_one_type(mdp.states)
         self.initial_state_distrib = np.full(n, 1 / n) if mdp.start is None else mdp.start
         self._starts = self.initial_state_distrib.cumsum()
         self._final = mdp.gamma * mdp.criterion.final_values(n)
@@ -69,7 +94,7 @@ class TableEnv(gymnasium.Env[Any, Any]):
     def _info(self, state: int) -> dict[str, Any]:
         masks = self.mdp.available_by_stage
         mask = masks[min(self._stage, len(masks) - 1), state].astype(np.int8)
-        info = {"state": self.mdp.states[state], "action_mask": mask}
+        info = {"state": self._labels[state], "action_mask": mask}
         return info | {"stage": self._stage} if self.mdp.horizon else info
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:

@@ -10,7 +10,9 @@ from .._util import checks
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats
 from ..kernels.structs import LARGEST_REWARD, Batch
-from ..models.labels import Names, number_of
+from ..models.index import Index
+from ..models.labelled import read_mask
+from ..models.labels import Names
 from ..models.observations import Observations
 from ..models.readers.columns import read_columns
 
@@ -26,31 +28,24 @@ def ambiguous(state: Any) -> ValueError:
     )
 
 
-class Numbering:
-    """The numbers of a table's states, or of its actions. A label is worked out only once."""
-
-    def __init__(self, labels: Sequence[Any]) -> None:
-        self._labels = labels
-        self._known: dict[Any, int] = {}
-
-    def of(self, name: str, given: Any, terminated: Any = False) -> Any:
-        """Of one label, or of a list or an array of them. After a termination it may be blank."""
-        try:
-            return self._known[given]
-        except (KeyError, TypeError):
-            labels: Any = self._labels
-        observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
-        if observed and np.size(given) > len(labels.shape):
-            given = [tuple(np.ravel(row).tolist()) for row in given]
-        elif observed or isinstance(given, Hashable):
-            if np.ndim(terminated) == 0 and terminated:
-                return 0
-            number = number_of(labels, name, given)
-            if not observed and getattr(labels, "are_finite", True):
-                self._known[given] = number
+def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> Any:
+    """Of one label, or of a list or an array of them. After a termination it may be blank."""
+    try:
+        if (number := index.get(given)) is not None:
             return number
-        (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
-        return np.maximum(found, 0)
+    except TypeError:
+        pass
+    labels = index.labels
+    observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
+    if observed and np.size(given) > len(labels.shape):
+        given = [tuple(np.ravel(row).tolist()) for row in given]
+    elif observed or isinstance(given, Hashable):
+        if np.ndim(terminated) == 0 and terminated:
+            return 0
+        number = index.of(given, name)
+        return number if observed else index.remember(given, number)
+    (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
+    return np.maximum(found, 0)
 
 
 def is_in_bytes(mask: Any, q: Floats) -> bool:
@@ -58,10 +53,10 @@ def is_in_bytes(mask: Any, q: Floats) -> bool:
     return type(mask) is np.ndarray and mask.strides == (1,) and len(mask) == q.shape[1]
 
 
-def read_mask(name: str, mask: ArrayLike | None, n: int, n_actions: int) -> Flags:
+def read_masks(name: str, mask: ArrayLike | None, n: int, actions: Sequence[Any]) -> Flags:
     if mask is None:
         return NO_FLAGS
-    given = checks.flags(name, mask)
+    given, n_actions = read_mask(name, mask, actions), len(actions)
     if given.shape not in ((n_actions,), (n, n_actions)):
         raise ValueError(
             f"{name} has shape {given.shape}; expected ({n_actions},), "
@@ -163,7 +158,7 @@ def read_batch(
             f"transition {bad} takes action {names.actions[a[bad]]!r} in state "
             f"{names.states[s[bad]]!r}, where it is unavailable"
         )
-    mask = read_mask("next_mask", next_mask, len(s), q.shape[1])
+    mask = read_masks("next_mask", next_mask, len(s), names.actions)
     batch = Batch._make((*given, *(ABSENT | options).values(), mask))
     if mask.size or batch.next_action.size:
         _require_a_future(q, names, batch)

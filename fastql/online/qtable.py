@@ -17,15 +17,16 @@ from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
 from ..answers import frame_of
 from ..kernels.arrays import NO_FLAGS, Floats, Ints
 from ..kernels.trajectory_structs import NO_PAIR, SARSA
-from ..models.alignment import aligned
 from ..models.criterion import Criterion
+from ..models.index import Index
+from ..models.labelled import available_in_order, by_pair
 from ..models.labels import Named, Names, labels_at
-from ..models.model import by_labels, read_available, read_only, read_q, require_actions
+from ..models.model import read_available, read_only, read_q, require_actions
 from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
 from ..run.fingerprints import describe
 from ..sampling.streams import root_seed
-from .arguments import Numbering, ambiguous, are_ready, is_in_bytes, read_batch, read_mask
+from .arguments import ambiguous, are_ready, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
@@ -67,11 +68,11 @@ class QTable(Slotted, Named):
         "_agent",
         "_algorithm",
         "_backend",
+        "_indexes",
         "_kernels",
         "_lr",
         "_names",
         "_numbered",
-        "_numberings",
         "_q",
         "_rng",
     )
@@ -93,8 +94,10 @@ class QTable(Slotted, Named):
     ) -> None:
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
-        self._numberings = tuple(map(Numbering, names))
-        self._q = np.where(read_available(by_labels(available, names), *sizes), 0.0, -np.inf)
+        self._indexes = Index("state", names.states), Index("action", names.actions)
+        self._q = np.where(
+            read_available(available_in_order(available, names), *sizes), 0.0, -np.inf
+        )
         self._fill("q0", q0)
         self._rng, self._backend = np.random.default_rng(rng), backend
         self._kernels = kernels.load(backend)
@@ -107,8 +110,8 @@ class QTable(Slotted, Named):
         self.lr = (rule.lr or rule.default_lr(criterion)) if lr is None else lr
 
     def _fill(self, name: str, given: Any) -> None:
-        table = checks.floats(name, aligned(name, given, "q", self._names))
         has = self._q != -np.inf
+        table = checks.floats(name, by_pair(name, given, self._names, has))
         if table.shape == has.shape:
             has &= table != -np.inf
         with self._names.in_errors():
@@ -250,11 +253,14 @@ class QTable(Slotted, Named):
         if self._algorithm is not None:
             self._require_fitting(next_action, terminated)
         if not self._numbered:
-            states, actions = self._numberings
-            state, action = states.of("state", state), actions.of("action", action)
-            next_state = states.of("next_state", next_state, terminated)
+            states, actions = self._indexes
+            state, action = (
+                numbers_in(states, "state", state),
+                numbers_in(actions, "action", action),
+            )
+            next_state = numbers_in(states, "next_state", next_state, terminated)
             if next_action is not None:
-                next_action = actions.of("next_action", next_action, terminated)
+                next_action = numbers_in(actions, "next_action", next_action, terminated)
         agent = self._agent
         if (
             type(state) in WHOLE
@@ -337,12 +343,12 @@ class QTable(Slotted, Named):
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
         if not self._numbered:
-            state = self._numberings[0].of("state", state)
+            state = numbers_in(self._indexes[0], "state", state)
         n_states, n_actions = q.shape
         if type(state) in WHOLE and 0 <= state < n_states:
             allowed: Any = NO_FLAGS if mask is None else mask
             if mask is not None and not is_in_bytes(mask, q):
-                allowed = read_mask("mask", mask, 1, n_actions)
+                allowed = read_masks("mask", mask, 1, self.actions)
             action = self._kernels.act_one(
                 q, n_actions, state, allowed, epsilon, self._rng.random()
             )
@@ -354,7 +360,7 @@ class QTable(Slotted, Named):
         if q is not self._q:  # the user may have ruled an action out in the table that they see
             q[given] = np.where(self._q[given] == -np.inf, -np.inf, q[given])
         (states,) = checks.columns({"state": given})
-        allowed = read_mask("mask", mask, len(states), n_actions)
+        allowed = read_masks("mask", mask, len(states), self.actions)
         u, actions = self._rng.random(len(states)), np.empty(len(states), np.int64)
         self._kernels.act_many(q, n_actions, states, allowed, epsilon, u, actions)
         if actions.min(initial=0) < 0:

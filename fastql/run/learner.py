@@ -13,8 +13,8 @@ from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
 from ..confidence.certificate import require_bounds
-from ..models.alignment import aligned
 from ..models.criterion import Kind
+from ..models.labelled import by_pair
 from ..models.model import Model, read_q, require_model
 from ..models.simulator import SimulatorError
 from ..results import Result, Solution
@@ -75,7 +75,7 @@ class Learner(Slotted):
         require_model(model)
         _require_algorithm(algorithm)
         which, replicated = read_replicates(replicates), replicates is not None
-        given = checks.floats("q0", aligned("q0", q0, "q", model.names))
+        given = checks.floats("q0", by_pair("q0", q0, model.names, model.available))
         if sampler_for(model).is_live:  # its masks will rule those actions out again
             given = np.where(given == -np.inf, 0.0, given)
         first = read_q(

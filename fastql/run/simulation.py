@@ -253,7 +253,7 @@ def simulate(
     limit = 0 if time_limit is None else checks.count("time_limit", time_limit, 1)
     weights = read_policy(model.available_by_stage, model.shape, model.names, policy)
     sampler = sampler_for(model)
-    first = model.start if start is None else read_start(start, model.states)
+    first = model.start if start is None else read_start(start, model.names)
     if getattr(model, "is_vector", False):
         raise ValueError("simulate plays one episode after another; give it a single environment")
     if sampler.table:

@@ -11,35 +11,23 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..kernels.structs import TERMINAL
-from ..models.labels import number_of
+from ..models.index import Index
 from ..models.observations import Observations
 
 Move: TypeAlias = tuple[int, int, Any, Any, Any]
 MASK = "action_mask"
 
 
-class _Remembered(dict[Any, int]):
-    """Numbers observations that are hashable and finitely many, with one lookup once seen."""
-
-    def __init__(self, states: Sequence[Any]) -> None:
-        self._states = states
-
-    def __missing__(self, observation: Any) -> int:
-        self[observation] = state = number_of(self._states, "the observation", observation)
-        return state
-
-
 def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
     """The quickest way for observations that are like the first."""
+    index = Index("the observation", states)
     try:
         hash(first)
     except TypeError:
         if isinstance(states, Observations):
             return states.numbering(getattr(first, "shape", ()))
-        return lambda observation: number_of(
-            states, "the observation", np.asarray(observation).item()
-        )
-    return _Remembered(states).__getitem__ if getattr(states, "are_finite", True) else states.index
+        return lambda observation: index[np.asarray(observation).item()]
+    return index.__getitem__ if getattr(states, "are_finite", True) else states.index
 
 
 def single_moves(
@@ -75,11 +63,18 @@ def _numbers(states: Any, batch: Any, unread: Any) -> list[int]:
     return found.tolist()
 
 
-def _masks(info: dict[str, Any], n: int) -> list[Any]:
-    if MASK not in info:
+def _each(info: Any, key: str, n: int) -> list[Any]:
+    """Each environment's entry, or None. `info` is a dict of batches, or else a list of dicts."""
+    if isinstance(info, list | tuple):
+        return [own.get(key) for own in info]
+    if key not in info:
         return [None] * n
-    given = info.get(f"_{MASK}", [True] * n)
-    return [mask if has else None for mask, has in zip(info[MASK], given, strict=True)]
+    batch = info[key]
+    if isinstance(batch, dict):  # which is a batch by being a dict of batches
+        parts = {name: _each(batch, name, n) for name in batch if not str(name).startswith("_")}
+        batch = [{name: part[w] for name, part in parts.items()} for w in range(n)]
+    given = info.get(f"_{key}", [True] * n)
+    return [entry if has else None for entry, has in zip(batch, given, strict=True)]
 
 
 def vector_moves(
@@ -89,12 +84,14 @@ def vector_moves(
     from gymnasium.spaces import Tuple
     from gymnasium.vector import AutoresetMode
 
-    mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    # Before Gymnasium 1.4, all vectors of one class of environment share their metadata.
+    listed = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", listed))
     n, labels = env.num_envs, np.array(list(actions), env.single_action_space.dtype)
     in_tuples = isinstance(env.single_action_space, Tuple)
 
     def beginnings(batch: Any, info: Any, among: Any) -> Iterator[Move]:
-        found, masks = _numbers(states, batch, [False] * n), _masks(info, n)
+        found, masks = _numbers(states, batch, [False] * n), _each(info, MASK, n)
         return ((w, found[w], None, False, masks[w]) for w in among)
 
     batch, info = env.reset(seed=seed)
@@ -106,15 +103,15 @@ def vector_moves(
             np.asarray(column, kind).tolist()
             for column, kind in zip(columns, (float, bool, bool), strict=True)
         )
-        masks = _masks(info, n)
+        masks = _each(info, MASK, n)
         for w, state in enumerate(_numbers(states, batch, terminated)):
             if chosen[w] < 0:  # this step was spent on a reset
                 yield w, state, None, False, masks[w]
             elif terminated[w]:
                 yield w, TERMINAL, rewards[w], False, None
             elif truncated[w] and mode is AutoresetMode.SAME_STEP:
-                last = number_of(states, "the observation", info["final_obs"][w])
-                yield w, last, rewards[w], True, _masks(info["final_info"], n)[w]
+                last = Index("the observation", states).of(_each(info, "final_obs", n)[w])
+                yield w, last, rewards[w], True, (_each(info, "final_info", n)[w] or {}).get(MASK)
             else:
                 yield w, state, rewards[w], truncated[w], masks[w]
         if mode is not AutoresetMode.NEXT_STEP and min(chosen) < 0:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._util.hashing import digest
 from ..models.environment import Environment
+from ..models.labels import plain
 from .environment_stepper import EnvironmentStepper
 from .streams import Streams
 
@@ -19,6 +20,16 @@ def refuse_sampling(*_: Any, **__: Any) -> NoReturn:
         "go on from where it is; learn it with AsyncQ(), Sarsa() or UCBQ() and episodes= or "
         "iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
     )
+
+
+def _with_json_keys(value: Any) -> Any:
+    """JSON sorts a dictionary's keys, which must be all text or all numbers."""
+    if isinstance(value, list | tuple):
+        return list(map(_with_json_keys, value))
+    if not isinstance(value, dict):
+        return value
+    are_numbers = all(isinstance(key, int | float) for key in value)
+    return {key if are_numbers else str(plain(key)): _with_json_keys(x) for key, x in value.items()}
 
 
 class EnvironmentSampler:
@@ -39,7 +50,9 @@ class EnvironmentSampler:
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         given = env.spec.kwargs if env.spec else {}
         settings = {key: value for key, value in given.items() if key not in ABOUT_RUNNING}
-        text = json.dumps(settings, sort_keys=True, default=lambda x: getattr(x, "tolist", str)())
+        text = json.dumps(
+            _with_json_keys(settings), sort_keys=True, default=lambda x: getattr(x, "tolist", str)()
+        )
         return {
             "kind": f"{name} x {env.num_envs}" if self.model.is_vector else name,
             "arguments": digest(np.frombuffer(text.encode(), np.uint8)),

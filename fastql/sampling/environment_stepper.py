@@ -1,15 +1,14 @@
 """Following trajectories through a live environment."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._util import checks
 from ..kernels.structs import LARGEST_REWARD, TERMINAL
 from ..kernels.trajectory_structs import NO_PAIR, NODE
 from ..models.environment import Environment
+from ..models.labelled import read_mask
 from ..models.simulator import SimulatorError
 from .environment_moves import Move, single_moves, vector_moves
 from .simulator_drawer import PYTHON_COST
@@ -29,7 +28,7 @@ class Live:
     def __init__(self, env: Any, walkers: int) -> None:
         self.env, self.chosen = env, [NO_PAIR] * walkers
         self.moves: Iterator[Move] | None = None  # None if it must be reset first
-        self.masks: dict[int, bytes] = {}  # the latest, by state
+        self.masks: dict[int, Any] = {}  # the latest, by state
         self.left_at: list[Any] = []  # the states of its generators, after the last chunk
 
     def generator_states(self) -> list[Any]:
@@ -37,18 +36,11 @@ class Live:
         return [g.bit_generator.state for g in (found if isinstance(found, tuple) else [found])]
 
 
-def _copies(env: Any, n: int) -> list[Any]:
-    from gymnasium.vector import AsyncVectorEnv
-
-    try:
-        if isinstance(env.unwrapped, AsyncVectorEnv):  # a failed copy would close its pipes
-            raise TypeError("it runs in other processes")
-        return [copy.deepcopy(env) for _ in range(n)]
-    except Exception as error:
-        raise ValueError(
-            f"each replicate needs a copy of the environment, which cannot be made ({error!r}); "
-            "learn once for each seed instead"
-        ) from error
+def _fingerprint(mask: Any) -> Any:
+    """A copy of a list, of a tuple of arrays or of a dictionary, which can be compared."""
+    if isinstance(mask, Mapping):
+        return dict(mask)
+    return [part.tobytes() if type(part) is np.ndarray else part for part in mask]
 
 
 class EnvironmentStepper(Stepper):
@@ -57,8 +49,7 @@ class EnvironmentStepper(Stepper):
     def __init__(self, model: Environment, streams: Streams) -> None:
         self._model, self._streams = model, streams
         self.walkers = model.env.num_envs if model.is_vector else 1
-        envs = [model.env] if len(streams) == 1 else _copies(model.env, len(streams))
-        self._live = [Live(env, self.walkers) for env in envs]
+        self._live = [Live(env, self.walkers) for env in model.for_replicates(len(streams))]
         self._after_reset = streams.kernels.after_reset
         self._after_step = streams.kernels.after_step
 
@@ -98,7 +89,8 @@ class EnvironmentStepper(Stepper):
         return kinds == ["PCG64"] and self._is_between_episodes(r)
 
     def _take_mask(self, r: int, state: int, mask: Any) -> None:
-        n_actions, flags = self._model.n_actions, checks.flags('info["action_mask"]', mask)
+        n_actions = self._model.n_actions
+        flags = read_mask('info["action_mask"]', mask, self._model.actions)
         if flags.shape != (n_actions,) or not flags.any():
             raise ValueError(
                 f'info["action_mask"] is {mask!r} in state {self._model.states[state]!r}; it needs '
@@ -113,9 +105,11 @@ class EnvironmentStepper(Stepper):
         episodes = walk.struct.goal - int(self._agents.finished[r])
         lowest, highest = -LARGEST_REWARD, LARGEST_REWARD
         for w, state, reward, truncated, mask in moves:
-            if mask is not None and masks.get(state) != (key := np.asarray(mask).tobytes()):
-                self._take_mask(r, state, mask)
-                masks[state] = key
+            if mask is not None:
+                key = mask.tobytes() if type(mask) is np.ndarray else _fingerprint(mask)
+                if masks.get(state) != key:
+                    self._take_mask(r, state, mask)
+                    masks[state] = key
             if reward is None:
                 chosen[w] = after_reset(walk, r, first + w, state)
                 continue

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
-from ..models.codecs import UnknownState
+from ..models.index import UnknownState
 from ..models.labels import labels_at, plain
 from ..models.simulator import Simulator, SimulatorError
 from .generators import Reseedable, reseed

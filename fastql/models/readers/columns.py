@@ -1,24 +1,31 @@
 """Reading columns of states or actions, which may hold numbers or labels."""
 
+import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..._util import checks
 from ...kernels.arrays import Ints
-from ..labels import MAX_STATES, entries, in_order, is_numbered, number_of, plain, read_labels
+from ..containers import entries, factorised, is_blank, is_column, pandas_index
+from ..index import ABSENT, Index
+from ..labels import MAX_STATES, in_order, is_numbered, plain, read_labels
 
 BLANK = -1
 LARGEST_ACTION = 2**16  # gaps below this are unavailable actions, and not a sign of ids
 
 
-def is_blank(entry: Any) -> bool:
-    """None, empty text, NaN, or the NA of pandas, which is not even equal to itself."""
-    if isinstance(entry, str):
-        return not entry.strip()
-    return entry is None or str(entry == entry) != "True"
+def require_one_order(named: dict[str, Any]) -> None:
+    """Columns are matched by position, which is surely a mistake if only one has been sorted."""
+    indexes = {name: i for name, c in named.items() if (i := pandas_index(c)) is not None}
+    for name, index in indexes.items():
+        first, own = next(iter(indexes.items()))
+        if len(index) == len(own) and not index.equals(own) and index.isin(own).all():
+            raise ValueError(
+                f"{first} and {name} have the same pandas index in different orders; put them in "
+                "one frame to match them by index, or pass arrays to match them by position"
+            )
 
 
 def _numbers(column: Any, blanks: bool) -> Any:
@@ -29,6 +36,8 @@ def _numbers(column: Any, blanks: bool) -> Any:
         array = np.asarray(column)
     except ValueError:  # tuples of several lengths
         return None
+    if array.dtype.kind == "f" and is_column(column) and (abs(array) >= 2**53).any():
+        array = np.array(entries(column), object)  # integers become floats beside a null
     if array.dtype.kind == "O" and array.ndim == 1:
         if isinstance(next((x for x in array if not is_blank(x)), 0), str | tuple):
             return None
@@ -41,24 +50,34 @@ def _numbers(column: Any, blanks: bool) -> Any:
     return np.where(np.isnan(array), BLANK, array) if blanks and array.dtype.kind == "f" else array
 
 
-def _factorised(name: str, column: Any) -> tuple[list[Any], Ints]:
-    """The distinct entries, and which of them each entry is."""
-    values = getattr(column, "array", column)
-    if hasattr(values, "categories"):
-        return [*entries(values.categories), None], values.codes.astype(np.int64)
-    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
-        distinct, which = np.unique(values, return_inverse=True)
-        return distinct.tolist(), which
-    if isinstance(column, str) or not np.iterable(column):
-        return [column], np.zeros((), np.int64)
-    listed = entries(column)
-    try:
-        seen = {entry: i for i, entry in enumerate(dict.fromkeys(listed))}
-    except TypeError as error:
-        raise TypeError(
-            f"{name} must hold hashable labels, as tuples are and lists are not: {error}"
-        ) from None
-    return list(seen), np.fromiter(map(seen.__getitem__, listed), np.int64, len(listed))
+def _spelling(label: Any) -> str:
+    """Without case, spacing, or the marks that a number gains on its way through a file."""
+    if isinstance(label, tuple):
+        return f"({', '.join(map(_spelling, label))})"
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    whole = text.removesuffix(".0")
+    return whole.lstrip("0") or "0" if whole.isdigit() else text
+
+
+def _has_text(labels: Sequence[Any]) -> bool:
+    kinds = set(map(type, labels))
+    if any(issubclass(kind, str) for kind in kinds):
+        return True
+    return tuple in kinds and _has_text([x for y in labels if type(y) is tuple for x in y])
+
+
+def require_tidy(name: str, labels: Sequence[Any], remedy: str) -> None:
+    """Refuses two labels that are probably one, spelt in two ways."""
+    if not _has_text(labels):
+        return
+    spelt: dict[str, Any] = {}
+    for label in labels:
+        other = spelt.setdefault(_spelling(label), label)
+        if other is not label and _has_text([other, label]):
+            raise ValueError(
+                f"{name} has both {plain(other)!r} and {plain(label)!r}; spell them alike, or if "
+                f"they do differ, {remedy}"
+            )
 
 
 def _are_ids(arrays: list[Any], least: int) -> bool:
@@ -77,7 +96,7 @@ def _are_ids(arrays: list[Any], least: int) -> bool:
 
 
 def _discovered(
-    columns: list[Any], found: list[tuple[list[Any], Ints]], is_gap: Any
+    name: str, columns: list[Any], found: list[tuple[list[Any], Ints]], is_gap: Any
 ) -> Sequence[Any]:
     """The labels that occur: in the order of the first column's categories, and else sorted."""
     occurring: dict[Any, None] = {}
@@ -87,9 +106,11 @@ def _discovered(
         occurring |= dict.fromkeys(
             x for x, u in zip(distinct, used, strict=True) if u and not is_gap(x)
         )
-    first = getattr(getattr(columns[0], "array", columns[0]), "categories", [])
+    first = getattr(getattr(columns[0], "dtype", None), "categories", None)
+    first = first if first is not None and hasattr(first, "tolist") else []
     leading = [label for label in entries(first) if label in occurring]
     labels = leading + in_order(occurring.keys() - set(leading))
+    require_tidy(name, labels, f"list all labels as {name}s=")
     return read_labels("the labels", labels) if labels else range(0)
 
 
@@ -132,21 +153,18 @@ def read_columns(
         columns = [array.astype(np.int64) if array.dtype.kind == "f" else array for array in arrays]
     else:
         columns = list(named.values())
-    found = [_factorised(name, column) for name, column in zip(named, columns, strict=True)]
-    labels, read = _discovered(columns, found, is_gap) if labels is None else labels, []
+    found = [factorised(name, column) for name, column in zip(named, columns, strict=True)]
+    if labels is None:
+        labels = _discovered(next(iter(named)), columns, found, is_gap)
+    index, read = Index("a label", labels), []
     for name, (distinct, which) in zip(named, found, strict=True):
-        numbers = np.full(len(distinct), BLANK - 1)
-        for i, entry in enumerate(distinct):
-            with suppress(ValueError):
-                numbers[i] = (
-                    BLANK
-                    if entry not in labels and is_gap(entry)
-                    else number_of(labels, name, entry)
-                )
+        numbers = np.array([*map(index.find, distinct)], np.int64)
+        for i in np.flatnonzero(numbers == ABSENT):
+            numbers[i] = BLANK if is_gap(distinct[i]) else BLANK - 1
         column = numbers[which]
         if (wrong := column < np.where(name == last and optional, BLANK, 0)).any():
             at = checks.place(name, wrong.argmax(), wrong.shape)
             entry = np.broadcast_to(which, wrong.shape).flat[wrong.argmax()]
-            raise ValueError(f"{at} is {plain(distinct[entry])!r}; it must be one of {labels}")
+            raise ValueError(f"{at} is {plain(distinct[entry])!r}; {index.expected()}")
         read.append(column)
     return read, labels

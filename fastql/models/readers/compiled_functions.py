@@ -9,7 +9,7 @@ import numpy as np
 from ..._util.threads import Team
 from ...kernels.arrays import Flags, Floats, Int32s, Ints
 from ...kernels.structs import TERMINAL
-from ..codecs import compiled_codec
+from ..index import Index
 from ..labels import Names
 from ..model import require_actions
 from ..outcomes import Outcomes, rows_of
@@ -65,7 +65,7 @@ def read_compiled(
     outcomes: Any, names: Names, available: Flags, explain: Callable[[Any, Any], None]
 ) -> Outcomes:
     """Pairs without outcomes are taken out of `available`. `explain` raises for a faulty pair."""
-    (state_of, number_of), (action_of, _) = map(compiled_codec, names)
+    (state_of, number_of), (action_of, _) = (Index("a label", x).compiled() for x in names)
     n_states, n_actions = available.shape
 
     def part(lo: int, hi: int, capacity: int) -> tuple[Outcomes, int]:

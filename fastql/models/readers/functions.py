@@ -10,8 +10,10 @@ import numpy as np
 from ..._util import checks
 from ...kernels.arrays import Flags, Ints
 from ...kernels.structs import TERMINAL
-from ..codecs import compiles
-from ..labels import Names, in_order, number_of, plain, read_labels
+from ..cells import Cells
+from ..index import Index, compiles
+from ..labelled import carries_labels
+from ..labels import Names, in_order, plain, read_labels
 from ..model import read_available, require_actions
 from ..outcomes import Outcomes, rows_of
 from .batches import MOST_OUTCOMES, Batch, require_memory, thinned
@@ -22,29 +24,6 @@ ENDS = {True: TERMINAL, False: 0}  # anything else is no key, and so an error
 FORM = "(probability, next_state, reward) or (probability, next_state, reward, terminated)"
 
 Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
-
-
-class Found(dict[Any, int]):
-    """Numbers labels as they are met."""
-
-    def __init__(self) -> None:
-        self.labels: list[Any] = []
-
-    def __missing__(self, label: Any) -> int:
-        self[label] = number = len(self.labels)
-        self.labels.append(label)
-        return number
-
-
-class Known(dict[Any, int]):
-    """Remembers the numbers of given labels, which is quicker than asking for them again."""
-
-    def __init__(self, name: str, labels: Sequence[Any]) -> None:
-        self.name, self.labels = name, labels
-
-    def __missing__(self, label: Any) -> int:
-        self[label] = number = number_of(self.labels, self.name, label)
-        return number
 
 
 def _call(state: Any, action: Any) -> str:
@@ -98,8 +77,8 @@ def _choices(actions: Any, numbers: Mapping[Any, int], state: Any) -> dict[Any, 
 
 def _explore(
     outcomes: Callable[..., Any],
-    states: Found | Known,
-    actions: Found | Known,
+    states: Index,
+    actions: Index,
     choices: Choices,
     limit: int,
 ) -> Iterator[tuple[Ints, Batch]]:
@@ -143,9 +122,9 @@ def _explore(
             return
 
 
-def _in_order(name: str, found: Found | Known) -> tuple[Sequence[Any], Ints]:
+def _in_order(name: str, found: Index) -> tuple[Sequence[Any], Ints]:
     """The final labels, and the final number of each that was met."""
-    if isinstance(found, Known):
+    if not found.grows:
         return found.labels, np.arange(len(found.labels))
     ordered, rank = in_order(found.labels), np.empty(len(found), np.int64)
     rank[list(map(found.__getitem__, ordered))] = np.arange(len(found))
@@ -153,7 +132,7 @@ def _in_order(name: str, found: Found | Known) -> tuple[Sequence[Any], Ints]:
 
 
 def _read_plain(
-    outcomes: Any, states: Found | Known, actions: Found | Known, choices: Choices, limit: int
+    outcomes: Any, states: Index, actions: Index, choices: Choices, limit: int
 ) -> tuple[Outcomes, Flags, Names]:
     parts, size = [], 0
     for asked, batch in _explore(outcomes, states, actions, choices, limit):
@@ -175,11 +154,9 @@ def _read_plain(
         return Outcomes.from_list(row, target, p, reward, available), available, names
 
 
-def _available(
-    states: Sequence[Any], actions: Found | Known, choices: Choices
-) -> tuple[Flags, Names]:
+def _available(states: Sequence[Any], actions: Index, choices: Choices) -> tuple[Flags, Names]:
     """Before any outcome is asked for."""
-    if isinstance(actions, Known):
+    if not actions.grows:
         return read_available(None, len(states), len(actions.labels)), Names(states, actions.labels)
     pairs = [(s, a) for s, state in enumerate(states) for a in choices(state).values()]
     labels, rank = _in_order("actions", actions)
@@ -188,11 +165,13 @@ def _available(
     return available, Names(states, labels)
 
 
-def _from_start(start: Any) -> Found:
-    found = Found()
+def _from_start(start: Any) -> Index:
+    found = Index("state")
     try:
-        for state in start if isinstance(start, Mapping) else [start]:
-            found[state]
+        if carries_labels(start):
+            Cells("start", start, [found])
+        else:
+            found[start]
     except TypeError as error:
         raise TypeError(
             f"start must be hashable, as a tuple is, or a dictionary: {error}"
@@ -207,7 +186,7 @@ def read_function(
         raise TypeError(f"outcomes must be a function of (state, action), not {outcomes!r}")
     if actions is None or (start is None and states is None):
         raise TypeError("give actions=, and either start= or states=")
-    chosen = Found() if callable(actions) else Known("an action", read_labels("actions", actions))
+    chosen = Index("an action", None if callable(actions) else read_labels("actions", actions))
     every = {action: i for i, action in enumerate(chosen.labels)}
 
     def choices(state: Any) -> Mapping[Any, int]:
@@ -216,7 +195,7 @@ def read_function(
     if states is None:
         limit = checks.count("max_states", limit, 1)
         return _read_plain(outcomes, _from_start(start), chosen, choices, limit)
-    known = Known("the next state", read_labels("states", states))
+    known = Index("the next state", read_labels("states", states))
     read_available(None, len(known.labels), len(every) or 1)  # which refuses too many at once
     if hasattr(outcomes, "py_func") and compiles(known.labels):
         available, names = _available(known.labels, chosen, choices)

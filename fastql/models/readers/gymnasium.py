@@ -9,7 +9,8 @@ import numpy as np
 
 from ..._util import checks
 from ...kernels.arrays import Flags, Floats, Ints
-from ..labels import MAX_STATES, Names
+from ..containers import is_blank
+from ..labels import MAX_STATES, Names, read_labels
 from ..outcomes import Outcomes
 from .columns import LARGEST_ACTION
 from .transitions import read_transitions
@@ -116,7 +117,10 @@ def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Names, Any]:
         for p, following, reward, terminated in outcomes
     ]
     if _has_labels(table):
-        given: Any = [*map(list, zip(*listed, strict=True)), None, None]
+        given: Any = [*map(list, zip(*listed, strict=True))]
+        # The keys of a dict are distinct on purpose, however alike they are spelt.
+        met = {x for x in {*given[0], *given[2]} if not is_blank(x)} - ({-1} - {*given[0]})
+        given += [read_labels("the labels", labels) for labels in (met, set(given[1]))]
         return *read_transitions(*given), start
     s, a, following, p, r, ends = checks.floats("env.P", listed).reshape(-1, 6).T
     labels = np.sort(checks.finite("env.P's states", [state for state, _ in _entries(table)]))

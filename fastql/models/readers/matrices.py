@@ -1,6 +1,5 @@
 """Reading `P` and `r`, dense or sparse, into `Outcomes`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,9 @@ from ... import kernels
 from ..._util import checks
 from ..._util.threads import Team
 from ...kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
+from ..cells import Cells
+from ..containers import is_frame
+from ..labelled import available_in_order, axes_of, carries_labels
 from ..labels import Names, read_labels
 from ..model import read_available, require_actions
 from ..outcomes import Outcomes, normalise, positions, rows_of, starts
@@ -141,11 +143,40 @@ def _outcome_rewards(r: Any, rows: Rows, available: Flags) -> tuple[Rows, Floats
     return rows, reward
 
 
-def _labels(name: str, given: Any, n: int) -> Sequence[Any]:
-    labels = range(n) if given is None else read_labels(name, given)
-    if len(labels) != n:
-        raise ValueError(f"{name} lists {len(labels)}, but P has {n}")
-    return labels
+def _names(P: Any, states: Any, actions: Any) -> Names:
+    """Labels that are not given are numbers, as many as P's shape calls for."""
+    given = {"states": states, "actions": actions}
+    found = [None if x is None else read_labels(name, x) for name, x in given.items()]
+    if carries_labels(P) and None not in found:
+        return Names._make(found)
+    if carries_labels(P) and not is_frame(P):
+        raise ValueError("P carries labels, so give the model's own as states= and actions=")
+    sizes = _sizes(P.shape)
+    for name, labels, n in zip(given, found, sizes, strict=True):
+        if labels is not None and len(labels) != n:
+            raise ValueError(f"{name} lists {len(labels)}, but P has {n}")
+    return Names._make(labels or range(n) for labels, n in zip(found, sizes, strict=True))
+
+
+def _as_matrix(cells: Cells, names: Names) -> tuple[Any, Ints]:
+    """Entries by outcome as a sparse matrix like P, and their places in it."""
+    from scipy import sparse
+
+    (at, values), n = cells.listed(3), len(names.states)
+    return sparse.csr_array((values, np.divmod(at, n)), (n * len(names.actions), n)), at
+
+
+def _labelled_rewards(r: Any, P: Any, available: Flags, names: Names) -> Any:
+    """They may leave out only what cannot happen."""
+    cells = Cells("r", r, axes_of(names, 3))
+    if cells.depth < 3:
+        return cells.array(2, available)
+    r, given = _as_matrix(cells, names)
+    row, target = P.reshape(r.shape).nonzero()
+    possible = (row.astype(np.int64) * r.shape[1] + target)[available.ravel()[row]]
+    if len(missing := np.setdiff1d(possible, given)):
+        raise cells.lacks(3, missing[0])
+    return r
 
 
 def read_matrices(
@@ -156,10 +187,14 @@ def read_matrices(
             "P is a list of sparse matrices, but one matrix of shape (S*A, S) is expected; "
             "from one matrix an action, pass scipy.sparse.hstack(P).reshape(-1, S)"
         )
-    P = P if is_sparse(P) else checks.floats("P", P)
-    n_states, n_actions = _sizes(P.shape)
-    names = Names(_labels("states", states, n_states), _labels("actions", actions, n_actions))
-    available = read_available(mask, n_states, n_actions)
+    P = P if is_sparse(P) or carries_labels(P) else checks.floats("P", P)
+    names = _names(P, states, actions)
+    n_states, n_actions = map(len, names)
+    available = read_available(available_in_order(mask, names), n_states, n_actions)
+    if carries_labels(P):
+        P, _ = _as_matrix(Cells("P", P, axes_of(names, 3)), names)
+    if carries_labels(r):
+        r = _labelled_rewards(r, P, available, names)
     r, by_outcome = _read_rewards(r, n_states, n_actions)
     if not by_outcome:
         available &= r != -np.inf

@@ -12,7 +12,7 @@ from ...kernels.structs import TERMINAL
 from ..labels import Names
 from ..model import read_available, require_actions
 from ..outcomes import Outcomes
-from .columns import BLANK, LARGEST_ACTION, read_columns
+from .columns import BLANK, LARGEST_ACTION, read_columns, require_one_order
 
 
 def read_transitions(
@@ -26,6 +26,10 @@ def read_transitions(
     actions: Sequence[Any] | None,
 ) -> tuple[Outcomes, Flags, Names]:
     """Labels that are not given are found from the columns."""
+    require_one_order(
+        {"state": state, "action": action, "next_state": next_state, "probability": probability}
+        | {"reward": reward, "terminated": terminated}
+    )
     ends = checks.flags("terminated", False if terminated is None else terminated)
     numbers = {
         "probability": checks.finite("probability", probability),

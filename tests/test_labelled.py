@@ -1,5 +1,8 @@
 """Answers are matched to models by label, and labels are accepted in their usual forms."""
 
+import pickle
+
+import gymnasium as gym
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -78,9 +81,25 @@ def test_numbers_in_a_log_match_labels_that_are_numbers():
     assert fq.evaluate(model, fq.fit(0, [0, 1] * 50, [0, 1] * 50, -1, True))[0] == 1
 
 
-def test_an_answer_without_labels_goes_by_position():
-    model = twins()[0]
-    assert_allclose(fq.evaluate(model, fq.solve(fq.MDP(P, R, 0.8))), fq.solve(model).v)
+def test_a_numbered_answer_does_not_serve_other_labels():
+    model, numbered = twins()[0], fq.solve(fq.MDP(P, R, 0.8))
+    with pytest.raises(ValueError, match=r"nothing for the state .* pass its array"):
+        fq.evaluate(model, numbered)
+    assert_allclose(fq.evaluate(model, numbered.policy), fq.solve(model).v)
+
+
+@pytest.mark.parametrize("actions", [[1, 2, 3], [2, 0, 1], ACTIONS], ids=str)
+def test_what_is_learned_on_a_tables_environment_serves_the_table(actions, tmp_path):
+    model = fq.MDP(P, R, 0.8, states=[3, 1, 0, 2], actions=actions)
+    live = fq.Environment(gym.wrappers.TimeLimit(model.to_gymnasium(), 20), 0.8)
+    result = fq.learn(live, iterations=500, rng=0)
+    result.save(tmp_path / "result")
+    for answer in result, fq.load(tmp_path / "result"), pickle.loads(pickle.dumps(result)):
+        assert_array_equal(fq.evaluate(model, answer), fq.evaluate(model, result.policy))
+        assert [answer.act(observation) for observation in range(4)] == result.policy.tolist()
+    best = fq.solve(model)
+    played = [fq.simulate(live, policy, 3, rng=0).mean for policy in (best, best.policy)]
+    assert played[0] == played[1]
 
 
 def test_an_unknown_action_is_named():
@@ -110,8 +129,8 @@ def test_a_short_log_with_long_ids_has_few_rows():
 
 
 def test_labels_that_cannot_be_meant():
-    with pytest.raises(ValueError, match="no next_state, such as 'B', is ever a state"):
-        fq.fit(["a", "b"], 0, 1, ["B", "A"], gamma=0.9)
+    with pytest.raises(ValueError, match="no next_state, such as 'y', is ever a state"):
+        fq.fit(["a", "b"], 0, 1, ["y", "x"], False, gamma=0.9)
     ids = 2**60 + np.arange(2)
     with pytest.raises(ValueError, match="next_state holds ids as floats"):
         fq.fit(ids, 0, 1, ids.astype(float), gamma=0.9)

@@ -1,0 +1,105 @@
+"""The columns and frames of pandas, polars and Arrow, none of which is imported here."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..kernels.arrays import Ints
+
+
+@cache
+def _about(kind: Any) -> tuple[str, set[str]]:
+    """Which of those libraries a class or a base of it is from, and then also its attributes."""
+    names = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    library = next((name for name in names if name in ("pandas", "polars", "pyarrow")), "")
+    return library, set(dir(kind) if library else ())
+
+
+def _library(given: Any) -> str:
+    return _about(given.__class__)[0]
+
+
+def _has(given: Any, attribute: str) -> bool:
+    """`hasattr` would also find a frame's columns, and the attributes of NumPy's arrays."""
+    return attribute in _about(given.__class__)[1]
+
+
+def is_frame(given: Any) -> bool:
+    return _has(given, "columns")
+
+
+def is_column(given: Any) -> bool:
+    return _has(given, "__array__") and not is_frame(given)
+
+
+def is_default(index: Any) -> bool:
+    """Whether this is the index that pandas makes up where it is given none."""
+    made_up = type(index).__name__ == "RangeIndex" and index.name is None
+    return made_up and index.start == 0 and index.step == 1
+
+
+def pandas_index(given: Any) -> Any:
+    """That of a Series or a DataFrame, and None for anything else."""
+    return given.index if _has(given, "iloc") else None
+
+
+def has_headings(frame: Any) -> bool:
+    """Whether its columns have names of their own, and not those that its library makes up."""
+    if _library(frame) == "pandas":
+        return not is_default(frame.columns)
+    return any(name != f"column_{i}" for i, (name, _) in enumerate(columns_of(frame)))
+
+
+def columns_of(frame: Any) -> list[tuple[Any, Any]]:
+    """Each column with its name."""
+    if _library(frame) == "pandas":
+        return list(frame.items())
+    names = frame.columns if _library(frame) == "polars" else frame.column_names
+    return [(name, frame[name]) for name in names]
+
+
+def entries(column: Any) -> list[Any]:
+    """A column as a list of Python's values. The rows of a frame or a matrix become tuples."""
+    if is_frame(column) or getattr(column, "ndim", 1) == 2:
+        parts = [part for _, part in columns_of(column)] if is_frame(column) else column.T
+        return list(zip(*map(entries, parts), strict=True))
+    if _library(column) not in ("polars", "pyarrow"):
+        return column.tolist() if hasattr(column, "tolist") else list(column)
+    listed = column.to_list() if _library(column) == "polars" else column.to_pylist()
+    # Neither library has tuples, which each stores as lists or as structs.
+    nested = isinstance(next((x for x in listed if x is not None), None), list | dict)
+    return list(map(_as_tuple, listed)) if nested else listed
+
+
+def _as_tuple(entry: Any) -> Any:
+    if isinstance(entry, list | dict):
+        return tuple(map(_as_tuple, entry.values() if isinstance(entry, dict) else entry))
+    return entry
+
+
+def is_blank(entry: Any) -> bool:
+    """None, empty text, NaN, or the NA of pandas, which is not even equal to itself."""
+    if isinstance(entry, str):
+        return not entry.strip()
+    return entry is None or (not isinstance(entry, int | tuple) and str(entry == entry) != "True")
+
+
+def factorised(name: str, column: Any) -> tuple[list[Any], Ints]:
+    """The distinct entries, and which of them each entry is. One value counts as a 0-D column."""
+    values = column.array if pandas_index(column) is not None and is_column(column) else column
+    if hasattr(values, "categories"):
+        return [*entries(values.categories), None], values.codes.astype(np.int64)
+    if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
+        distinct, which = np.unique(values, return_inverse=True)
+        return distinct.tolist(), which
+    if isinstance(column, str) or not (is_frame(column) or np.iterable(column)):
+        return [column], np.zeros((), np.int64)
+    listed = entries(column)
+    try:
+        seen = {entry: i for i, entry in enumerate(dict.fromkeys(listed))}
+    except TypeError as error:
+        raise TypeError(
+            f"{name} must hold hashable labels, as tuples are and lists are not: {error}"
+        ) from None
+    return list(seen), np.fromiter(map(seen.__getitem__, listed), np.int64, len(listed))

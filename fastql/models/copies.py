@@ -1,0 +1,74 @@
+"""Deep copies of an environment, and a trial of whether they behave as it does.
+
+They may not. A copy shares the original's functions, so a lambda that reads `env.unwrapped` still
+reads the original. And an `EzPickle` environment is copied by being made anew, without any edits.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium.utils import EzPickle
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
+
+TRIAL_STEPS = 200
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers and the environments inside it, itself included."""
+    inner = [env.env] if env is not env.unwrapped else vars(env).get("envs", [])
+    return [env, *(layer for each in inner for layer in layers_of(each))]
+
+
+@contextmanager
+def _undisturbed(env: Any) -> Iterator[None]:
+    """Within this block the environment works on copies of its attributes."""
+    layers = layers_of(env)
+    memo = {id(layer): layer for layer in layers}
+    own = [(layer, vars(layer)) for layer in layers if not isinstance(layer, EzPickle)]
+    try:
+        for layer, attributes in own:
+            layer.__dict__ = copy.deepcopy(attributes, memo)
+        yield
+    finally:
+        for layer, attributes in own:
+            layer.__dict__ = attributes
+
+
+def _trial(env: Any, actions: list[Any]) -> tuple[Any, ...]:
+    """What it shows under these actions from a fixed seed, and settings that a copy may lose."""
+    if not isinstance(env, VectorEnv):  # for a `reset` that forgets to pass its seed on
+        env.np_random = np.random.default_rng(0)
+    shown = [copy.deepcopy(env.reset(seed=0)[0])]
+    for action in actions:
+        shown.append(copy.deepcopy(env.step(action)[:4]))
+        if np.any(shown[-1][2:]):
+            shown.append(copy.deepcopy(env.reset()[0]))
+    made_anew = [vars(layer) for layer in layers_of(env) if isinstance(layer, EzPickle)]
+    plain = int, float, str, np.generic, np.ndarray
+    return *shown, *({k: x for k, x in each.items() if isinstance(x, plain)} for each in made_anew)
+
+
+def faithful_copies(env: Any, n: int) -> list[Any]:
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    actions = [space.sample() for _ in range(TRIAL_STEPS)]
+    try:
+        if isinstance(env.unwrapped, AsyncVectorEnv):  # a failed copy would close its pipes
+            raise TypeError("it runs in other processes")
+        copies = [copy.deepcopy(env) for _ in range(n + 2)]
+        first, second = (_trial(copies.pop(), actions) for _ in range(2))
+        # Two copies differ if they have randomness of their own, and then the trial tells nothing.
+        if data_equivalence(first, second, exact=True):
+            with _undisturbed(env):
+                if not data_equivalence(first, _trial(env, actions), exact=True):
+                    raise ValueError("the copy behaves differently")
+    except Exception as error:
+        raise ValueError(
+            f"each replicate needs a copy of the environment, and none can be made ({error!r}); "
+            "pass a function that makes one, as in Environment(lambda: gymnasium.make(...))"
+        ) from error
+    return copies

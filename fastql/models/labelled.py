@@ -1,0 +1,151 @@
+"""The one rule for every argument that is by state or by action.
+
+What carries labels is read by label, and what carries none is read in the model's order. Dicts,
+functions, frames, pandas Series and answers carry labels. The functions here put those into the
+model's order, and return anything else as it is, for the caller to check as an array.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._util import checks
+from ..kernels.arrays import Flags, Ints
+from .cells import Cells, is_labelled
+from .containers import (
+    columns_of,
+    entries,
+    has_headings,
+    is_frame,
+    pandas_index,
+)
+from .index import ABSENT, Index
+from .labels import Grid, Names, is_numbered
+
+KINDS = "state", "action", "next_state"
+
+
+def is_answer(given: Any) -> bool:
+    """Whether it is a solution, a result, a fit or a `QTable`."""
+    return not is_frame(given) and hasattr(given, "policy") and hasattr(given, "q")
+
+
+def carries_labels(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        one_of_each_type = dict(zip(map(type, given), given, strict=True)).values()
+        return any(map(carries_labels, one_of_each_type))
+    return is_labelled(given)
+
+
+def axes_of(names: Names, count: int = 2) -> list[Index]:
+    return [*map(Index, KINDS[:count], (*names, names.states))]
+
+
+def each_stage(given: Any, read: Callable[[Any], Any]) -> Any:
+    """A list of labelled arguments has one for each stage or replicate."""
+    if not carries_labels(given):
+        return given
+    if isinstance(given, list | tuple):
+        return np.array([each_stage(each, read) for each in given])
+    return read(given)
+
+
+def by_state(name: str, given: Any, names: Names, field: str = "v", needed: bool = True) -> Any:
+    """Of an answer, `field` is read. Unless all states are `needed`, those left out get 0."""
+    if is_answer(given):
+        return _of_answer(name, given, field, names)
+    axes, column = axes_of(names, 1), "value" if field == "v" else field
+    return each_stage(given, lambda one: Cells(name, one, axes, column).array(1, needed))
+
+
+def by_pair(name: str, given: Any, names: Names, available: Any = True) -> Any:
+    """Q-values. Those of pairs that are never `available` may be left out, and are then -inf."""
+    if is_answer(given):
+        return _of_answer(name, given, "q", names)
+    needed = available.any(axis=0) if np.ndim(available) == 3 else available
+    return each_stage(given, lambda one: Cells(name, one, axes_of(names)).array(2, needed, -np.inf))
+
+
+def read_mask(name: str, given: Any, actions: Sequence[Any]) -> Flags:
+    """A flag for each action, or rows of those. A `Grid` may have an array for each axis."""
+    axes = [Index("action", actions)]
+    if is_frame(given) and has_headings(given):
+        columns = {label: entries(column) for label, column in columns_of(given)}
+        given = Cells(name, columns, [*axes, Index("row", range(len(given)))]).array(2).T
+    elif isinstance(actions, Grid) and isinstance(given, tuple) and np.ndim(given[0]) == 1:
+        parts = np.meshgrid(*(checks.flags(name, part) for part in given), indexing="ij")
+        given = np.all(parts, axis=0).ravel() if parts[0].shape == actions.shape else ()
+    elif not is_frame(given):
+        given = each_stage(given, lambda one: Cells(name, one, axes).array(1))
+    return checks.flags(name, given)
+
+
+def available_in_order(given: Any, names: Names) -> Any:
+    """A state's entry may list its actions, as well as give a flag for each."""
+    actions = Index("an available action", names.actions)
+
+    def row(state: Any, entry: Any) -> Any:
+        if isinstance(entry, Mapping) or pandas_index(entry) is not None or not np.iterable(entry):
+            return None
+        listed = [entry] if isinstance(entry, str) else entries(entry)
+        flagged = listed and all(isinstance(x, bool | np.bool_) for x in listed)
+        if flagged and not isinstance(names.actions[0], bool):
+            return listed
+        chosen = set(map(actions.of, listed))
+        return [i in chosen for i in range(len(names.actions))]
+
+    return each_stage(given, lambda one: Cells("available", one, axes_of(names), row=row).array(2))
+
+
+def _places(labels: Sequence[Any], among: Sequence[Any]) -> Ints | None:
+    """Where each label is among the others, or None if the orders are the same."""
+    if labels is among or (is_numbered(labels) and is_numbered(among)) or labels == among:
+        return None
+    return Index("a label", among).find_all(list(labels))
+
+
+def _matched(names: Names, answer: Any) -> tuple[Names, Names]:
+    """The model's labels and the answer's. Numbers that stand for labels are matched as those."""
+    theirs = getattr(answer, "names", None) or Names(*map(range, np.shape(answer.q)[-2:]))
+    if names.meaning.numbered or theirs.meaning.numbered:
+        return names, theirs
+    return names.meaning, theirs.meaning
+
+
+def _require(name: str, kind: str, labels: Sequence[Any], absent: Flags) -> None:
+    if absent.any():
+        raise ValueError(
+            f"{name} has nothing for the {kind} {labels[int(absent.argmax())]!r}; make it with "
+            f"{kind}s=model.{kind}s, or pass its array to go by position"
+        )
+
+
+def _of_answer(name: str, answer: Any, field: str, names: Names) -> Any:
+    """Its "q", "v" or "gain". It may know of more states and actions than the model has."""
+    if (array := getattr(answer, field, None)) is None:
+        return None
+    ours, theirs = _matched(names, answer)
+    for k, axis in enumerate((-2, -1) if field == "q" else (-1,)):
+        if (places := _places(ours[k], theirs[k])) is not None:
+            _require(name, KINDS[k], ours[k], places == ABSENT)
+            array = np.take(array, places, axis)
+    return array
+
+
+def policy_of_answer(name: str, answer: Any, names: Names, available: Flags) -> Any:
+    """The answer may lack states that offer no choice, and have actions that it never takes."""
+    policy, (ours, theirs) = np.asarray(answer.policy), _matched(names, answer)
+    places, absent = _places(ours.states, theirs.states), np.False_
+    if places is not None:
+        policy, absent = policy[..., places], places == ABSENT
+        _require(name, "state", ours.states, absent & (available.any(axis=0).sum(axis=1) > 1))
+    if (numbers := _places(theirs.actions, ours.actions)) is not None:
+        if (unknown := (numbers[policy] == ABSENT) & ~absent).any():
+            raise ValueError(
+                f"{name} takes the action {theirs.actions[int(policy[unknown][0])]!r}, which is "
+                f"not one of {ours.actions}; give it the model's labels, or pass its array to go "
+                "by position"
+            )
+        policy = numbers[policy]
+    return np.where(absent, available[0].argmax(axis=1), policy) if absent.any() else policy
