@@ -117,6 +117,8 @@ def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, An
         name, value = field.name.lstrip("_"), getattr(record, field.name)
         if isinstance(value, np.ndarray):
             arrays[prefix + name] = value
+        elif hasattr(value, "described"):
+            fields[name] = value.described()
         elif dataclasses.is_dataclass(value):
             fields[name] = _flattened(value, f"{name}.", arrays)
         else:

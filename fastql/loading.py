@@ -7,16 +7,16 @@ import numpy as np
 
 from ._util import archives, checks
 from ._util.archives import CheckpointError, Where
+from .algorithms.descriptions import NotStored, describe, rebuild
 from .algorithms.schedules import Rate
 from .kernels.structs import TERMINAL
+from .kernels.trajectory_structs import UNKNOWN_SPAN
 from .models.criterion import Criterion
 from .models.outcomes import Outcomes, rows_of
 from .models.stored_labels import restore_names
 from .models.table import MDP
 from .online.qtable import QTable
 from .results import History, Result, Solution
-from .run.checkpoints import rebuild
-from .run.fingerprints import describe
 
 GENERATORS = "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"
 
@@ -48,6 +48,11 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
     fields["q"] = checks.floats("q", fields["q"])
     if holds == "Solution":
         return Solution(**fields)
+    described = fields.get("algorithm")
+    try:
+        fields["algorithm"] = rebuild(described)
+    except NotStored:
+        fields["algorithm"] = described.get("type") or described["custom"]
     if fields["history"] is not None:
         recorded = {name.removeprefix("history."): a for name, a in arrays.items() if "." in name}
         fields["history"] = History(**fields["history"], **recorded)
@@ -66,7 +71,7 @@ def _q_table(
         if given is not None and describe(given, name) != saved:
             advice = "assign table.lr after loading" if name == "lr" else "pass the one it had"
             raise CheckpointError(f"{path} was saved with another {name}; {advice}")
-        return rebuild(saved, str(path)) if given is None else given
+        return rebuild(saved) if given is None else given
 
     algorithm = again("algorithm", algorithm, header.get("algorithm"))
     states, actions = restore_names(header["names"], arrays["q"].shape)
@@ -78,6 +83,8 @@ def _q_table(
     bits.state = header["rng"]
     visits = checks.indices("visits", arrays["visits"], checks.MAX_COUNT).reshape(1, -1)
     state = {name.removeprefix("state."): a for name, a in arrays.items() if "." in name}
+    if header["format"] <= 2:  # its default rate did not follow the episodes, and never will
+        state["longest"] = 2 * UNKNOWN_SPAN
     table.restore(header.get("root", 0), {"visits": visits, "steps": visits.sum()} | state)
     return table
 

@@ -1,5 +1,6 @@
 """What solvers and learners return."""
 
+import pickle
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -123,6 +124,7 @@ class Result(Answer, Saved):
         q: The estimate, with -inf for unavailable actions.
         iterations, samples: What each replicate took; with `episodes=` and replicates, an array.
         episodes: Along a trajectory, how many have ended, in each replicate.
+        algorithm: What ran. If it held code of your own, a saved result has only its name.
         history: The records, or None if none were asked for.
         backend: "numba" or "cython", whichever ran.
         lower, upper: Bounds on Q*, shaped like `q`. These and the next two are None unless the run
@@ -148,8 +150,16 @@ class Result(Answer, Saved):
     gain: Floats | None = None
     names: Names | None = None
     episodes: Any = None
+    algorithm: Any = None
     _policy: Ints | None = field(default=None, repr=False)
     _visits: Ints | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            pickle.dumps(self.algorithm)
+        except (pickle.PicklingError, AttributeError, TypeError):  # as with a lambda for a rate
+            return vars(self) | {"algorithm": type(self.algorithm).__name__}
+        return vars(self)
 
     @cached_property
     def _greedy(self) -> tuple[Floats, Ints]:

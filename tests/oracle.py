@@ -163,6 +163,14 @@ class Run:
         return self.out(q)
 
 
+def is_a_goal(mdp, state):
+    """Whether every action stays there and pays nothing."""
+    has = mdp.available[state] if not mdp.horizon else None
+    if has is None or mdp.r[state, has].any():
+        return False
+    return bool((mdp.P[state * mdp.n_actions + np.flatnonzero(has), [state]] == 1).all())
+
+
 def trajectory(mdp, steps, rng, rate, epsilon, start, limit, by_visit=True, behavior=None):
     """Watkins' Q-learning. Returns the table and each finished episode's return."""
     stream, mask = Stream(rng), mask_of(mdp)
@@ -187,7 +195,7 @@ def trajectory(mdp, steps, rng, rate, epsilon, start, limit, by_visit=True, beha
         state, reward = sample(mdp, row, stream.word(3 * t + 1))
         age, earned = age + 1, earned + reward
         visits[at] += 1
-        over = state < 0 or age == mdp.horizon
+        over = state < 0 or age == mdp.horizon or is_a_goal(mdp, state)
         future = 0.0 if over else mdp.gamma * q[age if mdp.horizon else 0, state].max()
         q[at] += rate(visits[at] if by_visit else t + 1) * ((future + reward) - q[at])
         if over or age == limit:

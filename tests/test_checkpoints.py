@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_runs import RUNS, TargetQ
+from test_golden import digest
 from test_rules import Averaged
 from test_simulators import simulator, step, table
 from zoo import ALGORITHMS, MODELS, python
@@ -204,9 +205,9 @@ def test_it_is_a_plain_npz_with_a_version(path):
     header = json.loads(arrays["header"].tobytes())
     assert header["format"] == 4
     assert_array_equal(arrays["state.q"][0], fq.Learner.load(path, HARD).result().q)
-    later = np.frombuffer(json.dumps(header | {"format": 4}).encode(), np.uint8)
+    later = np.frombuffer(json.dumps(header | {"format": 5}).encode(), np.uint8)
     for change, message in [
-        ({"header": later}, "format 4"),
+        ({"header": later}, "format 5"),
         ({"state.q": np.array([{}])}, "damaged"),
     ]:
         np.savez(path, **arrays | change)
@@ -246,14 +247,29 @@ FORMAT_3 = {
     "ucb": fq.UCBQ(),
 }
 
+AS_0_2_0_WENT_ON = {
+    "traces": "d11b1098e34846de",
+    "dyna": "2e1d7073f45fc87c",
+    "double": "7e29f0d8ebe33f68",
+    "ucb": "d5da16a42c8f9396",
+}
+
 
 @pytest.mark.parametrize("name", FORMAT_3)
 def test_format_3_still_opens(name):
     """Each was saved after 12 steps or, with traces, 12 episodes. Never regenerate them."""
     model, unit = MODELS["everything"], "episodes" if name == "traces" else "iterations"
     resumed = fq.Learner.load(FIXTURES / f"format-3-{name}.npz", model).run(**{unit: 18}).result()
-    options = {"rng": 1, "replicates": 2, "record": "episodes", unit: 30}
-    same(resumed, fq.learn(model, FORMAT_3[name], **options))
+    assert resumed.algorithm == FORMAT_3[name]
+    assert digest(resumed.q, resumed.history.returns) == AS_0_2_0_WENT_ON[name]
+
+
+def test_a_start_by_label_must_be_passed_again(tmp_path):
+    algorithm = fq.AsyncQ(start={1: 0.5, 2: 0.5})
+    fq.Learner(HARD, algorithm, rng=0).run(5).save(tmp_path / "run")
+    with pytest.raises(fq.CheckpointError, match="pass the same algorithm again"):
+        fq.Learner.load(tmp_path / "run", HARD)
+    assert fq.Learner.load(tmp_path / "run", HARD, algorithm).iterations == 5
 
 
 def test_an_old_run_with_a_fixed_behaviour_keeps_its_time_limit(tmp_path):

@@ -1,5 +1,10 @@
 """Runs that count episodes, and what is recorded along a trajectory."""
 
+from collections import Counter
+from functools import cache
+from itertools import product
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -85,19 +90,141 @@ def test_a_fixed_behaviour_on_a_task_with_no_episodes_is_never_reset():
     result = fq.learn(model, algorithm, 6000, record=fq.Record(every=1000))
     assert (result.visits == 2).all() and result.episodes == 0
     assert result.history.rewards.tolist() == [0, 1, 2] * 2
-    assert fq.learn(model, fq.AsyncQ(), 6000).episodes == 6
     with pytest.raises(ValueError, match="never end"):
         fq.learn(model, algorithm, episodes=1)
 
 
 def test_a_fixed_behaviour_is_not_left_in_an_absorbing_state():
-    assert fq.learn(MODELS["hard"], fq.AsyncQ(behavior=[0] * 4), 5000).episodes == 5
+    result = fq.learn(MODELS["hard"], fq.AsyncQ(behavior=[0] * 4), 100_000, rng=0)
+    assert result.visits[1:3, 0].min() > 10
 
 
-def test_an_absorbing_goal_ends_a_counted_episode():
-    grid = fq.problems.gridworld(1, 4, slip=0)
-    result = fq.learn(grid, fq.AsyncQ(epsilon=0), episodes=50, rng=0, record="episodes")
-    assert result.history.lengths[-1] == 3 and result.history.returns[-1] == -3
+def as_simulator(table, **options):
+    outcomes, reward = table.outcomes, table.outcomes.each_reward()
+
+    def step(state, action, rng):
+        row = slice(*outcomes.start[state * table.n_actions + action :][:2])
+        i = row.start + np.searchsorted(outcomes.p[row].cumsum(), rng.random())
+        return max(outcomes.target[i], 0), reward[i], outcomes.target[i] < 0
+
+    return fq.Simulator(step, *table.shape, table.gamma, start=table.start, **options)
+
+
+@pytest.mark.parametrize("algorithm", [fq.AsyncQ(), fq.Sarsa(), fq.UCBQ()], ids=repr)
+def test_a_default_limit_puts_nothing_out_of_reach(algorithm):
+    minute = np.arange(1440)
+    day = fq.MDP.from_transitions(
+        minute, 0, (minute + 1) % 1440, 1, minute > 1200, None, 0.9, start=0
+    )
+    assert fq.learn(day, algorithm, 2_000_000, rng=0).error(fq.solve(day)) < 0.2  # of up to 10
+    assert fq.learn(as_simulator(day, reward_range=(0, 1)), algorithm, 3000).visits.all()
+
+
+def test_a_slow_clock_is_followed_to_its_end():
+    """It has few states, but takes 5,000 steps to go round."""
+    hour = np.arange(100).repeat(2)
+    following, p = (hour + np.arange(200) % 2) % 100, np.tile([0.98, 0.02], 100)
+    clock = fq.MDP.from_transitions(hour, 0, following, p, 1, start=0)
+    assert fq.learn(clock, fq.AsyncQ(), 200_000, rng=0).visits.all()
+
+
+def test_a_default_limit_cuts_no_return():
+    step = np.arange(1500)
+    task = fq.MDP.from_transitions(step, 0, step + (step < 1499), 1, -1, step == 1499, 0.5, start=0)
+    for model in task, as_simulator(task), fq.Environment(task.to_gymnasium()):
+        history = fq.learn(model, iterations=6000, record="episodes").history
+        assert history.returns.tolist() == [-1500] * 4
+    limited = fq.Environment(gym.wrappers.TimeLimit(task.to_gymnasium(), 2000), 0.5)
+    for model in task, limited:
+        assert fq.simulate(model, [0] * 1500, 2).totals.tolist() == [-1500] * 2
+    unknown = fq.simulate(as_simulator(task), [0] * 1500, 2)
+    assert np.isnan(unknown.totals).all() and unknown.mean == pytest.approx(-2)
+
+    lottery = fq.MDP.from_transitions(0, 0, 0, [1499 / 1500, 1 / 1500], -1, [False, True])
+    returns = fq.learn(lottery, episodes=2000, rng=0, record="episodes").history.returns
+    assert returns.mean() == pytest.approx(-1500, abs=4 * 1500 / 2000**0.5)
+
+
+def test_a_simulator_that_ends_and_has_a_trap_is_freed():
+    table = fq.MDP.from_transitions([0, 0, 1], 0, [0, 1, 1], [0.5, 0.5, 1], 1, [1, 0, 0], start=0)
+    assert fq.learn(as_simulator(table), episodes=6, rng=0).episodes == 6
+
+
+def test_a_goal_that_loops_to_itself_ends_an_episode_everywhere():
+    corridor, go = fq.problems.gridworld(1, 4, slip=0), [1] * 4
+    algorithm = fq.AsyncQ(behavior=go)
+    for stop in {"episodes": 5}, {"iterations": 15}:
+        result = fq.learn(corridor, algorithm, **stop, record="episodes", q0=7)
+        assert result.history.lengths.tolist() == [3] * 5 and result.v[3] == 0
+    live = fq.Environment(corridor.to_gymnasium())
+    for played in [
+        fq.simulate(corridor, go, 5),
+        fq.simulate(corridor, go, steps=15, time_limit=9),
+        fq.simulate(live, go, 5),
+        fq.simulate(corridor, go, steps=15),
+    ]:
+        assert set(played.lengths) == {3} and not played.truncated.any()
+        assert played.to_frame().terminated.tolist()[:3] == [False, False, True]
+
+
+def test_the_default_rate_suits_short_episodes():
+    """One noisy reward: with a rate made for 100 steps, the error would be seven times this."""
+    coin = fq.MDP.from_transitions(0, 0, 0, 0.5, [-1, 1], True, 0.99)
+    for algorithm, tables in (
+        (fq.AsyncQ(), 1),
+        (fq.Sarsa(), 1),
+        (fq.UCBQ(), 1),
+        (fq.AsyncQ(double=True), 2),
+    ):
+        q = fq.learn(coin, algorithm, 2500, replicates=400, rng=0).q
+        assert np.sqrt((q**2).mean()) < tables * 1.2 / 50
+    table, rewards = (
+        fq.QTable(1, 1, algorithm=fq.AsyncQ()),
+        np.random.default_rng(0).normal(size=999),
+    )
+    table.update([0] * 999, 0, rewards, 0, True)
+    assert table.q[0, 0] == pytest.approx(rewards.mean(), abs=1e-4)
+
+
+def test_the_default_rate_is_not_misled_by_episodes_that_exploring_ends():
+    """Nine actions end the episode. The tenth is best, and goes on for ever."""
+    model = fq.MDP.from_transitions(0, range(10), 0, 1, [1] + [2] * 9, [False] + [True] * 9, 0.99)
+    assert fq.learn(model, fq.AsyncQ(), 300_000, rng=0).v[0] > 99
+
+
+def blackjack():
+    """A state is the player's sum, whether it has a usable ace, and the dealer's card."""
+    cards = [(min(card, 10), 1 / 13) for card in range(1, 14)]
+
+    def add(total, ace, card):
+        total, ace = (total + 11, True) if card == 1 and total <= 10 else (total + card, ace)
+        return (total - 10, False) if total > 21 and ace else (total, ace)
+
+    @cache
+    def dealer(total, ace):
+        if total >= 17:
+            return np.arange(23) == min(total, 22)
+        return sum(p * dealer(*add(total, ace, card)) for card, p in cards)
+
+    def outcomes(state, hits):
+        for card, p in cards * hits:
+            hand = add(*state[:2], card)
+            yield p, (*hand, state[2]), -(hand[0] > 21), hand[0] > 21
+        for total, p in enumerate(dealer(*add(0, False, state[2])) * (not hits)):
+            yield p, state, 1 if total > 21 else np.sign(state[0] - total), True
+
+    start = Counter()
+    for (one, p), (two, _), (shown, _) in product(cards, repeat=3):
+        start[*add(*add(0, False, one), two), shown] += p**3
+    return fq.MDP.from_function(outcomes, start, 2)
+
+
+def test_blackjack_by_default():
+    """A rate that is made for 100 steps earns -0.085."""
+    table = blackjack()
+    assert table.start_value(fq.solve(table)) == pytest.approx(-0.0465, abs=1e-4)
+    result = fq.learn(table, fq.AsyncQ(), episodes=100_000, replicates=8, rng=0)
+    assert table.start_value(fq.evaluate(table, result)).min() > -0.055
 
 
 def test_a_schedule_need_hold_only_for_the_episodes_that_are_played():

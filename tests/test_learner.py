@@ -201,3 +201,32 @@ except KeyboardInterrupt:
 """
     printed = python(code)
     assert "most recent call first" in printed and printed.endswith("and Python's")
+
+
+LOOPING = fq.MDP.from_transitions(0, [0, 1], 0, 1, [0, 1], [False, True], gamma=1)
+ENDING = fq.MDP.from_transitions(0, 0, 0, 1, 1, True, gamma=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "expected"),
+    [(MODELS["narrow"], {"iterations": 9}, fq.QLearning()),
+     (MODELS["everything"], {"episodes": 9}, fq.AsyncQ()),
+     (MODELS["everything"], {"samples": 900, "record": "episodes"}, fq.AsyncQ()),
+     (MODELS["narrow"], {"samples": 2000}, fq.ModelBased()),
+     (MODELS["narrow"], {"tolerance": 9}, fq.ModelBased()),
+     (MODELS["narrow"], {"samples": 2000, "q0": 1}, fq.VarianceReducedQ()),
+     (fq.problems.forest(average=True), {"iterations": 9}, fq.ModelBased()),
+     (fq.problems.forest(average=True), {"samples": 99, "q0": 1}, fq.RelativeQ()),
+     (LOOPING, {"iterations": 9}, fq.ModelBased()),
+     (ENDING, {"iterations": 9}, fq.QLearning()),
+     (ENDING, {"samples": 9, "q0": 1}, fq.QLearning())],
+)  # fmt: skip
+def test_naming_the_default_changes_nothing(model, options, expected):
+    chosen, named = (fq.learn(model, algorithm, rng=0, **options) for algorithm in (None, expected))
+    assert chosen.algorithm == named.algorithm == expected
+    for name in "q", "samples", "error_bound", "lower":
+        assert_array_equal(getattr(chosen, name), getattr(named, name))
+    bounded = (
+        "record" not in options and not model.average and options.keys() & {"samples", "tolerance"}
+    )
+    assert (chosen.error_bound is not None) == bool(bounded)

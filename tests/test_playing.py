@@ -78,9 +78,18 @@ def test_steps_give_the_gain_with_an_honest_error():
     assert runs[0].lengths.tolist() == [100_000] and runs[0].truncated.all()
 
 
-def test_an_episode_ends_where_the_policy_rests():
-    grid = fq.problems.gridworld(3, slip=0)
-    assert set(fq.simulate(grid, fq.solve(grid), 5).lengths) == {4}
+@pytest.mark.parametrize("repair", [[1, 0], [0, 1]], ids=["could be repaired", "broken for good"])
+def test_steps_invent_no_restart(repair):
+    P, never = [[[0.99, 0.01], [1, 0]], [[0, 1], repair]], [0, 0]
+    machine = fq.MDP(P, [[1, -5], [0, -5 * repair[0]]], start=0)
+    played = fq.simulate(machine, never, steps=100_000, rng=0)
+    assert fq.stationary(machine, never)[1] == 1 and len(played.totals) == 1
+    assert played.mean == played.totals[0] / 100_000 < 0.01 and played.standard_error > 0
+
+
+def test_an_episode_is_cut_short_where_nothing_more_can_happen():
+    played = fq.simulate(LAKE, [3] * 16, 5)  # which never leaves the top row
+    assert played.truncated.all() and not played.totals.any() and played.lengths.max() == 1
 
 
 @pytest.mark.parametrize(

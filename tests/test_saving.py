@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_format_1_still_opens(name):
     saved, fresh = fq.load(FIXTURES / f"{name}-format-1.npz"), THINGS[name]()
     if name == "result":  # later releases may find tighter bounds
         assert (saved.lower <= saved.upper).all() and (saved.error_bound > 0).all()
-        bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend"
+        bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend", "algorithm"
         fresh = dataclasses.replace(fresh, **{key: getattr(saved, key) for key in bounds})
     same(saved, fresh, rtol=1e-6 * (name == "solution"))
 
@@ -76,8 +77,15 @@ def test_format_2_still_opens(name):
     if name == "qtable":
         assert saved.update(2, 0, 1, 0) == fresh.update(2, 0, 1, 0)
     else:
-        same(saved, dataclasses.replace(fresh, backend=saved.backend))
+        same(saved, dataclasses.replace(fresh, backend=saved.backend, algorithm=None))
     assert (saved.q == fresh.q).all() and (saved.visits == fresh.visits).all()
+
+
+def test_a_result_keeps_only_the_name_of_an_algorithm_that_holds_code(tmp_path):
+    result = fq.learn(MODELS["hard"], fq.QLearning(lambda t: 1 / t), 3)
+    result.save(tmp_path / "saved")
+    for copied in fq.load(tmp_path / "saved"), pickle.loads(pickle.dumps(result)):
+        assert copied.algorithm == "QLearning" and (copied.q == result.q).all()
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..engines.engine import Engine, Setup
 from ..kernels.arrays import Floats, Ints
+from .descriptions import BUILT_IN, describe
 
 
 class LoopSafety(Enum):
@@ -31,6 +32,14 @@ class Algorithm(ABC):
     learns_averages: ClassVar[bool] = True  # a user's own algorithm is taken on trust
     # Whether `estimate` works on an engine's snapshots too. A subclass must say so again.
     reads_snapshots: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("fastql.algorithms."):
+            BUILT_IN[cls.__name__] = cls
+
+    def described(self) -> Any:
+        """As JSON, for saved files."""
+        return describe(self)
 
     @abstractmethod
     def begin(self, setup: Setup) -> Engine:

@@ -12,7 +12,7 @@ from ..engines.engine import Setup
 from ..kernels.trajectory_structs import DOUBLE_Q, Q_LEARNING, UpdateRule
 from ..models.criterion import Criterion
 from .algorithm import LoopSafety
-from .schedules import Rate, RescaledLinear, default_rate
+from .schedules import Rate
 from .trajectory_algorithm import TrajectoryAlgorithm
 
 MOST_PLANNING = 10**6
@@ -22,19 +22,21 @@ MOST_PLANNING = 10**6
 class AsyncQ(TrajectoryAlgorithm):
     """Follows one trajectory and updates the pair it visits; an iteration is one step.
 
-    An episode ends on termination, at the horizon, or at the time limit, which alone is
-    bootstrapped through. While acting, ties are broken at random.
+    An episode ends on termination, in a state of a table that only loops to itself at reward 0, at
+    the horizon, or at the time limit, which alone is bootstrapped through. While acting, ties are
+    broken at random.
 
     Args:
-        lr: As for `QLearning`, with the same default; with `double`, as for `DoubleQ`.
+        lr: As for `QLearning`, with the same default; with `double`, as for `DoubleQ`. Where the
+            episodes turn out to be shorter than H, the default falls faster to match.
         epsilon: The chance of a uniformly random action: a number, a schedule, or a function of
             the step. The default is 0.5.
         behavior: A fixed policy to follow instead, as `MDP.with_policy` takes it.
         rate_by: What `lr` counts: "visit", the pair's own updates; "step"; or "episode".
         start: The first state of an episode, or a probability for each. The default is the
             model's `start` if it has one, and else uniform.
-        time_limit: The most steps in an episode, or None. The default is 1,000 or the horizon. It
-            is None for an `Environment`, and for a `behavior` on a table that has no episodes.
+        time_limit: The most steps in an episode, or None. The default only frees a trajectory
+            that seems to be stuck; docs/trajectories.md gives it.
         epsilon_by: What `epsilon` counts: "step" or "episode".
         double: Double Q-learning. It acts on the mean of its two tables, and returns that.
         trace: The lambda of Watkins's Q(lambda), from 0 to 1. With one action this is TD(lambda).
@@ -74,8 +76,9 @@ class AsyncQ(TrajectoryAlgorithm):
         """A trace would carry a later loss back into a loop, which would then keep it."""
         return LoopSafety.NO_REWARDS if self.trace else LoopSafety.NO_GAINS
 
-    def default_lr(self, criterion: Criterion) -> Rate:
-        return default_rate(criterion, RescaledLinear(0.5 if self.double else 1))
+    @property
+    def pace(self) -> float:
+        return 0.5 if self.double else 1.0  # each of two tables gets half of the updates
 
     def rule(self, criterion: Criterion, setup: Setup | None) -> UpdateRule:
         kind, gamma = DOUBLE_Q if self.double else Q_LEARNING, criterion.gamma

@@ -75,8 +75,9 @@ class RateTable:
 
 
 class RateTables:
-    def __init__(self, lr: RateTable, epsilon: RateTable) -> None:
-        self.lr, self.epsilon = lr, epsilon
+    def __init__(self, lr: RateTable, epsilon: RateTable, horizon: int, pace: float) -> None:
+        """`horizon` and `pace` are as in `Rates`."""
+        self.lr, self.epsilon, self._default = lr, epsilon, (horizon, pace)
         self.vary_by_step = BY_STEP in (lr.by, epsilon.by)
 
     def covering(
@@ -92,4 +93,4 @@ class RateTables:
                 counts = agents.finished if table.by == BY_EPISODE else counts
                 rates, n = table.covering(done, n, least, counts.max)
             found.append(rates)
-        return Rates(found[0], self.lr.by, found[1], self.epsilon.by), n
+        return Rates(found[0], self.lr.by, found[1], self.epsilon.by, *self._default), n

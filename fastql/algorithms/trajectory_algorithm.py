@@ -1,25 +1,26 @@
 """What the algorithms that follow a trajectory have in common."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._util import checks
 from ..engines.engine import Setup
-from ..engines.trajectory.episodes import EpisodeSettings
+from ..engines.trajectory.episodes import EpisodeSettings, with_default_limit
 from ..engines.trajectory.trajectories import Trajectories
 from ..kernels.arrays import Floats
-from ..kernels.trajectory_structs import UpdateRule
+from ..kernels.trajectory_structs import UNKNOWN_SPAN, UpdateRule
 from ..models.criterion import Criterion
-from ..models.endings import is_continuing
+from ..models.endings import rests_of, with_rests_as_ends
 from ..models.model import Model, read_start
 from ..models.policies import read_policy
+from ..sampling.sampler import sampler_for
 from .algorithm import Algorithm
 from .rate_tables import RateTable, RateTables, is_scheduled
 from .schedules import Constant, Rate, RescaledLinear, check_rate, default_rate
 
-TIME_LIMIT = 1000
 LONGEST_CHUNK = 2**22  # steps, where no rate has to be listed for each
 
 
@@ -64,6 +65,16 @@ class TrajectoryAlgorithm(Algorithm):
             if isinstance(given := getattr(self, name), list | np.ndarray):
                 self._store(name, np.array(given))
 
+    def __eq__(self, other: Any) -> bool:
+        """A dataclass would compare an array among the settings entry by entry."""
+        return type(other) is type(self) and all(
+            ours is theirs or np.array_equal(ours, theirs)
+            for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def _store(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
@@ -71,26 +82,29 @@ class TrajectoryAlgorithm(Algorithm):
     def rule(self, criterion: Criterion, setup: Setup | None) -> UpdateRule:
         """`setup` is None for a `QTable`, which has no model."""
 
-    def default_lr(self, criterion: Criterion) -> Rate:
-        return default_rate(criterion, RescaledLinear())
+    @property
+    def pace(self) -> float:
+        """How fast the default rate falls: the c of `RescaledLinear`."""
+        return 1.0
 
-    def rates(self, criterion: Criterion) -> RateTables:
+    def default_lr(self, criterion: Criterion) -> Rate:
+        return default_rate(criterion, RescaledLinear(self.pace))
+
+    def rates(self, criterion: Criterion, lr: Rate | None = None) -> RateTables:
+        """`lr` takes the place of the algorithm's own."""
         epsilon = self.default_epsilon if self.epsilon is None else self.epsilon
-        horizon = criterion.effective_horizon
-        lr, by = self.lr or self.default_lr(criterion), self.rate_by
-        if not is_scheduled(lr):  # the quickest kernels know only a table by visit
-            lr, by = Constant(lr), "visit"  # type: ignore[arg-type]
+        horizon, by = criterion.effective_horizon, self.rate_by
+        is_default = lr is None and self.lr is None and by == "visit"
+        if lr is None:
+            lr = self.lr or self.default_lr(criterion)
+            if not is_scheduled(lr):  # the quickest kernels know only a table by visit
+                lr, by = Constant(lr), "visit"  # type: ignore[arg-type]
         return RateTables(
             RateTable("lr", lr, by, horizon),
             RateTable("epsilon", epsilon, self.epsilon_by, horizon),
+            round(min(horizon, UNKNOWN_SPAN)) * is_default,
+            self.pace,
         )
-
-    def _time_limit(self, setup: Setup) -> int:
-        if not isinstance(self.time_limit, str):
-            return self.time_limit or 0
-        table = setup.sampler.table
-        unbroken = self.behavior is not None and table is not None and is_continuing(table)
-        return 0 if unbroken or setup.sampler.is_live else setup.model.horizon or TIME_LIMIT
 
     def _behavior(self, model: Model) -> Floats | None:
         if self.behavior is None:
@@ -101,8 +115,15 @@ class TrajectoryAlgorithm(Algorithm):
 
     def begin(self, setup: Setup) -> ScheduledTrajectories:
         model = setup.model
+        if (table := setup.sampler.table) and (rests := rests_of(table)).any():
+            # No step is taken from a rest, so its value must be right from the start.
+            q0 = np.where(rests[:, None], 0.0, setup.q0)
+            setup = replace(setup, sampler=sampler_for(with_rests_as_ends(table)), q0=q0)
         start = None if self.start is None else read_start(self.start, model.names)
-        settings = EpisodeSettings(start, self._behavior(model), self._time_limit(setup))
+        limit = self.time_limit if isinstance(self.time_limit, int) else 0
+        settings = EpisodeSettings(start, self._behavior(model), limit)
+        if self.time_limit == "auto":
+            settings = with_default_limit(model, setup.sampler, settings)
         rule, rates = self.rule(model.criterion, setup), self.rates(model.criterion)
         return ScheduledTrajectories(setup, rule, settings, rates)
 

@@ -13,7 +13,6 @@ from ..kernels.arrays import Floats
 from ..kernels.structs import TERMINAL
 from ..kernels.trajectory_structs import UCB_Q, UpdateRule
 from ..models.criterion import Criterion
-from ..models.endings import with_rests_as_ends
 from .schedules import Rate, Schedule, default_rate
 from .trajectory_algorithm import TrajectoryAlgorithm
 
@@ -35,7 +34,7 @@ class Rewards(NamedTuple):
 
 def _rewards(setup: Setup | None) -> Rewards | None:
     if setup and (table := setup.sampler.table):
-        reward, ends = table.outcomes.each_reward(), with_rests_as_ends(table) == TERMINAL
+        reward, ends = table.outcomes.each_reward(), table.outcomes.target == TERMINAL
         highest = (float(reward.max(where=kind, initial=0)) for kind in (~ends, ends))
         return Rewards(float(reward.min(initial=0)), *highest)
     if setup and (given := getattr(setup.model, "reward_range", None)):

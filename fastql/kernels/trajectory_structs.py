@@ -98,6 +98,11 @@ FINISHED_STEPS = 2  # those of the finished episodes
 TRIED_PAIRS = 3
 ENTRIES = 4  # of its experience
 CHOICES = 5  # how many times `draw_words` has served it
+DEADLINE = 6  # the time limit of the episode under way, or 0
+LONGEST = 7  # the most steps of an episode that terminated
+GREEDY_ENDINGS = 8  # the episodes that a greedy action terminated
+SPAN = 9  # the horizon that the episodes have shown; see `measure_span`
+UNKNOWN_SPAN = 1_000_000_000_000_000
 
 # The entries of `Agents.walkers`.
 NODE = 0  # where it is, or TERMINAL between episodes
@@ -132,6 +137,8 @@ class Episodes(NamedTuple):
     chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA and masks need it
     horizon: int  # 0 if there is none
     time_limit: int  # 0 if there is none
+    limit_grows: int  # whether that is only the least limit; see `next_deadline`
+    stops: Flags  # by state, whether entering it cuts an episode short; empty if none does
     stage_size: int  # nodes in a stage; 0 without a horizon
     shared_pairs: int  # pairs in a stage, if stages share one table; else 0
     terminal: Floats  # by state, the value after the last stage; empty for zeros
@@ -151,6 +158,8 @@ class Rates(NamedTuple):
     lr_by: int
     epsilon: Floats
     epsilon_by: int
+    horizon: int = 0  # that a default lr assumes, and 0 for the user's own
+    pace: float = 0.0  # how fast a default lr falls: the c of `RescaledLinear`
 
 
 class Logs(NamedTuple):

@@ -77,6 +77,14 @@ class Environment(Model):
     def is_vector(self) -> bool:
         return self._is_vector
 
+    @property
+    def has_time_limit(self) -> bool:
+        from gymnasium.wrappers import TimeLimit
+
+        from .copies import layers_of
+
+        return any(isinstance(layer, TimeLimit) for layer in layers_of(self._env))
+
     def for_replicates(self, n: int) -> list[Any]:
         """An environment for each."""
         from .copies import faithful_copies

@@ -54,7 +54,7 @@ class TableEnv(gymnasium.Env[Any, Any]):
         self.initial_state_distrib = np.full(n, 1 / n) if mdp.start is None else mdp.start
         self._starts = self.initial_state_distrib.cumsum()
         self._final = mdp.gamma * mdp.criterion.final_values(n)
-        self._ends = with_rests_as_ends(mdp) == TERMINAL
+        self._ends = with_rests_as_ends(mdp).outcomes.target == TERMINAL
         self._state: int | None = None
         self._stage = 0
 

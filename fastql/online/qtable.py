@@ -11,6 +11,7 @@ from .._util import archives, checks
 from .._util.archives import Where
 from .._util.slotted import Slotted
 from ..algorithms.asynchronous import AsyncQ
+from ..algorithms.descriptions import describe
 from ..algorithms.rate_tables import is_scheduled
 from ..algorithms.schedules import Rate, check_rate
 from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
@@ -24,7 +25,6 @@ from ..models.labels import Named, Names, labels_at
 from ..models.model import read_available, read_only, read_q, require_actions
 from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
-from ..run.fingerprints import describe
 from ..sampling.streams import root_seed
 from .arguments import ambiguous, are_ready, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent

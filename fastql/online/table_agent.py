@@ -54,10 +54,10 @@ class TableAgent:
         if self.walk and self.rates.lr.by == CONSTANT and not is_scheduled(lr):
             self.walk.struct.rates.lr[0] = lr  # programs that do this may do it at every step
             return
-        algorithm, horizon = self.algorithm, self.criterion.effective_horizon
-        table = RateTable("lr", lr, algorithm.rate_by, horizon)
-        table.at(np.ones(2))  # so that a faulty schedule is refused now
-        self.rates, self.walk = RateTables(table, algorithm.rates(self.criterion).epsilon), None
+        is_default = self.algorithm.lr is None and lr == self.algorithm.default_lr(self.criterion)
+        rates = self.algorithm.rates(self.criterion, None if is_default else lr)
+        rates.lr.at(np.ones(2))  # so that a faulty schedule is refused now
+        self.rates, self.walk = rates, None
 
     def prepare(self, n: int) -> None:
         """Makes sure that `walk` serves n more updates."""

@@ -27,27 +27,32 @@ def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
     return int(traps.argmax()) // model.n_actions if traps.any() else None
 
 
-def from_a_start(model: Model) -> Algorithm:
-    """The algorithm that uses samples best, of those that can use a `q0`."""
-    if model.average:
-        return RelativeQ()
-    return QLearning() if model.criterion.kind is Kind.TOTAL else VarianceReducedQ()
-
-
-def default_algorithm(model: Model, q0: Floats) -> Algorithm:
-    if sampler_for(model).is_live:
-        return AsyncQ()
-    if model.average:
-        return RelativeQ() if q0.any() else ModelBased()
-    if model.criterion.kind is not Kind.TOTAL or q0.any():
-        return QLearning()
-    # No number of samples shows that a simulator is free of loops.
+def _may_have_cheap_loops(model: Model) -> bool:
+    """With gamma = 1. No number of samples shows that a simulator is free of them."""
     table = sampler_for(model).table
     if not table or _trapping_state(table, QLearning.loop_safety) is not None:
+        return True
+    return table.cached("cheap loop", lambda: has_cheap_loop(table))
+
+
+def default_algorithm(model: Model, *, plays: bool, frugal: bool, warm: bool) -> Algorithm:
+    """The first row that fits. docs/algorithms.md has the same table.
+
+    Args:
+        plays: Whether the run counts or records episodes.
+        frugal: Whether it has a cap on its samples, or asks for bounds.
+        warm: Whether it starts from a `q0`, which `ModelBased` cannot use.
+    """
+    total = model.criterion.kind is Kind.TOTAL
+    if plays or sampler_for(model).is_live:
+        return AsyncQ()
+    if not warm and (frugal or model.average or (total and _may_have_cheap_loops(model))):
         return ModelBased()
-    return (
-        ModelBased() if table.cached("cheap loop", lambda: has_cheap_loop(table)) else QLearning()
-    )
+    if model.average:
+        return RelativeQ()
+    if frugal and not total:
+        return VarianceReducedQ()
+    return QLearning()
 
 
 def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:

@@ -6,8 +6,7 @@ import numpy as np
 
 from .._util import archives
 from .._util.archives import CheckpointError, Where
-
-SINCE_FORMAT_4 = ("payoff",)
+from ..kernels.trajectory_structs import UNKNOWN_SPAN
 
 
 def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -43,6 +42,16 @@ def _migrate_trajectory(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         arrays |= {f"history.{name}": unknown for name in names}
 
 
+def _migrate_limit(arrays: dict[str, Any]) -> None:
+    """Up to format 3, neither the time limit nor the default rate followed the episodes."""
+    steps = arrays["state.steps"]
+    arrays["state.limit_grows"] = np.zeros(1, np.int64)
+    arrays["state.deadline"] = np.full_like(steps, arrays["state.time_limit"][0])
+    arrays["state.greedy_endings"] = np.zeros_like(steps)
+    arrays["state.span"] = np.full_like(steps, UNKNOWN_SPAN)
+    arrays["state.longest"] = 2 * arrays["state.span"]
+
+
 def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:
     holds, header, arrays = archives.read(path)
     if holds != "Learner":
@@ -52,13 +61,15 @@ def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:
             _migrate(header, arrays)
         if header["format"] <= 2 and "state.node" in arrays:
             _migrate_trajectory(header, arrays)
+        if header["format"] <= 3 and "state.node" in arrays:
+            _migrate_limit(arrays)
     return header, arrays
 
 
 def completed(
     header: dict[str, Any], state: dict[str, Any], fresh: dict[str, Any]
 ) -> dict[str, Any]:
-    """The arrays that came with format 4 start as in a `fresh` run, if the file is older."""
+    """Up to format 3 a `Rule` kept no arrays for terminal values, so those start afresh."""
     if header.get("format", 4) >= 4:
         return state
-    return {name: a for name, a in fresh.items() if name.startswith(SINCE_FORMAT_4)} | state
+    return {name: a for name, a in fresh.items() if name.startswith("payoff")} | state

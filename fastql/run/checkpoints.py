@@ -12,6 +12,7 @@ from .._util import archives, checks
 from .._util.archives import CheckpointError
 from .._util.threads import Team
 from ..algorithms.algorithm import Algorithm
+from ..algorithms.descriptions import NotStored, describe, rebuild
 from ..algorithms.variance_reduced import VarianceReducedQ
 from ..exact.errors import SolveError
 from ..models.model import Model
@@ -21,7 +22,7 @@ from ..sampling.simulator_sampler import Probe
 from . import checkpoint_files
 from .admission import admit
 from .driver import Driver, Options, Plan, read_replicates
-from .fingerprints import BUILT_IN, describe, describe_model
+from .fingerprints import describe_model
 from .records import Record, read_record
 
 
@@ -60,23 +61,11 @@ def _require_same_answers(
         )
 
 
-def rebuild(described: Any, name: str) -> Any:
-    if not isinstance(described, dict):
-        return described
-    if "custom" in described:
-        raise CheckpointError(
-            f"{name} was saved with a custom {described['custom']}, and code is never stored; "
-            "pass the same algorithm again, as Learner.load(path, model, algorithm)"
-        )
-    settings = {key: rebuild(value, name) for key, value in described["settings"].items()}
-    return BUILT_IN[described["type"]](**settings)
-
-
 def _saved_algorithm(header: dict[str, Any], given: Algorithm | None, name: str) -> Algorithm:
     saved = header["algorithm"]
     # In format 1 the default ran Wainwright's epochs, which must now be asked for.
     if given is None or (given == VarianceReducedQ() and header["format"] == 1):
-        rebuilt: Algorithm = rebuild(saved, name)
+        rebuilt: Algorithm = rebuild(saved)
         if given is None or rebuilt == VarianceReducedQ(growth=2):
             return rebuilt
     described = describe(given)
@@ -175,6 +164,11 @@ def load(
             _require_same_answers(header, arrays, probe, str(path))
         algorithm = _saved_algorithm(header, algorithm, str(path))
         driver = resume(model, algorithm, header, arrays, options)
+    except NotStored as error:
+        raise CheckpointError(
+            f"{path} was saved with a custom {error}, and code is never stored; "
+            "pass the same algorithm again, as Learner.load(path, model, algorithm)"
+        ) from None
     except (CheckpointError, SimulatorError):
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -199,6 +199,7 @@ class Driver:
                 gain=shown(gain),
                 names=self.plan.model.names,
                 episodes=episodes if episodes is None or replicated else int(episodes[0]),
+                algorithm=self.plan.algorithm,
                 _policy=shown(policy),
                 _visits=shown(engine.visits()),
             )

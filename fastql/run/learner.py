@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from .._util import checks
 from .._util.slotted import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
-from ..algorithms.asynchronous import AsyncQ
-from ..algorithms.model_based import ModelBased
 from ..confidence.certificate import require_bounds
+from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from ..models.labelled import by_pair
 from ..models.model import Model, read_q, require_model
@@ -21,7 +20,7 @@ from ..results import Result, Solution
 from ..sampling.sampler import sampler_for
 from ..sampling.streams import root_seed
 from . import checkpoints
-from .admission import admit, default_algorithm, from_a_start
+from .admission import admit, default_algorithm
 from .driver import Driver, Options, Plan, read_replicates
 from .records import EachEpisode, Recording, read_record
 from .stopping import Goal, Job
@@ -37,15 +36,20 @@ def _require_algorithm(algorithm: Any) -> None:
         )
 
 
+def _read_q0(model: Model, q0: Any, replicates: int | range | None) -> Floats:
+    given = checks.floats("q0", by_pair("q0", q0, model.names, model.available))
+    if sampler_for(model).is_live:  # its masks will rule those actions out again
+        given = np.where(given == -np.inf, 0.0, given)
+    count = 0 if replicates is None else len(read_replicates(replicates))
+    return read_q("q0", given, model.available, model.shape, count)
+
+
 class Learner(Slotted):
     """A run, held open: any sequence of `run` calls equals one call of their total length.
 
     Args:
         model: An `MDP`, a `Simulator` or an `Environment`.
-        algorithm: The default is `QLearning()`, or for an environment `AsyncQ()`. With gamma = 1
-            and no horizon it is `ModelBased()` for a simulator, and for a table with a loop that
-            costs little or nothing. With `average=True` it is `ModelBased()`, or from a `q0`
-            `RelativeQ()`.
+        algorithm: The default is `QLearning()` on most models; docs/algorithms.md lists the others.
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
@@ -75,19 +79,10 @@ class Learner(Slotted):
         require_model(model)
         _require_algorithm(algorithm)
         which, replicated = read_replicates(replicates), replicates is not None
-        given = checks.floats("q0", by_pair("q0", q0, model.names, model.available))
-        if sampler_for(model).is_live:  # its masks will rule those actions out again
-            given = np.where(given == -np.inf, 0.0, given)
-        first = read_q(
-            "q0",
-            given,
-            model.available,
-            model.shape,
-            len(which) * replicated,
-        )
-        wanted = read_record(record)
+        first, wanted = _read_q0(model, q0, replicates), read_record(record)
         if algorithm is None:
-            algorithm = default_algorithm(model, first)
+            plays = isinstance(wanted, EachEpisode)
+            algorithm = default_algorithm(model, plays=plays, frugal=False, warm=bool(first.any()))
         first = admit(model, algorithm, first)
         plan = Plan(model, algorithm, root_seed(rng), which, replicated, wanted)
         self._driver = Driver(plan, first, Options(backend, threads, progress))
@@ -184,9 +179,8 @@ def learn(
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
-        algorithm: With `iterations` alone the default is `Learner`'s, and with episodes it is
-            `AsyncQ()`. Otherwise it is `ModelBased()`, which uses samples best, or from a `q0`
-            `VarianceReducedQ()`.
+        algorithm: docs/algorithms.md lists the defaults, and `result.algorithm` says what ran. With
+            `samples` or a tolerance the default is `ModelBased()`, which uses samples best.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         episodes: Instead, how many episodes each replicate is to play.
         samples: Instead, a cap on each replicate's draws, which nothing exceeds.
@@ -206,17 +200,17 @@ def learn(
     goal = Goal.read(iterations, episodes, samples, tolerance, policy_tolerance, guarantee, delta)
     sampler, total = sampler_for(model), model.criterion.kind is Kind.TOTAL
     may_probe = goal.samples is None or not sampler.runs_user_code or sampler.is_live
-    plays = goal.episodes is not None or isinstance(read_record(record), EachEpisode)
-    if algorithm is None and (plays or sampler.is_live):
-        algorithm = AsyncQ()
     if goal.guarantee:
         require_bounds(model, goal.guarantee, may_probe)
-    if algorithm is None and (goal.guarantee or goal.samples):
-        given: Any = q0
-        warm = checks.floats("q0", getattr(given, "q", given)).any()
-        algorithm = from_a_start(model) if warm else ModelBased()
-        if sampler.rewards_are_bounded and not goal.guarantee and not model.average:
-            goal = replace(goal, guarantee="proven")
+    if goal.episodes is not None or goal.samples or goal.guarantee:
+        q0, record = _read_q0(model, q0, replicates), read_record(record)
+        plays = goal.episodes is not None or isinstance(record, EachEpisode)
+        default = default_algorithm(model, plays=plays, frugal=True, warm=bool(q0.any()))
+        algorithm = algorithm or default
+        # Under samples=, the default comes with bounds wherever they take no more samples.
+        provable = sampler.rewards_are_bounded and not (plays or model.average)
+        if provable and type(algorithm) is type(default):
+            goal = replace(goal, guarantee=goal.guarantee or "proven")
     if total and not may_probe and getattr(algorithm, "loop_safety", None) is not LoopSafety.ANY:
         raise ValueError(
             "with gamma = 1, a simulator must be probed for loops before this algorithm runs, and "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,10 +18,11 @@ from ..engines.trajectory.episodes import EpisodeSettings
 from ..engines.trajectory.trajectories import Steps, Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
-from ..kernels.arrays import NO_FLOATS, Flags, Floats, Ints
+from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Totals
 from ..kernels.trajectory_structs import CONSTANT, Q_LEARNING, Rates, UpdateRule
 from ..models.criterion import Kind
+from ..models.endings import rests_of
 from ..models.labels import labels_at
 from ..models.model import Model, read_start, require_model
 from ..models.outcomes import Outcomes, positions, starts
@@ -32,7 +33,7 @@ from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
 CHUNK = 2**15  # steps
 NEGLIGIBLE = 1e-8  # the discount at which an episode is cut short
-LONGEST_EPISODE = 10**7  # with gamma = 1 and no time limit
+LONGEST_EPISODE = 10**7  # of those that are to be played to their end
 BATCHES = 30  # of steps, whose means give a standard error
 
 
@@ -42,7 +43,7 @@ class Simulation:
 
     Attributes:
         returns: Discounted by the model's gamma, so that their mean estimates `evaluate`.
-        totals: Not discounted.
+        totals: Not discounted. NaN where only the discount made it safe to stop.
         truncated: Whether the time limit or the last step cut the episode short.
         mean, standard_error: Of the returns; or, if `steps` was given, of the reward per step.
     """
@@ -90,6 +91,9 @@ class Play(NamedTuple):
     weights: Floats
     start: Floats | None
     time_limit: int
+    rests: Flags  # by state, whether entering it ends an episode; or empty
+    stops: Flags  # the same, and whether it cuts one short
+    leaves_rests: bool  # for a new episode; otherwise play is over
     root: int
     backend: str
 
@@ -99,12 +103,21 @@ class Play(NamedTuple):
         setup = Setup(
             model, sampler_for(model), streams, Team(1), -np.arange(1.0 * model.n_actions)
         )
-        settings = EpisodeSettings(self.start, self.weights, self.time_limit)
+        settings = EpisodeSettings(self.start, self.weights, self.time_limit, stops=self.stops)
         engine = Trajectories(setup, UpdateRule(Q_LEARNING, model.gamma), settings, CHUNK)
         rates = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)
         for size in sizes:
             engine.run(rates, size)
-            yield engine.steps(size)
+            steps = engine.steps(size)
+            if (
+                len(self.rests)
+                and (resting := self.rests[steps.target] & (steps.target >= 0)).any()
+            ):
+                steps.target[resting] = TERMINAL
+                if not self.leaves_rests:
+                    yield engine.steps(int(resting.argmax()) + 1)
+                    return
+            yield steps
 
     def again(self, steps: int) -> list[Steps]:
         sizes = (min(CHUNK, steps - done) for done in range(0, steps, CHUNK))
@@ -116,10 +129,7 @@ def _copied(chunk: Steps, used: int) -> Steps:
 
 
 def _as_played(table: MDP, weights: Floats) -> MDP:
-    """With only the actions that the policy takes, which may be a small part of a large table.
-
-    A move terminates if it enters states where the policy stays for ever at no reward.
-    """
+    """With only the actions that the policy takes, which may be a small part of a large table."""
     used: Any = weights > 0
     used = (
         used.any(axis=0, keepdims=True)
@@ -131,31 +141,34 @@ def _as_played(table: MDP, weights: Floats) -> MDP:
     start = starts(np.diff(outcomes.start) * rows)
     reward = outcomes.reward[at] if len(outcomes.reward) else NO_FLOATS
     outcomes = Outcomes(start, outcomes.target[at], outcomes.p[at], outcomes.mean_reward, reward)
-    played = MDP.from_outcomes(outcomes, used.copy(), table.criterion, None, table.names)
-    if table.horizon or table.average:
-        return played
-    graph, size = Graph(rows_of_stage(played)), np.empty(len(rows))
-    graph.kernels.row_totals(start, abs(outcomes.each_reward()), size)
-    if not (free := rows & (size == 0)).any():
-        return played
-    idle = ~graph.reaches(np.append(0, graph.owner[rows & ~free] + 1))
-    rests = graph.end_components(rows & idle[graph.owner])[0].reshape(table.shape).any(axis=1)
-    target = np.where(np.append(rests, True)[outcomes.target], np.int32(TERMINAL), outcomes.target)
-    return MDP.from_outcomes(
-        replace(outcomes, target=target), played.available, table.criterion, None, table.names
-    )
+    return MDP.from_outcomes(outcomes, used.copy(), table.criterion, None, table.names)
 
 
-def _natural_limit(model: Model) -> int:
-    """The time limit that changes no return noticeably."""
-    match model.criterion.kind:
-        case Kind.AVERAGE:
-            raise ValueError(
-                "with average=True, episodes need not end; give steps=, or a time_limit"
-            )
-        case Kind.DISCOUNTED:
-            return math.ceil(math.log(NEGLIGIBLE) / math.log(model.gamma)) if model.gamma else 1
-    return model.horizon or LONGEST_EPISODE
+def _prospects(played: MDP, rests: Flags, start: Floats | None) -> tuple[Flags, bool]:
+    """The states from which play can neither end nor earn, and whether it surely stops.
+
+    It stops if it ends, or if it comes to such a state.
+    """
+    graph, outcomes = Graph(rows_of_stage(played)), played.outcomes
+    size = np.empty(len(outcomes.mean_reward))
+    graph.kernels.row_totals(outcomes.start, abs(outcomes.each_reward()), size)
+    ends = np.append(0, np.flatnonzero(rests) + 1)
+    if (size[played.available.ravel()] > 0).all() and not outcomes.terminates:
+        return np.zeros_like(rests), False
+    idle = ~graph.reaches(np.append(ends, graph.owner[size > 0] + 1))
+    endless = ~graph.reaches(np.append(ends, np.flatnonzero(idle) + 1))
+    if start is not None and endless.any() and not endless.all():
+        endless &= graph.reached_from(np.flatnonzero(start))
+    return idle, not endless.any()
+
+
+def _default_limit(model: Model, surely_stops: bool) -> int:
+    """An episode that may go on for ever is cut short once its return no longer changes."""
+    if model.average:
+        raise ValueError("with average=True, episodes need not end; give steps=, or a time_limit")
+    if model.criterion.kind is not Kind.DISCOUNTED or surely_stops:
+        return model.horizon or LONGEST_EPISODE
+    return math.ceil(math.log(NEGLIGIBLE) / math.log(model.gamma)) if model.gamma else 1
 
 
 class Accounts:
@@ -214,7 +227,7 @@ class Accounts:
         """Steps depend on one another, but the means of long batches of them hardly do."""
         if self._steps:
             samples = self._batches / np.diff(self._edges)
-            mean = self.totals.plain.sum() / self.steps
+            mean = self.totals.plain.sum() / self._steps
         else:
             mean = (samples := self.totals.discounted[: self.episodes]).mean()
         error = samples.std(ddof=1) / math.sqrt(len(samples)) if len(samples) > 1 else math.nan
@@ -237,9 +250,10 @@ def simulate(
 
     Args:
         policy: As for `MDP.with_policy`: a solution, a result, an array, a dict or a function.
-        episodes: How many to play. Without a time limit, a discounted one stops once the discount
-            is below 1e-8. On a table, one also ends where the policy rests for ever at reward 0.
-        steps: Instead, how many steps to take, through as many episodes as that makes.
+        episodes: How many to play. Without a time limit, a discounted one that may never end is
+            cut short once the discount is below 1e-8, and its total is then NaN.
+        steps: Instead, how many steps to take, through as many episodes as that makes. Without a
+            time limit, nothing follows a state that only loops to itself: the steps left earn 0.
         start: A state or a distribution. The default is the model's, or else uniform.
         time_limit: The most steps in an episode.
     """
@@ -256,14 +270,24 @@ def simulate(
     first = model.start if start is None else read_start(start, model.names)
     if getattr(model, "is_vector", False):
         raise ValueError("simulate plays one episode after another; give it a single environment")
-    if sampler.table:
-        model = _as_played(sampler.table, weights)
-    limit = limit or (_natural_limit(model) if episodes else 0)
-    play = Play(model, weights, first, limit, root_seed(rng) ^ SIMULATION_STREAMS, backend)
+    rests = stops = NO_FLAGS
+    is_default, surely_stops = bool(episodes and not limit), getattr(model, "has_time_limit", False)
+    if table := sampler.table:
+        model, rests = _as_played(table, weights), rests_of(table)
+        stops = rests
+        if is_default and not table.horizon:
+            idle, surely_stops = _prospects(model, rests, first)
+            stops = rests | idle
+    limit = _default_limit(model, surely_stops) if is_default else limit
+    root = root_seed(rng) ^ SIMULATION_STREAMS
+    play = Play(
+        model, weights, first, limit, rests if rests.any() else NO_FLAGS, stops, bool(limit), root,
+        backend,
+    )  # fmt: skip
 
     # Compiled steps are quicker to take again than to keep. Python may not even repeat itself.
     accounts, kept = Accounts(play, episodes, steps), []
-    endless = episodes and time_limit is None and model.criterion.kind is Kind.TOTAL
+    endless = is_default and limit == LONGEST_EPISODE
     with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:
         for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
             before, used = accounts.episodes, accounts.add(chunk)
@@ -282,5 +306,7 @@ def simulate(
                 )
             bar.reach(accounts.episodes if episodes else accounts.steps)
     returns, totals, lengths, truncated = accounts.by_episode()
+    if is_default:
+        totals[truncated & (lengths == limit)] = np.nan
     replay = kept.copy if kept else partial(play.again, accounts.steps)
     return Simulation(returns, totals, lengths, truncated, *accounts.estimate(), model, replay)

@@ -21,7 +21,6 @@ from ..kernels.trajectory_structs import (
     SARSA,
     Transitions,
 )
-from ..models.endings import with_rests_as_ends
 from ..models.table import MDP
 from .draw_tables import evened, labelled
 
@@ -42,10 +41,6 @@ class Stepper:
 
     def attach(self, agents: Any) -> None:
         """Is told of the engine's `AgentArrays`, before the first step."""
-
-    def count_episodes(self) -> bool:
-        """Is told that the run counts episodes. False if the model surely never ends one."""
-        return True
 
     def run(self, walk: Any, lo: int, hi: int) -> None:
         """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""
@@ -88,15 +83,8 @@ class TableStepper(Stepper):
     cost = 15
 
     def __init__(self, model: MDP, table: DrawTable, kernels: Kernels) -> None:
-        self._model, self._draws, self._kernels = model, table, kernels
+        self._kernels = kernels
         self._transitions = model.cached("transitions", lambda: _transitions(model, table))
-
-    def count_episodes(self) -> bool:
-        model = self._model
-        table = self._draws._replace(target=with_rests_as_ends(model))
-        if table.target is not model.outcomes.target:
-            self._transitions = model.cached("episodic", lambda: _transitions(model, table))
-        return bool((table.target == TERMINAL).any())
 
     def runner(self, walk: Any) -> Callable[[int, int], None]:
         name = _kernel_for(walk.struct)

@@ -85,6 +85,7 @@ class AgentArrays:
             )
         )  # fmt: skip
         self.steps, self.finished = counts[:, entry.STEPS], counts[:, entry.FINISHED_EPISODES]
+        counts[:, entry.SPAN] = entry.UNKNOWN_SPAN
         self.abandon_episodes()
 
     def _use(self, struct: Agents) -> None:
@@ -134,6 +135,8 @@ class AgentArrays:
         views = {
             "q": tables.q, "visits": tables.visits, "steps": self.steps, "finished": self.finished,
             "finished_steps": counts[:, entry.FINISHED_STEPS], "choices": counts[:, entry.CHOICES],
+            "deadline": counts[:, entry.DEADLINE], "longest": counts[:, entry.LONGEST],
+            "greedy_endings": counts[:, entry.GREEDY_ENDINGS], "span": counts[:, entry.SPAN],
             "node": walkers[:, entry.NODE], "age": walkers[:, entry.AGE],
             "episode_return": earned[:, entry.EPISODE_RETURN],
             "total_return": earned[:, entry.TOTAL_RETURN],

@@ -4,19 +4,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.arrays import NO_FLOATS, NO_INT32S, NO_INTS, Floats
+from ...exact.bellman import rows_of_stage
+from ...exact.graph import Graph
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INT32S, NO_INTS, Flags, Floats
 from ...kernels.trajectory_structs import Episodes, Logs
+from ...models.endings import absorbing
 from ...models.model import Model
 from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
+from ...sampling.sampler import Sampler
 
-NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, 0, NO_FLOATS)
+NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, NO_INTS, NO_INT32S, NO_FLOATS, NO_FLOATS, NO_INTS)
+SHORT, LONG = 1000, 1_000_000  # default time limits
 
 
 class EpisodeSettings(NamedTuple):
     start: Floats | None  # by state; None for the model's own, or else uniform
     behavior: Floats | None  # the chances of the actions; None for epsilon-greedy play
     time_limit: int  # 0 for none
+    limit_grows: bool = False
+    stops: Flags = NO_FLAGS  # by state, whether entering it cuts an episode short
+
+
+def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -> EpisodeSettings:
+    """A limit gets a trajectory out of a trap, and spreads it over the first states.
+
+    It must not hide a state or cut short an episode that would end, so mostly it is one that grows.
+    """
+    table = sampler.table
+    if model.horizon or sampler.is_live:
+        return given
+    if table and not table.outcomes.terminates:
+        if given.behavior is not None and (table.n_states == 1 or not absorbing(table).any()):
+            return given  # one unbroken trajectory, as in the theory
+        start = model.start if given.start is None else given.start
+        return given._replace(time_limit=SHORT, limit_grows=start is not None and not start.all())
+    if table and table.cached("can end", lambda: Graph(rows_of_stage(table)).reaches([0]).all()):
+        return given._replace(time_limit=LONG, limit_grows=True)
+    return given._replace(time_limit=max(SHORT, model.n_states), limit_grows=True)
 
 
 def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> Episodes:
@@ -37,6 +62,8 @@ def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> 
         chance=chance,
         horizon=horizon,
         time_limit=settings.time_limit,
+        limit_grows=int(settings.limit_grows),
+        stops=settings.stops,
         stage_size=model.n_states if horizon else 0,
         shared_pairs=model.n_pairs // horizon if horizon and not stages_differ else 0,
         terminal=NO_FLOATS if model.terminal is None else model.terminal.copy(),

@@ -11,6 +11,7 @@ from ..._util import checks
 from ...kernels.arrays import Floats, Int32s, Ints
 from ...kernels.pinning import pin
 from ...kernels.trajectory_structs import (
+    DEADLINE,
     EXPECTED_SARSA,
     Rates,
     UpdateRule,
@@ -21,6 +22,8 @@ from ..engine import Engine, Setup
 from .agents import AgentArrays, longest_trace, widened
 from .episodes import NO_LOGS, EpisodeSettings, episodes_of
 from .standing import Standing, TrajectorySnapshots
+
+LIMIT = "time_limit", "limit_grows"  # which a checkpoint keeps, since their defaults may change
 
 
 class Steps(NamedTuple):
@@ -49,7 +52,7 @@ class Trajectories(Engine):
         nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
         by_pair = 3 + (rule.kind > EXPECTED_SARSA) + 4 * bool(rule.planning)
         self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
-        self.samples_per_iteration = 1
+        self.samples_per_iteration, self._table = 1, setup.sampler.table
         self.work_per_iteration = 1 + rule.planning + traced // 4
         self._mask = np.broadcast_to(model.available, model.shape)
         self._episodes = pin(
@@ -63,6 +66,7 @@ class Trajectories(Engine):
         )
         first = starts(self._mask.reshape(nodes, -1).sum(axis=1))
         self.agents = AgentArrays(rule, first, q, setup.streams, self._stepper.walkers, True)
+        self.agents.struct.counts[:, DEADLINE] = settings.time_limit
         self._stepper.attach(self.agents)
         self._refresh()
 
@@ -81,8 +85,8 @@ class Trajectories(Engine):
         kernels.nearest().refresh_all(pin(self.agents.struct.tables))
 
     def count_episodes(self) -> None:
-        episodes = self._episodes.struct
-        if not (self._stepper.count_episodes() or episodes.horizon or episodes.time_limit):
+        episodes, table = self._episodes.struct, self._table
+        if table and not (table.outcomes.terminates or episodes.horizon or episodes.time_limit):
             raise ValueError(
                 "this model's episodes never end; give iterations=, or the algorithm a time_limit"
             )
@@ -206,7 +210,8 @@ class Trajectories(Engine):
         arrays = self.agents.export() | self._stepper.export()
         if self.keeps_episodes:
             arrays["returns"], arrays["lengths"] = self.episode_log()
-        return arrays | {"time_limit": np.array([self._episodes.struct.time_limit])}
+        limit = {name: getattr(self._episodes.struct, name) for name in LIMIT}
+        return arrays | {name: np.array([value]) for name, value in limit.items()}
 
     def restore(self, arrays: dict[str, Any]) -> None:
         episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]
@@ -214,7 +219,7 @@ class Trajectories(Engine):
         checks.indices("the episode's age", age, episodes.horizon or checks.MAX_COUNT)
         if episodes.horizon and (np.maximum(node, 0) // episodes.stage_size != age).any():
             raise ValueError("the trajectory's state and stage disagree")
-        self._episodes = pin(episodes._replace(time_limit=int(arrays["time_limit"][0])))
+        self._episodes = pin(episodes._replace(**{name: int(arrays[name][0]) for name in LIMIT}))
         if self.keeps_episodes:
             shape = self.replicates, self.agents.finished.max()
             self._log_episodes(*(arrays[k].reshape(shape).copy() for k in ("returns", "lengths")))

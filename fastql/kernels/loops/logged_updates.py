@@ -23,7 +23,7 @@ from ..trajectory_structs import (
 from .called_steps import draw_words
 from .greedy import LARGEST_FLOAT, best_allowed, count_candidates, epsilon_greedy
 from .td_rules import learn_step
-from .trajectory_steps import count_visit, end_episode, epsilon_now
+from .trajectory_steps import count_visit, end_episode, epsilon_now, note_ending
 
 
 @inline
@@ -47,7 +47,7 @@ def logged_step(
     n_actions = agents.tables.actions
     pair = state * n_actions + action
     i = agents.counts[STEPS] - walk.done
-    rate = count_visit(walk, 0, i, pair, mode)
+    rate = count_visit(walk, 0, i, pair, agents.walkers[AGE] + 1, mode)
     rate = lr if lr > 0.0 else rate
     epsilon = 0.0
     if mode == GENERAL:
@@ -65,6 +65,8 @@ def logged_step(
         agents.counts[STEPS] += 1
         agents.walkers[NODE] = following
         agents.walkers[AGE] += 1
+        if terminated:
+            note_ending(walk, 0, 0, state, pair, mode)
         if terminated or truncated:
             end_episode(walk, 0, 0)
     return error

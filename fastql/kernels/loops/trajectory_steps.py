@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ..arrays import Floats, Ints
 from ..compiler import inline
-from ..primitives import length, rarely
+from ..primitives import as_float, length, rarely
 from ..structs import TERMINAL
 from ..trajectory_structs import (
     ACTION_WORD,
@@ -16,28 +16,35 @@ from ..trajectory_structs import (
     BY_VISIT,
     CACHED,
     CHOSEN,
+    DEADLINE,
     EPISODE_RETURN,
     FINISHED_EPISODES,
     FINISHED_STEPS,
     GENERAL,
+    GREEDY_ENDINGS,
+    LONGEST,
     NO_PAIR,
     NODE,
     RULE_WORD,
     SARSA,
     SPACING,
+    SPAN,
     START_WORD,
     TOTAL_RETURN,
     TRACED_PAIRS,
     TRIAL_PERIOD,
     UCB_Q,
+    UNKNOWN_SPAN,
     Walk,
 )
+from .action_values import node_value
 from .exploring import choose, try_estimate
 from .outcome_draws import draw_label
 from .scalar_update import bucket
 from .td_rules import learn_step
 
 RETIRED = -2
+PATIENCE = 100
 
 
 @inline
@@ -60,15 +67,22 @@ def epsilon_now(walk: Walk, r: int, i: int, mode: int) -> float:
 
 
 @inline
-def count_visit(walk: Walk, r: int, i: int, pair: int, mode: int) -> float:
-    """Returns the rate at which to learn from it."""
+def count_visit(walk: Walk, r: int, i: int, pair: int, age: int, mode: int) -> float:
+    """Returns the rate at which to learn from it, on step `age` of its episode."""
     rates = walk.rates
     visits = walk.agents.tables.visits[pair] + 1
     walk.agents.tables.visits[pair] = visits
     if mode == CACHED:
-        return rates.lr[bucket(visits)]
-    finished = walk.agents.counts[r * SPACING + FINISHED_EPISODES]
-    return scheduled(rates.lr, rates.lr_by, i, visits, finished)
+        rate = rates.lr[bucket(visits)]
+    else:
+        finished = walk.agents.counts[r * SPACING + FINISHED_EPISODES]
+        rate = scheduled(rates.lr, rates.lr_by, i, visits, finished)
+    # A default rate falls faster where episodes are shorter than the horizon that it assumes.
+    span = walk.agents.counts[r * SPACING + SPAN]
+    if span < rates.horizon:
+        horizon = as_float(max(span, age))
+        rate = min(rate, horizon / (horizon + rates.pace * as_float(visits - 1)))
+    return rate
 
 
 @inline
@@ -96,6 +110,45 @@ def explore(
 
 
 @inline
+def note_ending(walk: Walk, r: int, w: int, node: int, pair: int, mode: int) -> None:
+    """Counts a termination, by this pair."""
+    counts = walk.agents.counts
+    age = walk.agents.walkers[w * SPACING + AGE]
+    counts[r * SPACING + LONGEST] = max(counts[r * SPACING + LONGEST], age)
+    if walk.agents.tables.q[pair] >= node_value(walk.agents.tables, node, mode):
+        counts[r * SPACING + GREEDY_ENDINGS] += 1
+
+
+@inline
+def measure_span(walk: Walk, r: int) -> int:
+    """The task's horizon: half of its longest episode, or the mean steps to a greedy ending.
+
+    The first is what is left of that episode on average. The second is the larger where only
+    exploring, or a time limit, keeps the episodes short.
+    """
+    counts = walk.agents.counts
+    endings = counts[r * SPACING + GREEDY_ENDINGS]
+    if endings == 0:
+        return UNKNOWN_SPAN
+    return max(counts[r * SPACING + LONGEST] // 2, counts[r * SPACING + FINISHED_STEPS] // endings)
+
+
+@inline
+def next_deadline(walk: Walk, r: int) -> int:
+    """A limit that grows is doubled in every second episode, again in every fourth, and so on.
+
+    So each length gets an equal share of the steps, and no state is out of reach. It also stays
+    far above any episode that has been seen to end by itself.
+    """
+    if not walk.episodes.limit_grows:
+        return walk.episodes.time_limit
+    episode = walk.agents.counts[r * SPACING + FINISHED_EPISODES]
+    power_of_two = episode & -episode  # the largest that divides it
+    longest = walk.agents.counts[r * SPACING + LONGEST]
+    return max(walk.episodes.time_limit * power_of_two, PATIENCE * longest)
+
+
+@inline
 def end_episode(walk: Walk, r: int, w: int) -> None:
     agents = walk.agents
     episode = agents.counts[r * SPACING + FINISHED_EPISODES]
@@ -105,6 +158,8 @@ def end_episode(walk: Walk, r: int, w: int) -> None:
         walk.logs.lengths[place] = agents.walkers[w * SPACING + AGE]
     agents.counts[r * SPACING + FINISHED_EPISODES] = episode + 1
     agents.counts[r * SPACING + FINISHED_STEPS] += agents.walkers[w * SPACING + AGE]
+    agents.counts[r * SPACING + SPAN] = measure_span(walk, r)
+    agents.counts[r * SPACING + DEADLINE] = next_deadline(walk, r)
     agents.earned[w * SPACING + TOTAL_RETURN] += agents.earned[w * SPACING + EPISODE_RETURN]
     agents.earned[w * SPACING + EPISODE_RETURN] = 0.0
     agents.walkers[w * SPACING + NODE] = TERMINAL
@@ -138,7 +193,7 @@ def finish_step(
     if kind == SARSA and following != TERMINAL:
         next_pair = choose(tables, episodes, r, following, epsilon, words[at + RULE_WORD], mode)
         agents.walkers[w * SPACING + CHOSEN] = next_pair
-    lr = count_visit(walk, r, i, pair, mode)
+    lr = count_visit(walk, r, i, pair, age, mode)
     learn_step(
         agents, episodes, kind, r, w, node, pair, paid, following, next_pair, lr, epsilon,
         words, at + RULE_WORD, mode,
@@ -148,7 +203,12 @@ def finish_step(
     agents.walkers[w * SPACING + AGE] = age
     agents.walkers[w * SPACING + NODE] = following
     # The update above has bootstrapped through a time limit, which only now ends the episode.
-    if rarely((0 if truncated else (following - TERMINAL) * (age - episodes.time_limit)) == 0):
+    cut_short = truncated or age == agents.counts[r * SPACING + DEADLINE]
+    if mode == GENERAL and length(episodes.stops) > 0 and target != TERMINAL:
+        cut_short = cut_short or episodes.stops[target] > 0
+    if rarely(following == TERMINAL or cut_short):
+        if following == TERMINAL:
+            note_ending(walk, r, w, node, pair, mode)
         end_episode(walk, r, w)
         more = agents.counts[r * SPACING + FINISHED_EPISODES] < walk.goal
         following = TERMINAL if more else RETIRED
