@@ -39,7 +39,10 @@ def play(model: fq.MDP, policy: np.ndarray, episodes: int, seed: int, longest: i
 
 
 def cases() -> list[tuple]:
-    """A name, the model, the logged policy, episodes, their longest, logs, and a target."""
+    """A name, the model, the logged policy, episodes, their longest, logs, and two targets.
+
+    Those are the least that the policy is to earn, and the most that the interval is to span.
+    """
 
     def randomly(model: fq.MDP) -> tuple[fq.MDP, np.ndarray]:
         return model, np.full(model.shape, 1 / model.n_actions)
@@ -50,13 +53,21 @@ def cases() -> list[tuple]:
     skewed = np.random.default_rng(1).dirichlet(np.full(5, 0.4), 60)
     bandit = fq.MDP.from_transitions(0, arms // 2, 0, 0.5, arms % 2, True, 1, start=0)
     return [
-        ("ICU-Sepsis", *sepsis(), 10_000, 500, 20, 0.80),
-        ("ICU-Sepsis", *sepsis(), 100_000, 500, 10, 0.85),
-        ("FrozenLake", *randomly(fq.MDP.from_gymnasium(lake, 1)), 5000, 100, 100, None),
-        ("Taxi", *randomly(fq.MDP.from_gymnasium(taxi, 0.95)), 500, 200, 100, None),
-        ("gridworld 5 x 5", *randomly(fq.problems.gridworld(5, gamma=1)), 100, 100, 100, None),
-        ("noisy Garnet", fq.MDP(garnet.P, noisy, 0.9, start=0), skewed, 2000, 20, 100, None),
-        ("50 equal arms", *randomly(bandit), 500, 1, 100, None),
+        ("ICU-Sepsis", *sepsis(), 10_000, 500, 20, 0.80, 0.128),
+        ("ICU-Sepsis", *sepsis(), 100_000, 500, 10, 0.85, 0.056),
+        ("FrozenLake", *randomly(fq.MDP.from_gymnasium(lake, 1)), 5000, 100, 100, None, 0.267),
+        ("Taxi", *randomly(fq.MDP.from_gymnasium(taxi, 0.95)), 500, 200, 100, None, 0.552),
+        (
+            "gridworld 5 x 5",
+            *randomly(fq.problems.gridworld(5, gamma=1)),
+            100,
+            100,
+            100,
+            None,
+            1.472,
+        ),
+        ("noisy Garnet", fq.MDP(garnet.P, noisy, 0.9, start=0), skewed, 2000, 20, 100, None, 2.642),
+        ("50 equal arms", *randomly(bandit), 500, 1, 400, None, 0.861),
     ]
 
 
@@ -75,7 +86,7 @@ def show() -> bool:
     )
     row(*["---"] * 9)
     met = True
-    for name, model, policy, episodes, longest, logs, target in cases():
+    for name, model, policy, episodes, longest, logs, target, widest in cases():
         found = []
         for seed in range(logs):
             *columns, episode = play(model, policy, episodes, seed, longest)
@@ -86,9 +97,32 @@ def show() -> bool:
             found.append((earns, estimate, high - low, low <= earns <= high))
         *means, coverage = np.mean(found, axis=0)
         known = [model.start_value(v) for v in (fq.evaluate(model, policy), fq.solve(model))]
-        good = coverage >= 0.9 and (target is None or means[0] >= target)
+        good = coverage >= 0.9 and means[2] <= widest and (target is None or means[0] >= target)
         verdict, met = f"{target or ''}" + " missed" * (not good), met and good
         row(name, f"{episodes:,}", *(f"{x:.3f}" for x in known + means), f"{coverage:.0%}", verdict)
+
+    print("\nCoverage in 1,000 logs of one step, with two actions that are alike\n")
+    row("rewards", "lines", "`reward_range`", "`value`", "`evaluate` of the logged policy")
+    row(*["---"] * 5)
+    for name, draw, mean, lines, limits in [
+        ("1 with chance 0.01", lambda rng, n: rng.random(n) < 0.01, 0.01, 100, (0, 1)),
+        (
+            "1, or -1000 with chance 0.002",
+            lambda rng, n: 1 - 1001 * (rng.random(n) < 0.002),
+            -1.002,
+            1000,
+            (-1000, 1),
+        ),
+        ("lognormal(0, 2)", lambda rng, n: rng.lognormal(0, 2, n), np.exp(2), 1000, None),
+    ]:
+        found = []
+        for rng in map(np.random.default_rng, range(1000)):
+            action = rng.integers(2, size=lines)
+            fit = fq.fit(0, action, draw(rng, lines), -1, True, reward_range=limits)
+            found.append([v.low <= mean <= v.high for v in (fit.value, fit.evaluate([[0.5, 0.5]]))])
+        covered = np.mean(found, axis=0)
+        row(name, f"{lines:,}", limits, *(f"{x:.0%}" + ", missed" * bool(x < 0.9) for x in covered))
+        met = met and covered.min() >= 0.9
 
     print("\nSeconds for ten million lines\n")
     row("states x actions x next states", "gamma", "fit", "its value", "target for fit")
@@ -103,7 +137,7 @@ def show() -> bool:
         s, a = rng.integers(S, size=n), rng.integers(A, size=n)
         following = (7 * s + 13 * a + 1031 * rng.integers(K, size=n)) % S
         columns = s, a, rng.normal(size=n) + np.sin(s + a), following, rng.random(n) < 0.05
-        began, fit = time.perf_counter(), fq.fit(*columns, gamma)
+        began, fit = time.perf_counter(), fq.fit(*columns, gamma, start=np.full(S, 1 / S))
         fitted, _ = time.perf_counter(), fit.value
         times, met = (fitted - began, time.perf_counter() - fitted), met and fitted - began < 5
         row(

@@ -11,12 +11,16 @@ from .algorithms.descriptions import NotStored, describe, rebuild
 from .algorithms.schedules import Rate
 from .kernels.structs import TERMINAL
 from .kernels.trajectory_structs import UNKNOWN_SPAN
+from .logs.fitting import Fit
+from .logs.log import Log
+from .logs.valuation import Value
 from .models.criterion import Criterion
 from .models.outcomes import Outcomes, rows_of
 from .models.stored_labels import restore_names
 from .models.table import MDP
 from .online.qtable import QTable
 from .results import History, Result, Solution
+from .sampling.tally import UNRECORDED, Tally
 
 GENERATORS = "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"
 
@@ -59,6 +63,32 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
     return Result(_policy=fields.pop("policy"), _visits=fields.pop("visits", None), **fields)
 
 
+def _fit(header: dict[str, Any], arrays: dict[str, Any]) -> Fit:
+    """As for a table, whatever serves as an index is checked."""
+    n_rows, n_columns = arrays["q"].shape  # with a row for wherever an unrecorded step led
+    row, column, first, target = (arrays[k] for k in ("row", "column", "first", "next_state"))
+    checks.indices("next_state", target - UNRECORDED, n_rows - 1 - UNRECORDED)
+    checks.indices("policy", arrays["policy"], n_columns)
+    sizes = row.max() + 2, column.max() + 1, len(first) - 1, len(rows_of(first)), first[0]
+    if sizes != (n_rows, n_columns, (n_rows - 1) * n_columns, len(target), 0):
+        raise ValueError("the counts do not fit the table")
+    times, reward, deviation = (
+        checks.finite(k, arrays[k]) for k in ("times", "reward", "deviation")
+    )
+    limits = checks.interval("reward_range", header["reward_range"])
+    tally = Tally(first, target, times, reward, deviation, limits)
+    episodes = np.inf if header["episodes"] is None else header["episodes"]
+    log = Log(
+        tally, row, column, arrays["extremes"], header["range_is_given"], arrays.get("start"),
+        episodes, restore_names(header["names"], (len(row), len(column))),
+    )  # fmt: skip
+    found = Solution(arrays["q"], arrays["v"], arrays["policy"], np.inf, 0)
+    fit = Fit(log, Criterion.read(header["gamma"]), header["delta"], found)
+    if log.start is not None:
+        fit.value = Value(*arrays["value"].tolist())
+    return fit
+
+
 def _q_table(
     header: dict[str, Any], arrays: dict[str, Any], lr: Rate | None, algorithm: Any, path: Where
 ) -> QTable:
@@ -90,7 +120,7 @@ def _q_table(
 
 
 def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
-    """The `MDP`, `Solution`, `Result` or `QTable` that was saved at this path. No code is run.
+    """The `MDP`, `Solution`, `Result`, `Fit` or `QTable` saved at this path. No code is run.
 
     Args:
         lr, algorithm: For a `QTable` that had a function or a schedule of your own in one of
@@ -111,4 +141,6 @@ def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
     with archives.blaming(path):
         if holds == "QTable":
             return _q_table(header, arrays, lr, algorithm, path)
+        if holds == "Fit":
+            return _fit(header, arrays)
         return _table(header, arrays) if holds == "MDP" else _answer(holds, header, arrays)

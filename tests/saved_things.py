@@ -46,3 +46,19 @@ def planning_table():
 
 
 FORMAT_2 = {"result": played, "qtable": planning_table}
+
+
+def fit():
+    state, action = ["a", "b"] * 20, ["go", "go", "wait", "go"] * 10
+    reward = [i % 7 for i in range(40)]
+    return fq.fit(state, action, reward, ["b", None] * 20, [False, True] * 20, 0.9)
+
+
+def renumbered():
+    return fq.learn(fq.Environment(model().to_gymnasium()), fq.Sarsa(trace=0.5), 9, rng=0)
+
+
+def ending_table():
+    table = fq.QTable(3, 2, algorithm=fq.AsyncQ(), rng=0)
+    table.update([0, 1, 0], 1, [1, 2, 3], [1, 0, 2], [False, True, True])
+    return table

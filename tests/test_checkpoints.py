@@ -264,6 +264,18 @@ def test_format_3_still_opens(name):
     assert digest(resumed.q, resumed.history.returns) == AS_0_2_0_WENT_ON[name]
 
 
+@pytest.mark.parametrize(
+    ("name", "model", "algorithm"),
+    [
+        ("async", MODELS["everything"], fq.AsyncQ()),
+        ("rule", table(horizon=2, terminal=1), Averaged()),
+    ],
+)
+def test_format_4_still_opens(name, model, algorithm):
+    resumed = fq.Learner.load(FIXTURES / f"format-4-{name}.npz", model, algorithm).run(18)
+    assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)
+
+
 def test_a_start_by_label_must_be_passed_again(tmp_path):
     algorithm = fq.AsyncQ(start={1: 0.5, 2: 0.5})
     fq.Learner(HARD, algorithm, rng=0).run(5).save(tmp_path / "run")

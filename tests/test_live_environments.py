@@ -467,3 +467,13 @@ def test_a_table_with_labels_of_several_types_plays_in_a_vector():
     for _ in range(4):
         assert list(info["state"]) == [states[i] for i in observations]
         observations, *_, info = env.step(np.zeros(6, int))
+
+
+def test_play_that_draws_no_random_number_is_noticed_too():
+    env = Stairs()
+    learner = fq.Learner(fq.Environment(env, 1), fq.AsyncQ(1), rng=0)
+    for _ in range(100):
+        learner.run(1)
+        env.stair = 0
+        env.step(0)
+    assert_array_equal(learner.result().v, [6, 5, 3, 0])

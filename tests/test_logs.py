@@ -171,9 +171,13 @@ def test_an_absorbing_goal_needs_no_flag():
 )  # fmt: skip
 def test_any_short_log(lines, gamma):
     try:
-        found = fq.fit(*np.array(lines).T, gamma)
+        found = fq.fit(*np.array(lines).T, gamma, start=0)
     except ValueError as error:
-        assert gamma == 1 and not any(line[4] for line in lines) and "no episode" in str(error)
+        going_on = [line[3] for line in lines if not line[4]]
+        if "no episode" in str(error):
+            assert gamma == 1 and len(going_on) == len(lines)
+        else:
+            assert set(going_on) == {-1} and "no next_state" in str(error)
         return
     seen = found.visits.any(axis=1)
     assert found.visits.sum() == len(lines) and np.isfinite(found.v).all()
@@ -216,10 +220,152 @@ def test_refusals(columns, options, message):
         fq.fit(*columns, **options)
 
 
-def test_first_states_of_shuffled_episodes_that_were_cut_short():
+@settings(max_examples=100)
+@given(
+    seed=st.integers(0, 999),
+    n_states=st.integers(1, 6),
+    longest=st.sampled_from([1, 4, 200]),
+    labelled=st.booleans(),
+)
+def test_the_order_of_the_lines_does_not_matter(seed, n_states, longest, labelled):
+    rng = np.random.default_rng(seed)
+    model = ragged(n_states, 2, 3, seed, ends=True, start=rng.dirichlet(np.ones(n_states)))
+    log = play(model, uniform(model), 30, seed, longest)
+    log["reward"] = rng.integers(3, size=len(log)) / 10  # with ties, and sums that round
+    counted = np.bincount(log.groupby("episode").state.first(), minlength=n_states) / 30
+    all_end = log.terminated.sum() == 30
+    log = log if labelled else log.drop(columns="episode")
+    expected = fitted(log, model)
+    for other in log[::-1], log.sample(frac=1, random_state=seed), log.sort_values("state"):
+        found = fitted(other, model)
+        assert_array_equal(found.q, expected.q)
+        if found.start is None or expected.start is None:
+            assert not all_end
+            with pytest.raises(ValueError, match="pass start="):
+                _ = (expected if found.start is not None else found).value
+        else:
+            assert found.value == expected.value
+    if labelled or all_end:
+        assert_allclose(expected.start, counted)
+
+
+def test_a_log_with_its_newest_line_first():
+    s = np.arange(3).repeat(2)
+    following, p = np.minimum(s + [0, 1] * 3, 2), [0.96, 0.04] * 3
+    model = fq.MDP.from_transitions(s, 0, following, p, 1, np.arange(6) == 5, 1, start=0)
+    log = play(model, uniform(model), 1000, 0, longest=1000)[::-1]
+    for lines in log, log.drop(columns="episode"):
+        value = fitted(lines, model).value
+        assert value.low < 75 < value.high < value.low + 6
+
+
+def test_first_states_that_cannot_be_told_are_asked_for():
     model = ragged(6, 2, 3, 0, start=[0.7, 0.3, 0, 0, 0, 0])
     log = play(model, uniform(model), 2000, 0, longest=9)
-    assert_allclose(fitted(log.sample(frac=1, random_state=0), model).start, model.start, atol=0.06)
+    assert_array_equal(fitted(log[::-1], model).start, fitted(log, model).start)
+    for lines in log.sample(frac=1, random_state=0), log.drop(columns="episode"):
+        found = fitted(lines, model)
+        with pytest.raises(ValueError, match="pass start="):
+            found.evaluate(uniform(model))
+        assert fitted(lines, model, start=1).value == fitted(log, model, start=1).value
+
+
+def test_next_states_come_from_the_following_lines():
+    log = play(RANDOM, uniform(RANDOM), 300, 0, longest=6)
+    last = ~log.episode.duplicated(keep="last")
+    expected = fitted(log.assign(next_state=log.next_state.mask(last)), RANDOM)
+    interleaved = log.iloc[np.argsort(log.groupby("episode").cumcount(), kind="stable")]
+    for lines in log.drop(columns="next_state"), interleaved.assign(next_state=None):
+        found = fitted(lines, RANDOM)
+        assert_array_equal(found.q, expected.q)
+        assert found.value == expected.value
+    lines = log.drop(columns="next_state")
+    with pytest.raises(ValueError, match="give episode="):
+        fitted(lines.drop(columns="episode"), RANDOM)
+    with pytest.raises(ValueError, match="in the order of time"):
+        fitted(lines[::-1], RANDOM)
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1])
+def test_a_goal_without_a_flag_is_not_guessed_at(gamma):
+    state = np.tile([0, 1], 50)
+    with pytest.raises(ValueError, match=r"2 is a next_state but never.*terminated=.*gamma"):
+        fq.fit(state, 0, 50, state + 1, gamma=gamma)
+    with pytest.raises(ValueError, match=r"no episode in the log ends.*terminated=.*gamma"):
+        fq.fit(state, 0, 50, state + 1, False)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("draw", "mean", "lines", "limits"),
+    [(lambda rng, n: rng.random(n) < 0.01, 0.01, 100, (0, 1)),
+     (lambda rng, n: np.where(rng.random(n) < 0.002, -1000, 1), -1.002, 1000, (-1000, 1)),
+     (lambda rng, n: rng.lognormal(0, 2, n), np.exp(2), 1000, None)],
+    ids=["conversions", "catastrophes", "lognormal"],
+)  # fmt: skip
+def test_intervals_cover_rare_events_and_heavy_tails(draw, mean, lines, limits):
+    """With a standard error of 1.5%, the usual interval's 60% and 83% would fail."""
+    covered = []
+    for rng in map(np.random.default_rng, range(300)):
+        action = rng.integers(2, size=lines)
+        found = fq.fit(0, action, draw(rng, lines), -1, True, reward_range=limits)
+        value = found.value if len(covered) % 10 == 0 else found.evaluate([[0.5, 0.5]])
+        covered.append(value.low <= mean <= value.high)
+        assert value.low < value.high
+    assert np.mean(covered) >= 0.9
+
+
+def test_an_untried_action_is_as_good_as_those_tried_in_its_state():
+    found = fq.fit(0, [0, 1] * 5, 1, 0, gamma=0.99, n_actions=3)
+    assert found.evaluate([[0.45, 0.45, 0.1]]).estimate == pytest.approx(100)
+
+    garnet = fq.problems.garnet(100, 4, 5, rng=1)
+    model, errors = fq.MDP(garnet.P, garnet.r, 0.95, start=0), []
+    skewed, best = np.random.default_rng(0).dirichlet(np.full(4, 0.3), 100), fq.solve(model)
+    policy = 0.8 * np.eye(4)[best.policy] + 0.05
+    for seed in range(10):
+        log = play(model, skewed, 100, seed, longest=100)
+        counts = np.zeros((100, 4, 100))
+        np.add.at(counts, (log.state, log.action, log.next_state), 1)
+        n = counts.sum(axis=2, keepdims=True)
+        weights = (policy * (n[..., 0] > 0)) + 1e-300
+        weights /= weights.sum(axis=1, keepdims=True)
+        P = np.einsum("sa,sat->st", weights, counts / np.maximum(n, 1))
+        plain = np.linalg.solve(np.eye(100) - 0.95 * P, (weights * model.r).sum(axis=1))[0]
+        errors.append([fitted(log, model).evaluate(policy).estimate, plain])
+    ours, plain = abs(np.array(errors) - fq.evaluate(model, policy)[0]).mean(axis=0)
+    assert ours <= 1.1 * plain
+
+
+def test_the_size_of_ids_changes_nothing():
+    ids, actions = np.sort(np.random.default_rng(0).choice(60_000, 12, False)), np.array([3, 9, 20])
+    following = np.where(LOG.terminated, -1, ids[LOG.next_state])
+    log = LOG.assign(state=ids[LOG.state], action=actions[LOG.action], next_state=following)
+    found, expected = fq.fit(**log, gamma=0.9), fitted(LOG, RANDOM)
+    assert found._model.shape == (14, 4) and found.q.shape == (ids[-1] + 1, 21)
+    assert_array_equal(found.policy[ids], actions[expected.policy])
+    assert_allclose(found.value, expected.value, atol=0.01)
+    assert_allclose(found.upper[ids][:, actions], expected.upper, rtol=0.5)
+
+
+def test_a_frame_shows_how_much_data_there_is():
+    frame = fq.fit([0, 0, 0, 1], [0, 1, 1, 0], [0, 1, 1, 0], -1, True, n_states=3).to_frame()
+    assert frame.visits.tolist() == [3, 1, 0] and frame.action_visits.tolist() == [2, 1, 0]
+    assert frame.gap[0] == 1 and frame.gap[1:].isna().all()
+
+
+@pytest.mark.parametrize("start", [None, "asked for"])
+def test_a_saved_fit(start, tmp_path):
+    log = LOG.assign(action=np.array(list("abc"))[LOG.action])
+    found = fitted(log.drop(columns="episode")[::2] if start else log, RANDOM, n_actions=None)
+    found.save(tmp_path / "fit")
+    loaded = fq.load(tmp_path / "fit")
+    pd.testing.assert_frame_equal(loaded.to_frame(), found.to_frame())
+    for name in "q", "visits", "start", "lower", "upper":
+        assert_array_equal(getattr(loaded, name), getattr(found, name))
+    assert (found.start is None) == bool(start)
+    if not start:
+        assert loaded.value == found.value and loaded.evaluate([1] * 12) == found.evaluate([1] * 12)
 
 
 def test_blanks_widen_an_interval():

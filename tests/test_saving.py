@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_things import FORMAT_2, THINGS
+from saved_things import FORMAT_2, THINGS, ending_table, fit
 from zoo import MODELS, queue
 
 import fastql as fq
@@ -79,6 +79,17 @@ def test_format_2_still_opens(name):
     else:
         same(saved, dataclasses.replace(fresh, backend=saved.backend, algorithm=None))
     assert (saved.q == fresh.q).all() and (saved.visits == fresh.visits).all()
+
+
+def test_the_latest_formats_still_open():
+    saved, fresh = fq.load(FIXTURES / "fit-format-1.npz"), fit()
+    assert saved.to_frame().visits.tolist() == [20, 20] and saved.act("a") == fresh.act("a")
+    assert saved.value.low < saved.evaluate([1 - saved.policy[0], 0]).estimate < saved.value.high
+    saved = fq.load(FIXTURES / "result-format-3.npz")
+    assert saved.algorithm == fq.Sarsa(trace=0.5) and saved.visits.sum() == 9
+    assert saved.names.meaning == THINGS["mdp"]().names
+    saved, fresh = fq.load(FIXTURES / "qtable-format-3.npz"), ending_table()
+    assert saved.update(0, 1, 1, 0) == fresh.update(0, 1, 1, 0) and (saved.q == fresh.q).all()
 
 
 def test_a_result_keeps_only_the_name_of_an_algorithm_that_holds_code(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 
 Where: TypeAlias = str | os.PathLike[str]
 # The present format of each thing that is saved. A header that names none is a learner's.
-FORMATS = {"Learner": 4, "MDP": 1, "Solution": 1, "Result": 3, "QTable": 3}
+FORMATS = {"Learner": 4, "MDP": 1, "Solution": 1, "Result": 3, "QTable": 3, "Fit": 1}
 
 
 class CheckpointError(ValueError):

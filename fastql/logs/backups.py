@@ -21,7 +21,6 @@ class Backups:
         usual: The share of each action in the state's visits.
         lead: A pair's mean less its state's.
         error: The standard error of that mean. A few samples that agree by luck do not make it 0.
-        unseen: How far one more sample would move it, if that were as odd as any in the log.
     """
 
     def __init__(self, tally: Tally, y: Floats, n: Floats) -> None:
@@ -35,17 +34,14 @@ class Backups:
         spread[spread <= 1e-12 * abs(mean)] = 0
         unit = max(spread.max(), abs(self.lead).max()) or 1.0  # in which squares stay in range
         squares, freedom = n * (spread / unit) ** 2, np.maximum(n - 1, 0)
-        # If no pair was tried twice, any difference between them may be noise.
-        overall = (
-            squares.sum() / freedom.sum() if freedom.any() else (self.lead[n > 0] / unit).var()
-        )
+        overall = squares.sum() / max(freedom.sum(), 1)
+        if not freedom.any():  # no pair was tried twice, so any difference may be noise
+            overall += (self.lead[n > 0] / unit).var()
         by_state = (squares.sum(axis=1) + STATE_PRIOR * overall) / (
             freedom.sum(axis=1) + STATE_PRIOR
         )
         variance = (squares + PAIR_PRIOR * by_state[:, None]) / (freedom + PAIR_PRIOR)
         self.error = np.sqrt(variance / np.maximum(n, 1)) * unit * (n > 0)
-        surprise = abs(y - mean.ravel()[tally.row])[tally.times > 0].max()
-        self.unseen = (n > 0) * self.error.any() * surprise / np.maximum(n, 1)
         self._state_deviation = np.sqrt(by_state[:, None]) * unit
 
     def trust(self) -> Floats:

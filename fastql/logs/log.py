@@ -1,109 +1,90 @@
 """Reading the columns of a log, gaps included, and counting them."""
 
-from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from .. import kernels
 from .._util import checks
-from ..kernels.arrays import Flags, Floats, Ints
+from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL
-from ..models.containers import is_blank
+from ..models.containers import factorised, is_blank
 from ..models.labels import Names, is_numbered
 from ..models.model import read_available, read_start
 from ..models.outcomes import starts
-from ..models.readers.columns import BLANK, LARGEST_ACTION, read_columns
+from ..models.readers.columns import (
+    BLANK,
+    LARGEST_ACTION,
+    numbers_of,
+    read_columns,
+    require_one_order,
+    require_tidy,
+)
 from ..sampling.tally import UNRECORDED, Tally
+from .first_states import count_first_states
 
-IN_ORDER = 0.9  # the share of rows that must lead on to the next, for a log to be in order
+BELOW_ONE = 0.999
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """The distinct outcomes, sorted, and for each line of the log which one it was."""
+    """The counts of a log, which do not depend on the order of its lines.
 
-    shape: tuple[int, int]
-    pair: Ints  # by outcome
-    target: Ints
-    outcome: Ints  # by line
-    reward: Floats
-    reward_range: tuple[float, float]
-    start: Floats
-    episodes: float  # how many the start was counted from; inf if it was given
+    All states that it lacks share one row of the tally, and all actions one column, so the work
+    follows the lines and not the size of the ids.
+
+    Attributes:
+        row, column: Those of each state and each action.
+        extremes: The lowest and the highest reward of each outcome.
+        range_is_given: Whether the tally's `reward_range` is the user's, or only the log's own.
+        start: By state, the distribution of first states, if it is known.
+        episodes: How many that was counted from; inf if it was given.
+        lines: Each as one number: its outcome, plus less than 1 for where its reward lies between
+            the extremes. A fit that was loaded has none.
+    """
+
+    tally: Tally
+    row: Ints
+    column: Ints
+    extremes: Floats
+    range_is_given: bool
+    start: Floats | None
+    episodes: float
     names: Names
+    lines: Floats = field(default_factory=lambda: np.empty(0))
 
-    def tally(self, lines: Flags | slice = slice(None)) -> Tally:
-        """The counts of these lines."""
-        outcome, reward, size = self.outcome[lines], self.reward[lines], len(self.pair)
-        times = np.bincount(outcome, minlength=size).astype(np.float64)
-        # Measuring from one of an outcome's own rewards keeps the mean of equal rewards exact.
-        base, unit = np.zeros(size), max(map(abs, self.reward_range)) or 1.0
-        base[outcome] = reward
-        offset, seen = (reward - base[outcome]) / unit, np.flatnonzero(times)
-        mean = square = np.zeros(len(seen))
-        if offset.any():
-            mean, square = (
-                np.bincount(outcome, x)[seen] / times[seen] for x in (offset, offset**2)
-            )
-        return Tally(
-            starts(np.bincount(self.pair[seen], minlength=self.shape[0] * self.shape[1])),
-            self.target[seen].astype(np.int32),
-            times[seen],
-            base[seen] + unit * mean,
-            unit * np.sqrt(np.maximum(square - mean**2, 0)),
-            self.reward_range,
-        )
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.row.max()) + 1, int(self.column.max()) + 1
 
+    def by_pair(self, table: Any) -> Any:
+        """From the tally's rows and columns to all states and actions."""
+        return table[:, self.column][self.row]
 
-def _unbalanced_states(state: Ints, target: Ints, episode: Ints, n_states: int) -> Floats:
-    """In any order, an episode begins in the state that it leaves more often than it enters."""
-    keys, which = np.unique(episode * n_states + state, return_inverse=True)
-    entered = (episode * n_states + target)[target >= 0]
-    at = np.minimum(keys.searchsorted(entered), len(keys) - 1)
-    surplus = np.bincount(which) - np.bincount(at[keys[at] == entered], minlength=len(keys))
-    owner, visited = np.divmod(keys, n_states)
-    # One that was cut short where it began has none, so each of its states is as likely as it is
-    # in the other episodes.
-    usual = np.bincount(visited, surplus > 0, n_states)[visited] + 1e-9
-    chance = np.where(np.bincount(owner, surplus > 0)[owner] > 0, surplus > 0, 1) * usual
-    return np.asarray(
-        np.bincount(visited, chance / np.bincount(owner, chance)[owner], n_states), float
-    )
-
-
-def _episodes(given: ArrayLike) -> Any:
-    labels = np.asarray(given)
-    blank = (
-        np.vectorize(is_blank, otypes=[np.bool_])(labels)
-        if labels.dtype.kind == "O"
-        else labels != labels
-    )
-    if np.any(blank):
-        raise ValueError(f"episode[{np.argmax(blank)}] is blank; label every line, or none")
-    return labels.astype(str) if labels.dtype.kind == "O" else labels
-
-
-def _first_states(state: Ints, target: Ints, episode: Any, n_states: int) -> Floats:
-    """How often each state began an episode, as far as the log shows."""
-    goes_on = target[:-1] >= 0
-    if episode is not None:
-        order = np.argsort(episode, kind="stable")
-        state, target, episode = state[order], target[order], episode[order]
-        goes_on = (target[:-1] >= 0) & (same := episode[1:] == episode[:-1])
-    follows = target[:-1] == state[1:]
-    if np.count_nonzero(follows & goes_on) >= IN_ORDER * np.count_nonzero(goes_on):
-        first = state[np.append(True, ~(follows if episode is None else same))]
-        return np.bincount(first, minlength=n_states).astype(np.float64)
-    if episode is not None:
-        return _unbalanced_states(state, target, np.append(0, np.cumsum(~same)), n_states)
-    # In any order, a state that is left more often than it is entered has begun episodes.
-    left = np.bincount(state, minlength=n_states)
-    surplus = left - np.bincount(target[target >= 0], minlength=n_states)
-    begun = np.maximum(surplus, 0)
-    whole_episodes = begun.sum() and -np.minimum(surplus, 0).sum() <= begun.sum() / 20
-    return np.asarray(begun if whole_episodes else left, np.float64)
+    def splits(self, folds: int, repeats: int) -> Iterator[Tally]:
+        """The tally without each fold of its lines in turn. They are dealt out in sorted order."""
+        lines, rng, whole = np.sort(self.lines), np.random.default_rng(0), self.tally
+        outcome, size, (low, high) = lines.astype(np.int64), len(whole.times), self.extremes
+        offset = (lines - outcome) / BELOW_ONE
+        for _ in range(repeats):
+            cell = outcome * folds + rng.integers(folds, size=len(lines), dtype=np.uint8)
+            sums = [
+                np.bincount(cell, x, size * folds).reshape(size, folds)
+                for x in (None, offset, offset**2)
+            ]
+            for fold in range(folds):
+                times, total, squares = (x.sum(axis=1) - x[:, fold] for x in sums)
+                if not len(kept := np.flatnonzero(times)):
+                    continue
+                mean, square = (x[kept] / times[kept] for x in (total, squares))
+                width = (high - low)[kept]
+                yield Tally(
+                    kept.searchsorted(whole.start), whole.target[kept], times[kept] * 1.0,
+                    low[kept] + width * mean, width * np.sqrt(np.maximum(square - mean**2, 0)),
+                    whole.reward_range,
+                )  # fmt: skip
 
 
 def _distinct(key: Ints, limit: int) -> tuple[Ints, Ints]:
@@ -112,11 +93,34 @@ def _distinct(key: Ints, limit: int) -> tuple[Ints, Ints]:
         return np.unique(key, return_inverse=True)
     present = np.zeros(limit, np.bool_)
     present[key] = True
-    return np.flatnonzero(present), present.cumsum()[key] - 1
+    keys, number = np.flatnonzero(present), np.empty(limit, np.min_scalar_type(len(key)))
+    number[keys] = np.arange(len(keys))
+    return keys, number.take(key).astype(np.int64)
 
 
-def _reward_range(reward: Floats, given: Any) -> tuple[float, float]:
-    seen = float(reward.min()), float(reward.max())
+def _rows(n: int, *met: Ints) -> Ints:
+    """Numbers those that were met in order. The others all get the number after those."""
+    seen = np.zeros(n, np.bool_)
+    for each in met:
+        seen[each] = True
+    return np.where(seen, seen.cumsum() - 1, np.count_nonzero(seen))
+
+
+def _rewards(outcome: Ints, reward: Floats, times: Ints) -> tuple[Any, ...]:
+    """The extremes, mean and standard deviation of each outcome's rewards, and `Log.lines`."""
+    extremes = np.tile([np.inf, -np.inf], (len(times), 1))
+    sums, lines = np.zeros(extremes.shape, np.int64), np.empty(len(outcome))
+    unit = 2.0 ** (62 - int(times.max()).bit_length())
+    kernels.nearest().tally_rewards(outcome, reward, unit, extremes, sums, lines)
+    (low, high), (mean, square) = extremes.T, sums.T / (unit * times)
+    lines *= BELOW_ONE
+    lines += outcome
+    deviation = (high - low) * np.sqrt(np.maximum(square - mean**2, 0))
+    return extremes.T, low + (high - low) * mean, deviation, lines
+
+
+def _reward_range(extremes: Floats, given: Any) -> tuple[float, float]:
+    seen = float(extremes.min()), float(extremes.max())
     if given is None:
         return seen
     low, high = checks.interval("reward_range", given)
@@ -132,64 +136,124 @@ def _ids_from(state: Any) -> int:
     return max(2**16, 10 * len(state) if isinstance(state, Sized) and np.iterable(state) else 0)
 
 
-def _require_links(state: Ints, target: Ints, states: Sequence[Any]) -> None:
-    """Labels that are spelt in two ways would make every step lead to a state with no data."""
-    entered = target[target >= 0]
-    if len(entered) > 1 and not np.bincount(state, minlength=len(states))[entered].any():
+def _episodes(given: Any) -> Any:
+    """A number for each line's episode."""
+    if (numbers := numbers_of(given)) is not None:
+        blank = numbers != numbers
+    else:
+        labels, numbers = factorised("episode", given)
+        blank = np.array([*map(is_blank, labels)], np.bool_)[numbers]
+        require_tidy("episode", [x for x in labels if not is_blank(x)], "number the episodes")
+    if np.any(blank):
+        raise ValueError(f"episode[{np.argmax(blank)}] is blank; label every line, or none")
+    return numbers
+
+
+def _following_states(state: Ints, ended: Any, episode: Any) -> Ints:
+    """For a log without next states, whose episodes are each together and in order."""
+    if episode is None:
+        raise ValueError(
+            "there is no next_state, and not every line is terminated; give it, or give episode= "
+            "to take it from the following line of the same episode"
+        )
+    same = episode[1:] == episode[:-1]
+    if (same & ended[:-1]).any():
+        raise ValueError(
+            "an episode goes on after a terminated line; without next_state, each episode needs a "
+            "label of its own and its lines in the order of time"
+        )
+    return np.append(np.where(same, state[1:], BLANK), BLANK)
+
+
+def _require_links(state: Ints, target: Ints, states: Sequence[Any], has_flags: bool) -> None:
+    """A state that is entered and never left may be a goal, or a label spelt in another way."""
+    if (has_flags and is_numbered(states)) or len(entered := target[target >= 0]) < 2:
+        return
+    dead_ends = entered[np.bincount(state, minlength=len(states))[entered] == 0]
+    if len(dead_ends) == len(entered) and not is_numbered(states):
         raise ValueError(
             f"no next_state, such as {states[entered[0]]!r}, is ever a state, such as "
             f"{states[state[0]]!r}; spell them alike, or mark the steps as terminated"
         )
+    if len(dead_ends) > 1 and not has_flags:
+        raise ValueError(
+            f"{states[dead_ends[0]]!r} is a next_state but never a state, which "
+            "could mean that episodes end there or that the log does; say which lines end one with "
+            "terminated=, or if none does pass terminated=False and a gamma below 1"
+        )
 
 
-def read_log(
-    state: ArrayLike, action: ArrayLike, reward: ArrayLike, next_state: ArrayLike,
-    terminated: ArrayLike | None, episode: ArrayLike | None, states: Sequence[Any] | None,
-    actions: Sequence[Any] | None, start: Any, reward_range: Any,
-) -> Log:  # fmt: skip
+def _read_lines(
+    given: dict[str, Any], states: Sequence[Any] | None, actions: Sequence[Any] | None
+) -> tuple[Ints, Ints, Floats, Ints, Any, Names]:
+    """The state, action, reward, target and episode of each line, with episodes kept together."""
+    require_one_order(given)
+    has_flags, linked = given["terminated"] is not None, ["state", "next_state"]
     (s, following), states = read_columns(
-        {"state": state, "next_state": next_state}, states, _ids_from(state), np.True_
+        {name: given[name] for name in linked}, states, _ids_from(given["state"]), np.True_
     )
-    (a,), actions = read_columns({"action": action}, actions, LARGEST_ACTION)
-    blank = following == BLANK
-    if terminated is None and blank.any():
+    (a,), actions = read_columns({"action": given["action"]}, actions, LARGEST_ACTION)
+    if not has_flags and (blank := following == BLANK).any():
         raise ValueError(
             f"next_state[{blank.argmax()}] is blank, which could mean that the episode ended or "
             "that the log did; say which with terminated="
         )
-    columns = {
+    named = {
         "state": s,
         "action": a,
-        "reward": checks.finite("reward", reward),
+        "reward": checks.finite("reward", given["reward"]),
         "next_state": following,
-        "terminated": checks.flags("terminated", False if terminated is None else terminated),
-    } | ({} if episode is None else {"episode": _episodes(episode)})
-    s, a, r, following, ended, *labels = checks.columns(columns)
-    if not len(s):
+        "terminated": checks.flags("terminated", given["terminated"] if has_flags else False),
+    } | ({} if given["episode"] is None else {"episode": _episodes(given["episode"])})
+    columns: list[Any] = checks.columns(named)
+    if not len(columns[0]):
         raise ValueError("the log is empty; it needs at least one transition")
-    shape = read_available(None, len(states), len(actions)).shape
-    target = np.where(ended, TERMINAL, np.where(blank, UNRECORDED, following))
-    if not is_numbered(states):
-        _require_links(s, target, states)
-    base = shape[0] - UNRECORDED
-    if shape[0] * shape[1] * base >= 2**63:
+    if "episode" in named and (columns[-1][1:] < columns[-1][:-1]).any():
+        order = np.argsort(columns[-1], kind="stable")
+        columns = [column[order] for column in columns]
+    s, a, r, following, ended = columns[:5]
+    episode = columns[5] if "episode" in named else None
+    if not ended.all() and ((following == BLANK) | ended).all():
+        following = _following_states(s, ended, episode)
+    target = np.where(ended, TERMINAL, following)
+    target[(following == BLANK) & ~ended] = UNRECORDED
+    _require_links(s, target, states, has_flags)
+    return s, a, r, target, episode, Names(states, actions)
+
+
+def read_log(
+    given: dict[str, Any], states: Sequence[Any] | None, actions: Sequence[Any] | None,
+    start: Any, reward_range: Any,
+) -> Log:  # fmt: skip
+    """`given` holds the columns, under the names of `fit`'s arguments."""
+    s, a, r, target, episode, names = _read_lines(given, states, actions)
+    n_states, n_actions = read_available(None, *map(len, names)).shape
+    base = n_states - UNRECORDED
+    if n_states * n_actions * base >= 2**63:
         raise ValueError("states x actions x states exceeds 2**63; number the states without gaps")
-    key = (s * shape[1] + a) * base + (target - UNRECORDED)
-    keys, outcome = _distinct(key, shape[0] * shape[1] * base)
-    if start is None:
-        first = _first_states(s, target, labels[0] if labels else None, shape[0])
+    if start is not None:
+        begins, episodes = read_start(start, names), np.inf
+    elif (first := count_first_states(s, target, episode, n_states)) is not None:
         begins, episodes = first / first.sum(), float(first.sum())
     else:
-        begins, episodes = read_start(start, Names(states, actions)), np.inf
-    limits = _reward_range(r, reward_range)
+        begins, episodes = None, 0.0
+
+    key = (s * n_actions + a) * base + target - UNRECORDED
+    keys, outcome = _distinct(key, n_states * n_actions * base)
+    pair, target = np.divmod(keys, base)
+    target += UNRECORDED
+    s, a = np.divmod(pair, n_actions)
+    row, column = _rows(n_states, s, target[target >= 0]), _rows(n_actions, a)
+    width, times = column.max() + 1, np.bincount(outcome)
+    extremes, mean, deviation, lines = _rewards(outcome, r, times)
+    tally = Tally(
+        starts(np.bincount(row[s] * width + column[a], minlength=(row.max() + 1) * width)),
+        np.append(row, [UNRECORDED, TERMINAL]).astype(np.int32)[target],
+        times.astype(np.float64),
+        mean,
+        deviation,
+        _reward_range(extremes, reward_range),
+    )
     return Log(
-        shape,
-        keys // base,
-        keys % base + UNRECORDED,
-        outcome,
-        r.copy(),
-        limits,
-        begins,
-        episodes,
-        Names(states, actions),
+        tally, row, column, extremes, reward_range is not None, begins, episodes, names, lines
     )

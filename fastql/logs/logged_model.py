@@ -1,6 +1,6 @@
 """The model that a log's counts make, and a cautious policy for it."""
 
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class LoggedModel:
         self.tally = tally = _without_gaps(tally, shape[0], self.shape[0] * shape[1])
         self.visits = tally.samples.reshape(self.shape)
         complete = (self.visits - np.append(blank, np.zeros(shape[1])).reshape(self.shape)).round()
-        self._complete = np.maximum(complete, self.visits > 0)
+        self.complete = np.maximum(complete, self.visits > 0)
         self.unknown: Any = self.visits.sum(axis=1) == 0
         self.available = self.visits > 0
         self.available[self.unknown, self.visits.sum(axis=0).argmax()] = True
@@ -67,6 +67,17 @@ class LoggedModel:
         self._divert(self._assumed * 1.0, TERMINAL)
         if criterion.kind is Kind.TOTAL and (tally.mean_reward[tally.samples > 0] == 0).any():
             self._end_idle_loops()
+        ends = self.tally.samples @ self.P
+        if criterion.kind is Kind.TOTAL and not ends[0]:
+            raise ValueError(
+                "no episode in the log ends, so with gamma = 1 no total is finite; pass "
+                "terminated=, or a gamma below 1"
+            )
+        # With gamma = 1 nothing limits an episode's length, so a generous guess at it is made.
+        self.longest = criterion.effective_horizon
+        if criterion.kind is Kind.TOTAL:
+            self.longest = (~self.unknown).sum() + 10 * self.tally.samples.sum() / max(ends[0], 1)
+        self.plausible_values = self.value_range(self.longest)
 
     def _divert(self, share: Floats, target: int) -> None:
         """Moves this share of each row's probability to one target."""
@@ -76,8 +87,8 @@ class LoggedModel:
         added = sparse.csr_array(
             (share[rows], (rows, np.full(len(rows), target + 1))), self.P.shape
         )
-        self.P.data *= np.repeat(1 - share, np.diff(self.P.indptr))
-        self.P = self.P + added
+        kept = self.P.data * np.repeat(1 - share, np.diff(self.P.indptr))
+        self.P = sparse.csr_array((kept, self.P.indices, self.P.indptr), self.P.shape) + added
         self.P.sum_duplicates()
 
     def _end_idle_loops(self) -> None:
@@ -97,26 +108,19 @@ class LoggedModel:
         outcomes = Outcomes(start, target, self.P.data, reward, NO_FLOATS)
         return MDP.from_outcomes(outcomes, self.available, self.criterion)
 
-    def _value_range(self, steps: float) -> tuple[float, float]:
-        """The least and the most that the logged rewards can add up to in so many steps."""
+    def value_range(self, steps: float, whole_range: bool = False) -> tuple[float, float]:
+        """The least and the most that rewards can add up to in so many steps.
+
+        They are like those in the log, or else anywhere in the `whole_range` of the tally.
+        """
         tally, ends, found = self.tally, self.tally.target == TERMINAL, []
         for sign, limit in zip((-1, 1), tally.reward_range or (), strict=True):
             extreme = np.minimum(sign * tally.reward + 4 * tally.deviation, sign * limit)
+            if whole_range:
+                extreme[:] = sign * limit
             each, last = (float(extreme.max(where=which, initial=0)) for which in (~ends, ends))
             found.append(sign * ((each and each * steps) + last))
         return found[0], found[1]
-
-    @cached_property
-    def possible_values(self) -> tuple[float, float]:
-        return self._value_range(self.criterion.effective_horizon)
-
-    @cached_property
-    def plausible_values(self) -> tuple[float, float]:
-        """With gamma = 1 nothing limits an episode's length, so a generous guess at it is made."""
-        if self.criterion.kind is not Kind.TOTAL:
-            return self.possible_values
-        lines, ends = self.tally.samples.sum(), (self.tally.samples @ self.P)[0]
-        return self._value_range(self.shape[0] + 10 * lines / max(ends, 1))
 
     def _solve(self, penalty: Floats, v: Floats) -> Solution:
         table = self.table(self.plausible_values[0], penalty)
@@ -125,14 +129,8 @@ class LoggedModel:
             noise, size = penalty.mean(), max(map(abs, self.plausible_values))
             coarse = noise > 1e-9 * size * self.criterion.effective_horizon
             return solve(table, noise / 100 if coarse else None, v0=v if v.any() else None)
-        try:
+        with suppress(SolveError):
             return solve(table)
-        except SolveError:
-            if self.P[:, [0]].sum() == self._assumed.sum():
-                raise ValueError(
-                    "no episode in the log ends, so with gamma = 1 no total is finite; pass "
-                    "terminated=, or a gamma below 1"
-                ) from None
         # Few samples can make a loop that pays for ever, or has no way out. Each pair in a loop
         # is then given one more sample, which leads to the unknown.
         endless = Graph(rows_of_stage(self.table(0.0))).end_components(self.available.ravel())[0]
@@ -141,7 +139,7 @@ class LoggedModel:
 
     def backups(self, v: Floats) -> Backups:
         y = self.tally.reward + self.criterion.gamma * np.append(v, 0.0)[self.tally.target]
-        return Backups(self.tally, y, self._complete)
+        return Backups(self.tally, y, self.complete)
 
     def cautious_optimum(self, v: Floats | None = None) -> Solution:
         """Each backup loses the luck in its lead and some of its noise.

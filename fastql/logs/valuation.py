@@ -1,6 +1,13 @@
-"""What a policy earns, judged from a log."""
+"""What a policy earns, judged from a log.
+
+The estimate is the policy's value on the counted model. A policy that was chosen from the log
+favours pairs that were lucky, so that luck is measured by cross-validation and taken off. The
+interval covers the noise in the backups, the first states and that correction; one outcome too rare
+to have been seen; and any value at all wherever the policy leaves the data.
+"""
 
 import math
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -10,14 +17,19 @@ from .._util.threads import Team
 from ..exact.equations import Equations
 from ..exact.errors import SolveError
 from ..exact.graph import Graph
-from ..kernels.arrays import Flags, Floats, Ints
+from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
-from ..models.criterion import Criterion, Kind
+from ..models.criterion import Kind
 from ..results import Solution
+from .backups import Backups
 from .log import Log
 from .logged_model import LoggedModel
 
 FOLDS = 5
+# These three were set by measuring coverage, as bench/logs.py does.
+CHOICE_NOISE = 1.7  # standard errors of the correction, for each one of the choices that it tests
+CORRECTION_DOUBT = 0.12  # its standard error for being only approximate, as a share of its size
+SHARED_SURPRISE = 0.4  # any pair may hold this share of the largest surprise in the log
 
 
 class Value(NamedTuple):
@@ -37,38 +49,51 @@ class Followed:
     """A policy on a logged model. Where it leaves the data, a typical value is assumed.
 
     Attributes:
-        v: By state.
-        visits, uses: The discounted number of times that each state, and each pair, is met.
+        uses: The discounted number of times that each pair is taken.
         off_log: The discounted chance that the policy comes to a pair or a loop with no data.
     """
 
     def __init__(self, model: LoggedModel, weights: Floats, start: Floats) -> None:
         from scipy import sparse
 
-        self.model, self._start = model, np.append(start, 0.0)
-        logged = np.vstack([weights, np.zeros_like(weights[:1])]) * (model.visits > 0)
+        self.model, self.start = model, start
+        logged = weights * (model.visits > 0)
         pairs = np.flatnonzero(logged)
         entries = logged.flat[pairs], (pairs // model.shape[1], pairs)
         choice = sparse.csr_array(entries, shape=(model.shape[0], logged.size))
         P, reward = choice @ model.P, choice @ model.tally.mean_reward
         leaves = np.where(logged.sum(axis=1) < 1 - 1e-9, 1 - logged.sum(axis=1), 0.0)
+        n = len(leaves)
         if model.criterion.kind is Kind.TOTAL:
             # The log cannot tell whether a loop would truly go on for ever.
-            endless = Graph(self._chain(P, leaves)).end_components(np.ones(len(leaves), np.bool_))[
-                0
-            ]
+            endless, _ = Graph(self._chain(P, leaves)).end_components(np.ones(n, np.bool_))
             P, leaves = sparse.diags_array(1.0 * ~endless) @ P, np.where(endless, 1.0, leaves)
             reward, logged = reward * ~endless, logged * ~endless[:, None]
-        n = len(leaves)
-        equations = Equations(self._chain(P, leaves), np.arange(n), 0, n, np.zeros(n + 1), Team(1))
-        visits = equations.solve(self._start, transposed=True)
-        self.visits = visits
+
+        chain, self._reward, self._leaves = self._chain(P, leaves), reward, leaves
+        self._equations = Equations(chain, np.arange(n), 0, n, np.zeros(n + 1), Team(1))
+        visits = self._equations.solve(start, transposed=True)
         self.uses, self.off_log = (visits[:, None] * logged).ravel(), float(visits @ leaves)
-        self.assumed = _typical_value(model)
-        self.v = equations.solve(reward + leaves * self.assumed)
-        if not equations.converged:
+
+    @cached_property
+    def assumed(self) -> float:
+        """What the log's own mean reward adds up to, at the log's own rate of ending episodes."""
+        tally = self.model.tally
+        share = tally.times / tally.times.sum()
+        stops = 1 - self.model.criterion.gamma * share[tally.target != TERMINAL].sum()
+        typical = share @ tally.reward / max(stops, 1e-15)
+        return float(np.clip(typical, *self.model.plausible_values))
+
+    @cached_property
+    def v(self) -> Floats:
+        v = self._equations.solve(self._reward + self._leaves * self.assumed)
+        if not self._equations.converged:
             raise SolveError("this policy's episodes last too long to evaluate; use a lower gamma")
-        self.value = float(self._start @ self.v)
+        return v
+
+    @property
+    def value(self) -> float:
+        return float(self.start @ self.v)
 
     def _chain(self, P: Any, leaves: Floats) -> Rows:
         from scipy import sparse
@@ -78,98 +103,95 @@ class Followed:
         start, target = whole.indptr.astype(np.int64), whole.indices.astype(np.int32) + TERMINAL
         return Rows(np.arange(n + 1), start, target, whole.data, np.zeros(n), criterion.gamma, -1)
 
-    def start_error(self, episodes: float) -> float:
-        """The standard error that comes from counting the first states of so many episodes."""
-        return norm(np.sqrt(self._start / episodes) * (self.v - self.value))
-
-    def interval(self, estimate: float, error: float, delta: float) -> Value:
-        """Whatever the log does not show may be worth the least or the most that anything can."""
-        low, high = (self.off_log * (end - self.assumed) for end in self.model.plausible_values)
-        radius = -NormalDist().inv_cdf(delta / 2) * error + 1e-9 * abs(estimate)
-        ends = estimate, estimate - radius + low, estimate + radius + high
-        return Value(*np.clip(ends, *self.model.possible_values).tolist())
-
-
-def _typical_value(model: LoggedModel) -> float:
-    """What the log's own mean reward adds up to, at the log's own rate of ending episodes."""
-    tally = model.tally
-    share = tally.times / tally.times.sum()
-    stops = 1 - model.criterion.gamma * share[tally.target != TERMINAL].sum()
-    return float(
-        np.clip(
-            share @ tally.reward / max(stops, share.min(where=share > 0, initial=1)),
-            *model.plausible_values,
-        )
-    )
-
 
 def one_hot(policy: Ints, n_actions: int) -> Floats:
     return np.asarray(policy[:, None] == np.arange(n_actions), np.float64)
 
 
-def value_of_given(log: Log, model: LoggedModel, weights: Floats, delta: float) -> Value:
-    """For a policy that was chosen without looking at the log."""
-    followed = Followed(model, weights, log.start)
-    noise = norm(followed.uses * model.backups(followed.v).error.ravel())
-    error = math.hypot(noise, followed.start_error(log.episodes))
-    return followed.interval(followed.value, error, delta)
+def _luck(log: Log, followed: Followed, backups: Backups, v: Floats) -> tuple[float, float]:
+    """How much of the chosen policy's value is luck, and the standard error of that.
 
-
-def _shrunk(log: Log, model: LoggedModel, chosen: Solution) -> Followed:
-    """The chosen policy, with each of its pairs shrunk towards the mean of its state.
-
-    That is the same as sometimes acting as the log did.
+    A policy is chosen without each fold of the lines. Its luck is by how much its backups are
+    better on the lines that chose it than on the fold.
     """
-    own, v = one_hot(chosen.policy, log.shape[1]), chosen.v
-    for _ in range(2):
-        backups = model.backups(v)
-        trust = (backups.trust() * own).sum(axis=1, keepdims=True)
-        followed = Followed(model, (trust * own + (1 - trust) * backups.usual)[:-1], log.start)
-        v = followed.v
-    return followed
+    model, gains, changes = followed.model, [], []
+    n, error = model.visits.ravel(), backups.error.ravel()
+    for tally in log.splits(FOLDS, repeats=np.clip(10**6 // len(log.lines), 1, 3)):
+        try:
+            part = LoggedModel(tally, log.shape, model.criterion)
+        except ValueError:  # the fold held every line that ends an episode
+            continue
+        weights = one_hot(part.cautious_optimum(v).policy, model.shape[1])
+        uses, held_out = Followed(model, weights, followed.start).uses, n - part.visits.ravel()
+        tested = (held_out > 0.5) & (held_out < n)
+        excess = (
+            (part.backups(followed.v).mean - backups.mean).ravel() * n / np.maximum(held_out, 1)
+        )
+        # A pair with no line held out is taken to be as lucky as the rest, in standard errors.
+        noise = uses * error
+        share = max(noise[tested].sum() / noise.sum(), 1 / 3) if noise.any() else 1
+        gains.append(uses[tested] @ excess[tested] / share)
+        changes.append(norm((uses - followed.uses) * error))
+    # Luck shrinks with the square root of the lines, and the policy itself was chosen from all.
+    luck = float(np.mean(gains)) * math.sqrt(1 - 1 / FOLDS)
+    changed = norm(np.array(changes)) / math.sqrt(len(changes))
+    return luck, math.hypot(CHOICE_NOISE * changed, CORRECTION_DOUBT * luck)
 
 
-def _optimism(log: Log, criterion: Criterion, v: Floats, held_out: Flags) -> tuple[Ints, float]:
-    """The policy that is chosen without these lines, and how far it falls short on them."""
-    trained = LoggedModel(log.tally(~held_out), log.shape, criterion)
-    chosen = trained.cautious_optimum(v)
-    hoped = _shrunk(log, trained, chosen)
-    fresh = LoggedModel(log.tally(held_out), log.shape, criterion)
-    pairs = np.arange(len(chosen.policy)), chosen.policy
-    tested = (fresh.visits[pairs] > 0) & (trained.visits[pairs] > 0)
-    shortfall = hoped.visits * (hoped.v - fresh.backups(hoped.v).mean[pairs])
-    # A pair with no line held out is taken to be as lucky as the rest, in standard errors.
-    noise = hoped.visits * trained.backups(hoped.v).error[pairs]
-    share = noise[tested].sum() / noise.sum() if noise.any() else 1
-    return chosen.policy, float(shortfall[tested].sum() / max(share, 1 / 3))
+def _surprises(log: Log, followed: Followed, backup: Floats) -> Floats:
+    """The most that one more line could move the value, downwards and upwards.
 
-
-def value_of_chosen(log: Log, model: LoggedModel, chosen: Solution, delta: float) -> Value:
-    """For the cautious policy, whose pairs were chosen partly for their luck.
-
-    Shrinking removes most of that luck, and cross-validation measures what is left.
+    That line is as far from its pair's mean as any of the pair's, or as a stated range allows.
     """
-    followed = _shrunk(log, model, chosen)
-    own = np.arange(len(chosen.policy)), chosen.policy
-    backups = model.backups(followed.v)
-    noise = followed.visits * backups.error[own]
-    of_start = followed.start_error(log.episodes)
-    if not noise.any() and model.visits.max() > 1:  # repeated pairs have shown no randomness
-        return followed.interval(followed.value, of_start, delta)
-    fold = np.random.default_rng(0).integers(FOLDS, size=len(log.outcome), dtype=np.uint8)
-    if np.bincount(fold, minlength=FOLDS).min() == 0:
-        return Value(followed.value, *model.possible_values)
-    try:
-        folds = [_optimism(log, model.criterion, chosen.v, fold == k) for k in range(FOLDS)]
-    except ValueError:  # the log is so short that a part of it makes no model
-        return Value(followed.value, *model.possible_values)
-    optimism = float(np.mean([shortfall for _, shortfall in folds]))
-
-    # Cross-validation has some bias, and noise of its own where the folds choose other actions.
-    # The weights of these allowances were set by measuring coverage, as bench/logs.py does.
-    unstable = np.any([policy != chosen.policy for policy, _ in folds], axis=0)
-    rare = norm(followed.visits * backups.unseen[own])
-    error = math.hypot(
-        1.2 * norm(noise), 2 * norm(noise * unstable), rare / 2, optimism / 3, of_start
+    model, tally, sides = followed.model, followed.model.tally, np.array([[-1.0], [1.0]])
+    future = model.criterion.gamma * np.append(followed.v, 0.0)[tally.target]
+    residual = sides * (log.extremes + future - backup[tally.row])
+    furthest = np.zeros((2, len(backup)))
+    for own, each in zip(furthest, residual * (tally.times > 0), strict=True):
+        np.maximum.at(own, tally.row, each)
+        np.maximum(own, SHARED_SURPRISE * own.max(), out=own)
+    if log.range_is_given:
+        limits = np.array(tally.reward_range)[:, None]
+        furthest = np.maximum(furthest, sides * (limits - tally.mean_reward))
+    elif model.visits.max() <= 1:  # no line shows how far another might differ
+        furthest = np.full((2, 1), np.ptp(model.plausible_values))
+    return np.asarray(
+        (furthest * followed.uses / np.maximum(model.complete.ravel(), 1)).max(axis=1)
     )
-    return followed.interval(followed.value - optimism, error, delta)
+
+
+def value_of(
+    log: Log, model: LoggedModel, weights: Floats, delta: float, chosen: Solution | None = None
+) -> Value:
+    """`chosen` is given if the policy is the one that was chosen from this log."""
+    if log.start is None:
+        raise ValueError(
+            "the lines of this log do not show where its episodes began, and a value is measured "
+            "from there; pass start= to fit, or pass episode= with each episode's lines in order"
+        )
+    start: Any = np.bincount(log.row, log.start, model.shape[0])
+    followed = Followed(model, weights, start)
+    backups, centre = model.backups(followed.v), followed.value
+    errors = [norm(followed.uses * backups.error.ravel())]
+    errors.append(norm(np.sqrt(followed.start / log.episodes) * (followed.v - centre)))
+    luck = 0.0
+    if chosen and backups.error.any():
+        luck, error = _luck(log, followed, backups, chosen.v)
+        errors.append(error)
+
+    # An outcome can stay unseen where log(2 / delta) of its kind are to be expected.
+    noise = -NormalDist().inv_cdf(delta / 2) * math.hypot(*errors) + 1e-9 * abs(centre)
+    radius = np.hypot(noise, math.log(2 / delta) * _surprises(log, followed, backups.mean.ravel()))
+    plausible, possible = (
+        np.array(model.value_range(steps, log.range_is_given))
+        for steps in (model.longest, model.criterion.effective_horizon)
+    )
+    beyond_data = followed.off_log * (plausible - followed.assumed)
+    low, high = np.clip(centre - luck + beyond_data + radius * [-1, 1], *possible)
+
+    # For the estimate, an action that was never tried is as good as those tried in its state.
+    if (untried := (weights * (model.visits == 0)).sum(axis=1, keepdims=True))[
+        ~model.unknown
+    ].any():
+        centre = Followed(model, weights + untried * backups.usual, followed.start).value
+    return Value(float(np.clip(centre - luck, low, high)), float(low), float(high))

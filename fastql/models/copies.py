@@ -23,6 +23,17 @@ def layers_of(env: Any) -> list[Any]:
     return [env, *(layer for each in inner for layer in layers_of(each))]
 
 
+def plain_attributes(layer: Any) -> dict[str, Any]:
+    """Copies of its numbers and small arrays, in a form that can be compared."""
+    return {
+        name: x.tobytes() if isinstance(x, np.ndarray) else repr(x)
+        for name, x in vars(layer).items()
+        if isinstance(x, int | float | str | np.generic)
+        or (isinstance(x, np.ndarray) and x.size < 10_000)
+        or (isinstance(x, tuple | list) and len(x) < 100 and all(map(np.isscalar, x)))
+    }
+
+
 @contextmanager
 def _undisturbed(env: Any) -> Iterator[None]:
     """Within this block the environment works on copies of its attributes."""
@@ -47,9 +58,7 @@ def _trial(env: Any, actions: list[Any]) -> tuple[Any, ...]:
         shown.append(copy.deepcopy(env.step(action)[:4]))
         if np.any(shown[-1][2:]):
             shown.append(copy.deepcopy(env.reset()[0]))
-    made_anew = [vars(layer) for layer in layers_of(env) if isinstance(layer, EzPickle)]
-    plain = int, float, str, np.generic, np.ndarray
-    return *shown, *({k: x for k, x in each.items() if isinstance(x, plain)} for each in made_anew)
+    return *shown, *(plain_attributes(x) for x in layers_of(env) if isinstance(x, EzPickle))
 
 
 def faithful_copies(env: Any, n: int) -> list[Any]:

@@ -32,9 +32,7 @@ class Index(dict[Any, int]):
     def __missing__(self, label: Any) -> int:
         if self.grows:
             self.labels.append(label)
-        return self.remember(label, len(self) if self.grows else self.of(label))
-
-    def remember(self, label: Any, number: int) -> int:
+        number = len(self) if self.grows else self.of(label)
         if self._remembers:
             self[label] = number
         return number

@@ -31,19 +31,14 @@ def ambiguous(state: Any) -> ValueError:
 def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> Any:
     """Of one label, or of a list or an array of them. After a termination it may be blank."""
     try:
-        if (number := index.get(given)) is not None:
-            return number
-    except TypeError:
-        pass
-    labels = index.labels
+        return 0 if terminated is True and given is None else index[given]
+    except (TypeError, ValueError):
+        labels = index.labels
     observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
     if observed and np.size(given) > len(labels.shape):
         given = [tuple(np.ravel(row).tolist()) for row in given]
     elif observed or isinstance(given, Hashable):
-        if np.ndim(terminated) == 0 and terminated:
-            return 0
-        number = index.of(given, name)
-        return number if observed else index.remember(given, number)
+        return 0 if np.ndim(terminated) == 0 and terminated else index.of(given, name)
     (found,), _ = read_columns({name: given}, labels, 0, checks.flags("terminated", terminated))
     return np.maximum(found, 0)
 

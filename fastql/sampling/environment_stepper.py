@@ -30,6 +30,13 @@ class Live:
         self.moves: Iterator[Move] | None = None  # None if it must be reset first
         self.masks: dict[int, Any] = {}  # the latest, by state
         self.left_at: list[Any] = []  # the states of its generators, after the last chunk
+        self.left_as: Any = None  # its `appearance` then
+
+    def appearance(self) -> Any:
+        """What changes if other code plays the environment."""
+        from ..models.copies import layers_of, plain_attributes
+
+        return repr(self.generator_states()), [*map(plain_attributes, layers_of(self.env))]
 
     def generator_states(self) -> list[Any]:
         found = self.env.np_random
@@ -127,8 +134,7 @@ class EnvironmentStepper(Stepper):
                 or self._agents.finished[r] >= walk.struct.goal
             ):
                 continue
-            # A generator that has moved shows that other code has played the environment since.
-            if live.moves is None or repr(live.left_at) != repr(live.generator_states()):
+            if live.moves is None or live.left_as != live.appearance():
                 live.moves = self._begin(r)
             moves, live.moves, live.left_at = live.moves, None, []
             try:
@@ -139,7 +145,11 @@ class EnvironmentStepper(Stepper):
                     f"the environment failed after {self._agents.steps[r]:,} steps, "
                     f"with {error!r}{hint}"
                 ) from error
-            live.moves, live.left_at = moves, live.generator_states()
+            live.moves, live.left_at, live.left_as = (
+                moves,
+                live.generator_states(),
+                live.appearance(),
+            )
 
     def export(self) -> dict[str, Any]:
         words = np.zeros((len(self._live), 6), np.uint64)  # zeros where a new seed is to be drawn

@@ -1,7 +1,8 @@
-"""Counting a simulator's outcomes, which are not known beforehand.
+"""Counting the outcomes of a simulator or a log, which are not known beforehand.
 
-Each pair's outcomes lie side by side. A window of draws is counted a pair at a time, while those
-outcomes are copied to a new list, so that memory is read in order and a new outcome has a place.
+For a simulator, each pair's outcomes lie side by side. A window of draws is counted a pair at a
+time, while those outcomes are copied to a new list, so that memory is read in order and a new
+outcome has a place.
 """
 
 from __future__ import annotations
@@ -72,3 +73,26 @@ def tally_draws(
                 line += draws.pitch
         unit[pair] = scale
         new.start[pair + 1] = end // ENTRY
+
+
+@kernel
+def tally_rewards(
+    outcome: Ints, reward: Floats, unit: float, extremes: Floats, sums: Ints, offset: Floats
+) -> None:
+    """For a log. `extremes` and `sums` have two entries for each outcome.
+
+    `offset` is where each line's reward lies between its outcome's extremes, from 0 to 1. The
+    offsets and their squares are summed as integers, of which `unit` make 1. Sums of floats would
+    depend on the order of the lines, and so could tip a tie between actions.
+    """
+    for i in range(length(outcome)):
+        at = 2 * outcome[i]
+        extremes[at] = min(extremes[at], reward[i])
+        extremes[at + 1] = max(extremes[at + 1], reward[i])
+    for i in range(length(outcome)):
+        at = 2 * outcome[i]
+        width = extremes[at + 1] - extremes[at]
+        offset[i] = (reward[i] - extremes[at]) / (width if width > 0.0 else 1.0)
+    for i in range(length(outcome)):
+        sums[2 * outcome[i]] += as_int(offset[i] * unit)
+        sums[2 * outcome[i] + 1] += as_int(offset[i] * offset[i] * unit)

@@ -28,8 +28,10 @@ def require_one_order(named: dict[str, Any]) -> None:
             )
 
 
-def _numbers(column: Any, blanks: bool) -> Any:
+def numbers_of(column: Any, blanks: bool = False) -> Any:
     """The column as an array of numbers, or None if it holds anything else."""
+    if column is None and blanks:
+        return np.array(BLANK)
     if isinstance(column, list) and column and isinstance(column[0], str | tuple):
         return None
     try:
@@ -127,7 +129,7 @@ def read_columns(
         optional: Where the last column may be blank, which gives BLANK. It broadcasts.
     """
     last = list(named)[-1] if optional is not None else None
-    arrays = [_numbers(column, name == last) for name, column in named.items()]
+    arrays = [numbers_of(column, name == last) for name, column in named.items()]
     numeric = all(array is not None for array in arrays)
     if numeric and (not _are_ids(arrays, ids_from) if labels is None else is_numbered(labels)):
         limit, read = MAX_STATES if labels is None else len(labels), []
