@@ -10,7 +10,6 @@ from ._util.archives import CheckpointError, Where
 from .algorithms.descriptions import NotStored, describe, rebuild
 from .algorithms.schedules import Rate
 from .kernels.structs import TERMINAL
-from .kernels.trajectory_structs import UNKNOWN_SPAN
 from .logs.fitting import Fit
 from .logs.log import Log
 from .logs.valuation import Value
@@ -54,7 +53,7 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
         return Solution(**fields)
     described = fields.get("algorithm")
     try:
-        fields["algorithm"] = rebuild(described)
+        fields["algorithm"] = rebuild(described, (fields["names"] or [()])[0])
     except NotStored:
         fields["algorithm"] = described.get("type") or described["custom"]
     if fields["history"] is not None:
@@ -75,6 +74,7 @@ def _fit(header: dict[str, Any], arrays: dict[str, Any]) -> Fit:
     times, reward, deviation = (
         checks.finite(k, arrays[k]) for k in ("times", "reward", "deviation")
     )
+    checks.indices("times", times - 1, checks.MAX_COUNT)
     limits = checks.interval("reward_range", header["reward_range"])
     tally = Tally(first, target, times, reward, deviation, limits)
     episodes = np.inf if header["episodes"] is None else header["episodes"]
@@ -108,13 +108,12 @@ def _q_table(
     kind = header["rng"]["bit_generator"]
     bits = getattr(np.random, GENERATORS[GENERATORS.index(kind)])()
     table = QTable(states, actions, header["gamma"], algorithm=algorithm, q0=arrays["q"], rng=bits)
-    if lr is not None or describe(table.lr, "lr") != header["lr"]:
+    algorithms_own = getattr(algorithm, "lr", None) and describe(table.lr, "lr") == header["lr"]
+    if lr is not None or not (algorithms_own or header.get("default_lr")):
         table.lr = again("lr", lr, header["lr"])
     bits.state = header["rng"]
     visits = checks.indices("visits", arrays["visits"], checks.MAX_COUNT).reshape(1, -1)
     state = {name.removeprefix("state."): a for name, a in arrays.items() if "." in name}
-    if header["format"] <= 2:  # its default rate did not follow the episodes, and never will
-        state["longest"] = 2 * UNKNOWN_SPAN
     table.restore(header.get("root", 0), {"visits": visits, "steps": visits.sum()} | state)
     return table
 

@@ -199,8 +199,51 @@ def test_masks_and_lists_of_labels():
         assert best.act("good", mask=mask) == table.act("good", mask=mask) == "fix"
     masks = pd.DataFrame({"fix": [1, 0], "run": [0, 1]}, index=[7, 3])
     assert table.act(["good", "broken"], mask=masks).tolist() == ["fix", "run"]
-    flagged = fq.Simulator(print, 2, 2, available=lambda s: [s > 0, True])
-    assert flagged.available.tolist() == [[False, True], [True, True]]
+
+
+@pytest.mark.parametrize(
+    "available",
+    [lambda s: {0: s > 0, 1: True}, {0: {1: 5.0}, 1: {0: 2.0, 1: 3.0}},
+     lambda s: pd.Series([1, 0][: s + 1]),
+     pl.DataFrame({"state": [1, 0], "action": [[0, 1], [1]]})],
+)  # fmt: skip
+def test_available_actions(available):
+    assert fq.Simulator(print, 2, 2, available=available).available.tolist() == [[0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("entry", [[1, 1], [True, False], {0: 1, 1: 0}], ids=str)
+def test_flags_are_not_taken_for_actions(entry):
+    with pytest.raises(ValueError, match="list its actions once each"):
+        fq.Simulator(print, 2, 2, available=lambda _: entry)
+
+
+@pytest.mark.parametrize(
+    "states", [fq.Grid(x=2, y=3), list(fq.Grid(x=2, y=3))], ids=["grid", "list"]
+)
+def test_a_policy_on_tuples_comes_back_from_a_file(states, tmp_path):
+    model = fq.MDP.from_function(
+        lambda s, a: [(1, s, a == s[0])], None, 2, states=states, horizon=2
+    )
+    frame = (best := fq.solve(model)).to_frame()
+    frame.to_parquet(tmp_path / "policy")
+    forms = [pd.read_parquet(tmp_path / "policy"), pd.read_csv(io.StringIO(frame.to_csv()))]
+    forms.append(frame.set_index(["state", "stage"]).action)
+    if isinstance(states, fq.Grid):
+        forms += [frame[["y", "x", "action"]][:6], frame[:6].set_index(["y", "x"]).action]
+    for policy in forms:
+        assert_allclose(fq.evaluate(model, policy), best.v)
+
+
+def test_other_forms_that_people_use():
+    frame = pd.DataFrame({"condition": STATES[::-1], "action": ["fix", "run", "run"]})
+    assert_allclose(fq.evaluate(machine(), frame), fq.evaluate(machine(), [0, 0, 1]))
+    with_gaps = pd.DataFrame(P.reshape(6, 3), pd.MultiIndex.from_product([STATES, ACTIONS]), STATES)
+    assert_array_equal(machine(P=with_gaps.replace(0, np.nan)).P.toarray(), P.reshape(6, 3))
+    mixed = [[pd.Series(P[0, 0], STATES)[::-1], P[0, 1]], *P[1:].tolist()]
+    assert_array_equal(machine(P=mixed).P.toarray(), P.reshape(6, 3))
+    ids = pd.Series(pd.Categorical([30, 20, 10], [30, 20, 10]))
+    assert list(fq.MDP.from_transitions(ids, 0, ids, 1, 1).states) == [30, 20, 10]
+    assert len(fq.fit(["0", "00"], 0, 1, None, True).states) == 2
 
 
 @pytest.mark.parametrize(
@@ -217,7 +260,7 @@ def test_masks_and_lists_of_labels():
      (lambda: machine(available=PIVOT[["run"]] > 0), "nothing for .* 'fix'"),
      (lambda: fq.MDP({0: {0: {0: 1}}}, [0]), "P carries labels"),
      (lambda: fq.MDP(P[:2, :, :2] * 0 + 0.5, pd.DataFrame(R[:2]).rename_axis("action")),
-      "rows by action"),
+      "no column or index for the state"),
      (lambda: machine(pd.Series([1, 2, 3]), states=[2, 0, 1]), "default index"),
      (lambda: fq.evaluate(machine(), pl.Series([0, 0, 1])), "action in state 'good' is 0"),
      (lambda: fq.evaluate(machine(horizon=2), fq.solve(machine(horizon=2)).act), "the stage")],

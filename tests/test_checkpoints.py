@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,8 +74,14 @@ def test_format_1_still_opens(kind, name):
         assert_allclose(resumed.history.q[:, 0], whole.history.q[:, 0], atol=2e-8, rtol=0)
         whole.history.q[:, 0] = resumed.history.q[:, 0]
     if name == "async":  # 0.1.0 did not record these, and each is a difference of two records
-        whole.history.lengths[:] = whole.history.rewards[:] = np.nan
-    same(resumed, whole)
+        assert np.isnan([resumed.history.lengths, resumed.history.rewards]).all()
+        as_saved = replace(ALGORITHMS[name], lr=fq.RescaledLinear())
+        saved = fq.learn(model, as_saved, 12, rng=1, replicates=2, record=[5])
+        assert_array_equal(fq.Learner.load(file, model).result().q, saved.q)
+        assert_array_equal(resumed.history.q[:, :1], saved.history.q)
+        assert resumed.iterations == 30 and len(resumed.history) == 2
+    else:
+        same(resumed, whole)
 
 
 @pytest.mark.parametrize("name", ["custom", "vectorized", "undiscounted-counts"])
@@ -236,8 +243,13 @@ FORMAT_2 = RUNS | {
 @pytest.mark.parametrize("name", sorted(FORMAT_2.keys() - {"unseeded", "looping"}))
 def test_format_2_still_opens(name):
     model, algorithm = FORMAT_2[name]
-    resumed = fq.Learner.load(FIXTURES / f"format-2-{name}.npz", model, algorithm).run(18)
-    assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)
+    learner = fq.Learner.load(FIXTURES / f"format-2-{name}.npz", model, algorithm)
+    if name == "async":  # whose default rate has changed since
+        saved = fq.learn(model, fq.AsyncQ(fq.RescaledLinear()), 12, rng=1)
+        assert_array_equal(learner.result().q, saved.q)
+        assert learner.run(18).result().visits.sum() == 30
+    else:
+        assert_array_equal(learner.run(18).result().q, fq.learn(model, algorithm, 30, rng=1).q)
 
 
 FORMAT_3 = {
@@ -247,11 +259,11 @@ FORMAT_3 = {
     "ucb": fq.UCBQ(),
 }
 
-AS_0_2_0_WENT_ON = {
-    "traces": "d11b1098e34846de",
-    "dyna": "2e1d7073f45fc87c",
-    "double": "7e29f0d8ebe33f68",
-    "ucb": "d5da16a42c8f9396",
+AS_SAVED = {
+    "traces": "2ea40829d6c0c358",
+    "dyna": "6f45e8b174bfc4e8",
+    "double": "f6d0b16b4da9b91f",
+    "ucb": "564c62a61f79c8ec",
 }
 
 
@@ -259,9 +271,18 @@ AS_0_2_0_WENT_ON = {
 def test_format_3_still_opens(name):
     """Each was saved after 12 steps or, with traces, 12 episodes. Never regenerate them."""
     model, unit = MODELS["everything"], "episodes" if name == "traces" else "iterations"
-    resumed = fq.Learner.load(FIXTURES / f"format-3-{name}.npz", model).run(**{unit: 18}).result()
-    assert resumed.algorithm == FORMAT_3[name]
-    assert digest(resumed.q, resumed.history.returns) == AS_0_2_0_WENT_ON[name]
+    learner = fq.Learner.load(FIXTURES / f"format-3-{name}.npz", model)
+    saved, later = learner.result(), learner.run(**{unit: 18}).result()
+    assert digest(saved.q, saved.history.returns) == AS_SAVED[name]
+    assert later.algorithm == FORMAT_3[name] and np.all(getattr(later, unit) == 30)
+    assert (later.visits >= saved.visits).all() and (later.q != saved.q).any()
+
+
+def test_a_tuple_as_the_start(tmp_path):
+    windy, algorithm = fq.problems.windy_gridworld(), fq.AsyncQ(start=(0, 3))
+    fq.Learner(windy, algorithm, rng=0).run(9).save(tmp_path / "run")
+    fq.Learner.load(tmp_path / "run", windy).result().save(tmp_path / "result")
+    assert fq.load(tmp_path / "result").algorithm.start == (0, 3)
 
 
 @pytest.mark.parametrize(

@@ -186,10 +186,35 @@ def test_the_default_rate_suits_short_episodes():
     assert table.q[0, 0] == pytest.approx(rewards.mean(), abs=1e-4)
 
 
-def test_the_default_rate_is_not_misled_by_episodes_that_exploring_ends():
-    """Nine actions end the episode. The tenth is best, and goes on for ever."""
-    model = fq.MDP.from_transitions(0, range(10), 0, 1, [1] + [2] * 9, [False] + [True] * 9, 0.99)
-    assert fq.learn(model, fq.AsyncQ(), 300_000, rng=0).v[0] > 99
+def test_the_default_rate_suits_noise_before_the_last_step():
+    chain = fq.MDP.from_transitions([0, 0, 1], 0, 1, [0.5, 0.5, 1], [-1, 1, 0], [0, 0, 1], start=0)
+    q = fq.learn(chain, fq.AsyncQ(), 5000, replicates=400, rng=0).q[:, 0]
+    assert np.sqrt((q**2).mean()) < 1.4 / 50
+
+
+@pytest.mark.parametrize(("stops", "limit"), [(9, "auto"), (0, 5)], ids=["exploring", "time limit"])
+def test_the_default_rate_is_not_misled_by_episodes_that_are_short_by_accident(stops, limit):
+    """In state 0 the best action goes on for ever. State 1 ends an episode at once."""
+    state, action = [0] * (1 + stops) + [1], [*range(1 + stops), 0]
+    model = fq.MDP.from_transitions(state, action, state, 1, 1, [False] + [True] * (1 + stops))
+    assert fq.learn(model, fq.AsyncQ(time_limit=limit), 300_000, rng=0).v[0] > 99.5
+
+
+def test_a_rate_that_is_given_is_kept_even_if_it_is_like_the_default(tmp_path):
+    fq.QTable(1, 1, lr=fq.RescaledLinear(), algorithm=fq.AsyncQ()).save(tmp_path / "table")
+    table = fq.load(tmp_path / "table")
+    table.update([0] * 3, 0, [1, 1, 0], 0, True)
+    assert table.q[0, 0] == pytest.approx(0.03 / 1.03, rel=1e-3)
+
+
+def test_an_agent_that_prefers_a_loop_to_the_end_is_freed():
+    def outcomes(s, a):
+        yield (1, min(s + 1, 29), 0, s == 29) if a else (1, max(s - 1, 0), s == 0)
+
+    corridor = fq.MDP.from_function(outcomes, None, 2, 0.9, states=30)
+    assert fq.learn(corridor, episodes=200, rng=0).samples < 10**7
+    assert fq.learn(corridor, fq.AsyncQ(), 10**6, rng=0).visits.any(axis=1).all()
+    assert fq.simulate(corridor, np.tile([0.9, 0.1], (30, 1)), 9, start=0).truncated.all()
 
 
 def blackjack():

@@ -469,11 +469,28 @@ def test_a_table_with_labels_of_several_types_plays_in_a_vector():
         observations, *_, info = env.step(np.zeros(6, int))
 
 
-def test_play_that_draws_no_random_number_is_noticed_too():
-    env = Stairs()
+def test_play_that_draws_no_random_number_is_noticed_by_a_time_limit():
+    class Fixed(Stairs):
+        def reset(self, **_):
+            self.stair = 0
+            return 0, {}
+
+    env = gym.wrappers.TimeLimit(Fixed(), 9)
     learner = fq.Learner(fq.Environment(env, 1), fq.AsyncQ(1), rng=0)
-    for _ in range(100):
-        learner.run(1)
-        env.stair = 0
-        env.step(0)
-    assert_array_equal(learner.result().v, [6, 5, 3, 0])
+    for _ in range(9):
+        learner.run(2)
+        env.reset()
+    assert_array_equal(learner.result().v, [3, 2, 0, 0])
+
+
+def test_replicates_of_an_environment_that_refuses_masked_actions():
+    class Strict(gym.Wrapper):
+        def reset(self, **options):
+            return self.env.reset(**options)[0], {"action_mask": [1, 0]}
+
+        def step(self, action):
+            assert action == 0
+            return *self.env.step(action)[:4], {"action_mask": [1, 0]}
+
+    model = fq.Environment(Strict(Stairs(actions=spaces.Discrete(2))))
+    assert fq.learn(model, episodes=5, replicates=2).episodes.tolist() == [5, 5]

@@ -240,7 +240,7 @@ def test_the_order_of_the_lines_does_not_matter(seed, n_states, longest, labelle
         found = fitted(other, model)
         assert_array_equal(found.q, expected.q)
         if found.start is None or expected.start is None:
-            assert not all_end
+            assert not (all_end and labelled)
             with pytest.raises(ValueError, match="pass start="):
                 _ = (expected if found.start is not None else found).value
         else:
@@ -268,6 +268,32 @@ def test_first_states_that_cannot_be_told_are_asked_for():
         with pytest.raises(ValueError, match="pass start="):
             found.evaluate(uniform(model))
         assert fitted(lines, model, start=1).value == fitted(log, model, start=1).value
+
+
+def test_episodes_that_were_cut_short_do_not_hide_in_the_balance():
+    """Every state is a first state, and begins more episodes than are cut short in it."""
+    log = play(RANDOM, uniform(RANDOM), 3000, 0, longest=6).drop(columns="episode")
+    assert fitted(log, RANDOM).start is None and fitted(log[::-1], RANDOM).start is None
+    state = ([0] * 5 + [1]) * 100
+    assert fq.fit(state, 0, 1, state, state, 0.9).start is None
+
+
+def test_a_blank_is_no_evidence_of_order():
+    lines = pd.DataFrame({"state": [2, 1, 0], "next_state": [1, 0, -1], "terminated": False})
+    lines = lines.iloc[[2, 0, 1]].assign(action=0, reward=1, episode=0)
+    assert fq.fit(**lines, gamma=0.9).start.tolist() == [0, 0, 1]
+
+
+def test_a_policy_may_leave_out_states_with_no_data():
+    found = fq.fit("a", ["x", "y"], [1, 2], ["a", "churned"], [False, True])
+    assert found.evaluate({"a": "y"}).estimate == 2
+
+
+def test_a_saved_fit_of_a_loop_evaluates_alike(tmp_path):
+    found = fq.fit([0, 0, 1], [0, 1, 0], [1, 0, 0], 0, [0, 1, 1], start=0)
+    found.save(tmp_path / "fit")
+    policy = [[0.9, 0.1], [1, 0]]
+    assert fq.load(tmp_path / "fit").evaluate(policy) == found.evaluate(policy)
 
 
 def test_next_states_come_from_the_following_lines():

@@ -56,6 +56,7 @@ class AsyncQ(TrajectoryAlgorithm):
     planning: int = 0
 
     reads_snapshots = True
+    ending_weight = 0.5  # 1 is the most that converges as fast, so this leaves a margin
     default_epsilon = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
 
     def __post_init__(self) -> None:

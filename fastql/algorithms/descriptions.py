@@ -2,11 +2,12 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..models.containers import as_tuple
 from . import schedules
 
 RATE_NAMES = ("lr", "rate", "epsilon")  # only functions under these names are safe to call
@@ -63,11 +64,13 @@ def describe(value: Any, name: str = "") -> Any:
     return {"custom": getattr(value, "__name__", kind.__qualname__)}
 
 
-def rebuild(described: Any) -> Any:
-    """The inverse of `describe`."""
+def rebuild(described: Any, states: Sequence[Any] = ()) -> Any:
+    """The inverse of `describe`. JSON has no tuples, so `states` tells whether a start was one."""
     if not isinstance(described, dict):
         return described
     if described.keys() != {"type", "settings"}:
         raise NotStored(described.get("custom", "dictionary"))
     settings = {key: rebuild(value) for key, value in described["settings"].items()}
+    if isinstance(start := settings.get("start"), list) and not isinstance(states, range):
+        settings["start"] = as_tuple(start) if as_tuple(start) in states else start
     return BUILT_IN[described["type"]](**settings)

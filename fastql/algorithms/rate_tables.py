@@ -75,9 +75,9 @@ class RateTable:
 
 
 class RateTables:
-    def __init__(self, lr: RateTable, epsilon: RateTable, horizon: int, pace: float) -> None:
-        """`horizon` and `pace` are as in `Rates`."""
-        self.lr, self.epsilon, self._default = lr, epsilon, (horizon, pace)
+    def __init__(self, lr: RateTable, epsilon: RateTable, *default: float) -> None:
+        """`default` are the last fields of `Rates`, which say how a default lr falls."""
+        self.lr, self.epsilon, self._default = lr, epsilon, default
         self.vary_by_step = BY_STEP in (lr.by, epsilon.by)
 
     def covering(

@@ -11,7 +11,7 @@ from ..engines.engine import Setup
 from ..engines.trajectory.episodes import EpisodeSettings, with_default_limit
 from ..engines.trajectory.trajectories import Trajectories
 from ..kernels.arrays import Floats
-from ..kernels.trajectory_structs import UNKNOWN_SPAN, UpdateRule
+from ..kernels.trajectory_structs import UpdateRule
 from ..models.criterion import Criterion
 from ..models.endings import rests_of, with_rests_as_ends
 from ..models.model import Model, read_start
@@ -47,6 +47,9 @@ class TrajectoryAlgorithm(Algorithm):
 
     default_epsilon: ClassVar[float]
     learns_averages = False
+    # How far a pair's own terminations lower its default rate. Rules whose targets follow their own
+    # changing policy or optimism must go on forgetting, and measure worse with any weight.
+    ending_weight = 0.0
 
     def __post_init__(self) -> None:
         check_rate(self.lr)
@@ -102,8 +105,9 @@ class TrajectoryAlgorithm(Algorithm):
         return RateTables(
             RateTable("lr", lr, by, horizon),
             RateTable("epsilon", epsilon, self.epsilon_by, horizon),
-            round(min(horizon, UNKNOWN_SPAN)) * is_default,
-            self.pace,
+            self.pace * is_default,
+            1 / horizon,
+            self.ending_weight * (1 - 1 / horizon),
         )
 
     def _behavior(self, model: Model) -> Floats | None:

@@ -56,6 +56,7 @@ class Tables(NamedTuple):
     q: Floats  # what the agent acts on
     second: Floats  # DOUBLE_Q's tables are q + second and q - second; UCB_Q's has no bonus
     visits: Ints
+    endings: Ints  # the visits that terminated
     allowed: Flags  # by pair, as the latest mask of its state had it; empty if there was none
     v: Floats
     runner_up: Floats  # no action but the greedy one is worth more than this
@@ -100,15 +101,14 @@ ENTRIES = 4  # of its experience
 CHOICES = 5  # how many times `draw_words` has served it
 DEADLINE = 6  # the time limit of the episode under way, or 0
 LONGEST = 7  # the most steps of an episode that terminated
-GREEDY_ENDINGS = 8  # the episodes that a greedy action terminated
-SPAN = 9  # the horizon that the episodes have shown; see `measure_span`
-UNKNOWN_SPAN = 1_000_000_000_000_000
+OPEN_ENDED = 8  # 1 once an episode has been cut short, or has come back to a node
 
 # The entries of `Agents.walkers`.
 NODE = 0  # where it is, or TERMINAL between episodes
 CHOSEN = 1  # the pair that it is to take there, or NO_PAIR
 AGE = 2  # the steps of this episode
 TRACED_PAIRS = 3
+LANDMARK = 4  # 1 + a node that this episode has been in, counted within the replicate
 NO_PAIR = -1
 
 # The entries of `Agents.earned`, by walker.
@@ -158,8 +158,9 @@ class Rates(NamedTuple):
     lr_by: int
     epsilon: Floats
     epsilon_by: int
-    horizon: int = 0  # that a default lr assumes, and 0 for the user's own
-    pace: float = 0.0  # how fast a default lr falls: the c of `RescaledLinear`
+    pace: float = 0.0  # how fast a default lr falls, as the c of `RescaledLinear`; else 0
+    leak: float = 0.0  # 1 / H
+    ending: float = 0.0  # what a visit that terminated adds to n / H
 
 
 class Logs(NamedTuple):

@@ -7,10 +7,33 @@ from ..kernels.structs import TERMINAL
 from ..sampling.tally import UNRECORDED
 
 
-def _by_order(state: Ints, target: Ints, same: Flags) -> Ints | None:
-    """Each episode's first line, if every line leads on to the next one of its episode."""
-    leads_on = (target[:-1] == state[1:]) | (target[:-1] == UNRECORDED)
-    return np.sort(state[np.append(True, ~same)]) if (leads_on | ~same).all() else None
+def _by_order(state: Ints, target: Ints, same: Flags, blanks: bool = False) -> Ints | None:
+    """The first states, if each line leads on to the next of its episode, oldest or newest first.
+
+    With `blanks`, a line with no next state may lead on to any.
+    """
+    found = []
+    for s, t, together in (state, target, same), (state[::-1], target[::-1], same[::-1]):
+        if ((t[:-1] == s[1:]) | ~together | (blanks and t[:-1] == UNRECORDED)).all():
+            found.append(np.sort(s[np.append(True, ~together)]))
+    return found[0] if found and np.array_equal(found[0], found[-1]) else None
+
+
+def _shows_cut_episodes(state: Ints, target: Ints) -> bool:
+    """Whether lines lead on to the next far more often than by chance, and yet not always.
+
+    Such a log is in order, and its breaks are episodes that were cut short, which the balance may
+    hide. Lines that are merely grouped by state lead on too, wherever a state is kept.
+    """
+    share = np.bincount(state) / len(state)
+    if np.count_nonzero(state[1:] != state[:-1]) < np.count_nonzero(share):
+        return False
+    times = np.bincount(target - UNRECORDED, minlength=len(share) + 2)[2:]
+    chance = times[: len(share)] @ share
+    links = max(
+        np.count_nonzero(target[:-1] == state[1:]), np.count_nonzero(target[1:] == state[:-1])
+    )
+    return bool(chance + 4 * np.sqrt(chance) < links < times.sum() - 1)
 
 
 def _by_balance(state: Ints, target: Ints, group: Ints | int, n_states: int) -> Floats | None:
@@ -47,10 +70,16 @@ def count_first_states(
     The lines of each episode must be together.
     """
     if episode is None:
-        return _by_balance(state, target, 0, n_states)
+        counts = _by_balance(state, target, 0, n_states)
+        if counts is None or _shows_cut_episodes(state, target):
+            return None
+        # A state that was neither a first state nor entered from another began hidden episodes.
+        reached = np.append(counts > 0, [True, True])
+        reached[target[target != state]] = True
+        return counts if reached[state].all() else None
     same = episode[1:] == episode[:-1]
-    readings = (_by_order(state[::step], target[::step], same[::step]) for step in (1, -1))
-    found = [first for first in readings if first is not None]
-    if found and np.array_equal(found[0], found[-1]):
-        return np.bincount(found[0], minlength=n_states).astype(np.float64)
-    return _by_balance(state, target, np.append(0, np.cumsum(~same)), n_states)
+    if (first := _by_order(state, target, same)) is None:
+        counts = _by_balance(state, target, np.append(0, np.cumsum(~same)), n_states)
+        if counts is not None or (first := _by_order(state, target, same, blanks=True)) is None:
+            return counts
+    return np.bincount(first, minlength=n_states).astype(np.float64)

@@ -15,7 +15,7 @@ from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Criterion
 from ..models.labels import either
 from ..models.model import read_only
-from ..models.policies import read_policy
+from ..models.policies import as_array, read_policy
 from ..models.stored_labels import describe_names
 from ..results import Answer, Solution
 from .log import Log, read_log
@@ -63,7 +63,10 @@ class Fit(Answer):
     def evaluate(self, policy: Any) -> Value:
         """The same for another policy, as `with_policy` takes it, not chosen from this log."""
         every, log = np.ones((1, *self.q.shape), np.bool_), self._log
-        given = read_policy(every, self.q.shape, self.names, policy)[0]
+        # Where the log has no data the action does not matter, so a policy may leave it out.
+        choices = self.visits.any(axis=1, keepdims=True) | (np.arange(len(log.column)) == 0)
+        given = as_array(policy, choices[None], self.q.shape, self.names)
+        given = read_policy(every, self.q.shape, self.names, given)[0]
         if (given[np.arange(len(given)), self.policy] == 1)[self.visits.any(axis=1)].all():
             return self.value
         weights = np.zeros(self._model.shape)

@@ -1,6 +1,7 @@
 """The model that a log's counts make, and a cautious policy for it."""
 
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -147,12 +148,13 @@ class LoggedModel:
         Both are measured at the latest values, so it takes a few rounds, or one from a good `v`.
         """
         rounds, v, before = (ROUNDS, np.zeros(self.shape[0]), None) if v is None else (1, v, None)
+        working = copy(self)  # `_solve` may add to its transitions
         for _ in range(rounds):
             backups = self.backups(v)
             luck = (1 - backups.trust()) * np.maximum(backups.lead, 0)
             penalty = (luck + CAUTION * backups.error).ravel()
             if before is not None and abs(penalty - before).sum() <= SETTLED * penalty.sum():
                 break
-            solution, before = self._solve(penalty, v), penalty
+            solution, before = working._solve(penalty, v), penalty
             v = solution.v
         return solution

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import product, starmap
+from itertools import chain, product, starmap, takewhile
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,6 @@ from .containers import (
 )
 from .index import ABSENT, Index
 from .labels import is_numbered, plain
-
-KEYS = {"stage", "state", "action", "next_state"}  # columns that name a frame's rows
 
 Place = tuple[int, int]  # how many axes are named, and the index into a flat array of those
 
@@ -63,6 +61,7 @@ class Cells:
         # By the number of axes that they name: single entries, and blocks of them from frames.
         self._single: list[tuple[list[int], list[Any]]] = [([], []) for _ in range(len(axes) + 1)]
         self._blocks: list[list[tuple[Ints, Floats]]] = [[] for _ in self._single]
+        self._sizes = self._shape(len(axes))
         self._read(given, 0, 0)
 
     def _shape(self, depth: int) -> tuple[int, ...]:
@@ -131,7 +130,9 @@ class Cells:
         if depth == len(self._axes) or not (is_labelled(given) or _is_sequence(given)):
             self._single[depth][0].append(at)
             self._single[depth][1].append(given)
-        elif is_frame(given) or _names_its_levels(given):
+        elif isinstance(given, np.ndarray) and given.shape == self._sizes[depth:]:
+            self._blocks[-1].append((at * given.size + np.arange(given.size), given.ravel()))
+        elif is_frame(given) or self._names_its_levels(given):
             self._read_frame(given, depth, at)
         else:
             for place, value in zip(*self._parts(given, depth, at), strict=True):
@@ -143,7 +144,8 @@ class Cells:
         if not callable(given):
             values = entries(given) if is_column(given) else given
             return self._along(pandas_index(given), len(values), depth, at), values
-        # A function takes a label of as many axes as it has arguments. A policy takes the state.
+        # A function takes a label of as many axes as it has arguments. One that gives actions
+        # takes only the state.
         n = 1 if self._field == "action" else max(_required_arguments(given), 1)
         axes = [axis.labels for axis in self._axes[depth : depth + n]]
         size = math.prod(map(len, axes))
@@ -160,6 +162,20 @@ class Cells:
             ]
         return found
 
+    def _naming(self, axis: Index, names: Iterable[Any]) -> list[str]:
+        """The columns that give this axis's label: one for each part of a `Grid`, or its own."""
+        parts = list(getattr(axis.labels, "axes", ()))
+        if parts and set(parts) <= set(names):
+            return parts
+        return [axis.name] if axis.name in names else []
+
+    def _names_its_levels(self, given: Any) -> bool:
+        """Whether a pandas index says by name which of its levels are which axes."""
+        if (index := pandas_index(given)) is None or index.names[0] is None:
+            return False
+        known = {name for axis in self._axes for name in self._naming(axis, index.names)}
+        return set(index.names) <= known - set(getattr(given, "columns", ()))
+
     def _read_frame(self, frame: Any, depth: int, at: int) -> None:
         """Its rows are named by the columns called "state" and so on, or else by its index.
 
@@ -168,36 +184,52 @@ class Cells:
         """
         if getattr(getattr(frame, "schema", None), "pandas_metadata", None):
             frame = frame.to_pandas()  # which brings back the index that Arrow was given
-        if _names_its_levels(frame):
+        if self._names_its_levels(frame):
             frame = (frame if is_frame(frame) else frame.to_frame("")).reset_index()
-        kinds = [axis.name for axis in self._axes[depth:]]
-        columns, index = columns_of(frame), pandas_index(frame)
-        names = [name for name, _ in columns]
-        keys = [kind for kind in kinds if kind in names]
-        if (
-            self._field in keys[1:]
-        ):  # a policy's action, unless a state has a row for each of several
-            others = [*zip(*(entries(frame[key]) for key in keys[:-1]), strict=True)]
-            keys = keys[:-1] if len(set(others)) == len(others) else keys
-        if keys != kinds[: len(keys)]:
-            raise ValueError(
-                f"{self._name} has rows by {keys[0]}; they must be by {kinds[0]} first"
-            )
-        unindexed, headed = index is None or is_default(index), has_headings(frame)
-        if not keys and unindexed and len(names) > 1 and headed and isinstance(names[0], str):
-            found = self._headed(names, depth + 1) if len(kinds) > 1 else [ABSENT, 0]
-            keys = names[:1] * (found[0] == ABSENT and max(found) != ABSENT)
+        columns, index, axes = columns_of(frame), pandas_index(frame), self._axes[depth:]
+        names, headed = [name for name, _ in columns], has_headings(frame)
+        keys = [self._naming(axis, names) for axis in axes]
+        if not keys[0] and headed and len(names) > 1 and isinstance(names[0], str):
+            unindexed, others = index is None or is_default(index), [*chain(*keys)]
+            found = self._headed(names, depth + 1) if len(axes) > 1 and not others else [ABSENT, 0]
+            if unindexed and names[0] not in others and found[0] == ABSENT and max(found) != ABSENT:
+                keys[0] = names[:1]
 
-        if keys:
-            parts = [entries(frame[key]) for key in keys]
+        named = list(takewhile(bool, keys))
+        parts = [self._labels_in(frame, own, depth + k) for k, own in enumerate(named)]
+        chosen = None
+        # A column of actions holds the values, unless a state has a row for each of several.
+        if (axes[-1].name == self._field and keys[-1] and len(axes) > 1) and (
+            len(parts) < len(axes) or len(set(zip(*parts[:-1], strict=True))) == len(frame)
+        ):
+            chosen = self._labels_in(frame, keys.pop(), len(self._axes) - 1)
+            parts = parts[: len(keys)]
+        if len(parts) < sum(map(bool, keys)):
+            raise ValueError(f"{self._name} has no column or index for the {axes[len(parts)].name}")
+        if parts:
             labels = parts[0] if len(parts) == 1 else zip(*parts, strict=True)
             rows = [self._locate(label, depth, at) for label in labels]
         else:
             rows = self._along(index, len(frame), depth, at)
-        columns = [(name, column) for name, column in columns if name not in keys]
-        columns = [pair for pair in columns if pair[0] == self._field] or columns
-        if rows:
+        used = {*chain(*keys), *(axis.name for axis in axes[: len(parts)])}
+        columns = [(name, column) for name, column in columns if name not in used]
+        if chosen is not None:
+            for place, action in zip(rows, chosen, strict=True):
+                self._read(action, *place)
+        elif rows:
+            columns = [pair for pair in columns if pair[0] == self._field] or columns
             self._read_columns(columns, rows, headed, None if index is None else frame.columns)
+
+    def _labels_in(self, frame: Any, names: list[str], depth: int) -> list[Any]:
+        """A file may have turned them into text."""
+        axis, parts = self._axes[depth], [entries(frame[name]) for name in names]
+        if names != [axis.name] and hasattr(axis.labels, "axes") and names[0] in axis.labels.axes:
+            return list(zip(*parts, strict=True))
+        labels = parts[0]
+        if labels and isinstance(labels[0], str) and axis.find(labels[0]) == ABSENT:
+            found = zip(labels, self._headed(labels, depth), strict=True)
+            return [label if i == ABSENT else axis.labels[i] for label, i in found]
+        return labels
 
     def _read_columns(
         self, columns: list[Any], rows: list[Place], headed: bool, index: Any
@@ -268,9 +300,3 @@ class Cells:
 
     def lacks(self, depth: int, at: Any) -> ValueError:
         return ValueError(f"{self._name} has nothing for {self._describe(depth, at)}")
-
-
-def _names_its_levels(given: Any) -> bool:
-    """Whether a pandas index says by name which of its levels are the states and the actions."""
-    index = pandas_index(given)
-    return index is not None and set(index.names) <= KEYS - set(getattr(given, "columns", ()))

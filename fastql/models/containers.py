@@ -64,17 +64,25 @@ def entries(column: Any) -> list[Any]:
     if is_frame(column) or getattr(column, "ndim", 1) == 2:
         parts = [part for _, part in columns_of(column)] if is_frame(column) else column.T
         return list(zip(*map(entries, parts), strict=True))
-    if _library(column) not in ("polars", "pyarrow"):
+    if not (library := _library(column)):
         return column.tolist() if hasattr(column, "tolist") else list(column)
-    listed = column.to_list() if _library(column) == "polars" else column.to_pylist()
-    # Neither library has tuples, which each stores as lists or as structs.
-    nested = isinstance(next((x for x in listed if x is not None), None), list | dict)
-    return list(map(_as_tuple, listed)) if nested else listed
+    listed = (
+        column.to_pylist()
+        if library == "pyarrow"
+        else column.to_list()
+        if library == "polars"
+        else column.tolist()
+    )
+    # polars, Arrow and Parquet have no tuples, and store them as lists or as structs.
+    kinds = np.ndarray if library == "pandas" else list | dict
+    nested = isinstance(next((x for x in listed if x is not None), None), kinds)
+    return list(map(as_tuple, listed)) if nested else listed
 
 
-def _as_tuple(entry: Any) -> Any:
+def as_tuple(entry: Any) -> Any:
+    entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
     if isinstance(entry, list | dict):
-        return tuple(map(_as_tuple, entry.values() if isinstance(entry, dict) else entry))
+        return tuple(map(as_tuple, entry.values() if isinstance(entry, dict) else entry))
     return entry
 
 

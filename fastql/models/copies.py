@@ -5,6 +5,7 @@ reads the original. And an `EzPickle` environment is copied by being made anew, 
 """
 
 import copy
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,17 +22,6 @@ def layers_of(env: Any) -> list[Any]:
     """The wrappers and the environments inside it, itself included."""
     inner = [env.env] if env is not env.unwrapped else vars(env).get("envs", [])
     return [env, *(layer for each in inner for layer in layers_of(each))]
-
-
-def plain_attributes(layer: Any) -> dict[str, Any]:
-    """Copies of its numbers and small arrays, in a form that can be compared."""
-    return {
-        name: x.tobytes() if isinstance(x, np.ndarray) else repr(x)
-        for name, x in vars(layer).items()
-        if isinstance(x, int | float | str | np.generic)
-        or (isinstance(x, np.ndarray) and x.size < 10_000)
-        or (isinstance(x, tuple | list) and len(x) < 100 and all(map(np.isscalar, x)))
-    }
 
 
 @contextmanager
@@ -53,12 +43,20 @@ def _trial(env: Any, actions: list[Any]) -> tuple[Any, ...]:
     """What it shows under these actions from a fixed seed, and settings that a copy may lose."""
     if not isinstance(env, VectorEnv):  # for a `reset` that forgets to pass its seed on
         env.np_random = np.random.default_rng(0)
-    shown = [copy.deepcopy(env.reset(seed=0)[0])]
-    for action in actions:
-        shown.append(copy.deepcopy(env.step(action)[:4]))
-        if np.any(shown[-1][2:]):
-            shown.append(copy.deepcopy(env.reset()[0]))
-    return *shown, *(plain_attributes(x) for x in layers_of(env) if isinstance(x, EzPickle))
+    shown, global_states = [], (random.getstate(), np.random.get_state())
+    try:
+        shown.append(copy.deepcopy(env.reset(seed=0)[0]))
+        for action in actions:
+            shown.append(copy.deepcopy(env.step(action)[:4]))
+            if np.any(shown[-1][2:]):
+                shown.append(copy.deepcopy(env.reset()[0]))
+    except Exception as error:  # as on a masked action, which the original will refuse too
+        shown.append(type(error).__name__)
+    random.setstate(global_states[0])
+    np.random.set_state(global_states[1])
+    made_anew = [vars(layer) for layer in layers_of(env) if isinstance(layer, EzPickle)]
+    plain = int, float, str, np.generic, np.ndarray
+    return *shown, *({k: x for k, x in each.items() if isinstance(x, plain)} for each in made_anew)
 
 
 def faithful_copies(env: Any, n: int) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._util import checks
-from ..kernels.arrays import Flags, Ints
+from ..kernels.arrays import Flags, Floats, Ints
 from .cells import Cells, is_labelled
 from .containers import (
     columns_of,
@@ -33,8 +33,7 @@ def is_answer(given: Any) -> bool:
 
 def carries_labels(given: Any) -> bool:
     if isinstance(given, list | tuple):
-        one_of_each_type = dict(zip(map(type, given), given, strict=True)).values()
-        return any(map(carries_labels, one_of_each_type))
+        return not set(map(type, given)) <= {float, int, bool} and any(map(carries_labels, given))
     return is_labelled(given)
 
 
@@ -82,20 +81,36 @@ def read_mask(name: str, given: Any, actions: Sequence[Any]) -> Flags:
 
 
 def available_in_order(given: Any, names: Names) -> Any:
-    """A state's entry may list its actions, as well as give a flag for each."""
+    """A state's entry is a collection of its actions, or a dict or a Series of booleans."""
     actions = Index("an available action", names.actions)
 
     def row(state: Any, entry: Any) -> Any:
-        if isinstance(entry, Mapping) or pandas_index(entry) is not None or not np.iterable(entry):
+        if isinstance(entry, bool | np.bool_):
             return None
-        listed = [entry] if isinstance(entry, str) else entries(entry)
-        flagged = listed and all(isinstance(x, bool | np.bool_) for x in listed)
-        if flagged and not isinstance(names.actions[0], bool):
-            return listed
-        chosen = set(map(actions.of, listed))
-        return [i in chosen for i in range(len(names.actions))]
+        keyed = isinstance(entry, Mapping) or pandas_index(entry) is not None
+        listed = [entry] if isinstance(entry, str) or not np.iterable(entry) else entries(entry)
+        values = list(entry.values()) if isinstance(entry, Mapping) else listed
+        flagged = bool(values) and all(isinstance(x, bool | np.bool_) for x in values)
+        if flagged and keyed:
+            return None
+        chosen, mask = [actions[x] for x in listed], np.zeros(len(names.actions))
+        ones = isinstance(entry, Mapping) and 0 in values and all(x in (0, 1) for x in values)
+        if (
+            ones
+            or len(set(chosen)) < len(chosen)
+            or (flagged and type(names.actions[0]) is not bool)
+        ):
+            raise ValueError(
+                f"available has {entry!r} for the state {state!r}; list its actions once each, or "
+                "give a dict from each action to True or False"
+            )
+        mask[chosen] = 1
+        return mask
 
-    return each_stage(given, lambda one: Cells("available", one, axes_of(names), row=row).array(2))
+    def read(one: Any) -> Floats:
+        return Cells("available", one, axes_of(names), "action", row).array(2)
+
+    return each_stage(given, read)
 
 
 def _places(labels: Sequence[Any], among: Sequence[Any]) -> Ints | None:

@@ -8,10 +8,10 @@ import numpy as np
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
 from .cells import Cells
-from .containers import columns_of, is_column, is_frame
+from .containers import columns_of, is_column, is_default, is_frame, pandas_index
 from .index import ABSENT, Index
 from .labelled import axes_of, each_stage, is_answer, policy_of_answer
-from .labels import Names, about, plain
+from .labels import Names, about, is_numbered, plain
 from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
 
@@ -29,7 +29,9 @@ def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names
             actions.of(entry, f"{name}'s action in state {state!r}")
         return {plain(entry): 1}
 
-    if len(shape) == 3 and is_frame(policy) and "stage" in dict(columns_of(policy)):
+    index = pandas_index(policy)
+    headings = [*dict(columns_of(policy) if is_frame(policy) else ()), *getattr(index, "names", ())]
+    if len(shape) == 3 and "stage" in headings:
         axes.insert(0, Index("stage", range(shape[0])))
     weights = Cells(name, policy, axes, "action", row).array(len(axes), needed=False)
     has = available.any(axis=0)
@@ -58,6 +60,15 @@ def as_array(
     """Arrays and lists of numbers are kept as they are, so those never mean labels."""
     if is_answer(policy):
         return policy_of_answer(name, policy, names, available)
+    if is_column(policy) and is_numbered(names.actions) and is_numbered(names.states):
+        # Its labels are positions too, so it need not be taken apart, which is 30 times slower.
+        index, array = pandas_index(policy), np.asarray(policy)
+        if (
+            (index is None or is_default(index))
+            and array.dtype.kind in "iu"
+            and array.shape == shape[-2:-1]
+        ):
+            return array
     if _holds_labels(policy, names):
         return _weights(policy, available, shape, names, name)
     return each_stage(policy, lambda one: _weights(one, available, shape, names, name))

@@ -30,10 +30,7 @@ def ambiguous(state: Any) -> ValueError:
 
 def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> Any:
     """Of one label, or of a list or an array of them. After a termination it may be blank."""
-    try:
-        return 0 if terminated is True and given is None else index[given]
-    except (TypeError, ValueError):
-        labels = index.labels
+    labels = index.labels
     observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
     if observed and np.size(given) > len(labels.shape):
         given = [tuple(np.ravel(row).tolist()) for row in given]

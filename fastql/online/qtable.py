@@ -107,7 +107,11 @@ class QTable(Slotted, Named):
             root = root_seed(self._rng)
         rule = algorithm or PLAIN
         self._agent = TableAgent(self._q, rule, criterion, root)
-        self.lr = (rule.lr or rule.default_lr(criterion)) if lr is None else lr
+        self._lr: Any = None  # for the algorithm's default, which follows gamma and the episodes
+        if lr is None and rule.lr is None:
+            self._agent.use_lr(None)
+        else:
+            self.lr = (rule.lr or 0.0) if lr is None else lr
 
     def _fill(self, name: str, given: Any) -> None:
         has = self._q != -np.inf
@@ -138,7 +142,7 @@ class QTable(Slotted, Named):
         algorithm = "" if self._algorithm is None else f", algorithm={self._algorithm!r}"
         return (
             f"QTable(n_states={len(self.states)}, n_actions={len(self.actions)}, "
-            f"gamma={self.gamma:g}, lr={self._lr!r}{algorithm})"
+            f"gamma={self.gamma:g}, lr={self.lr!r}{algorithm})"
         )
 
     @property
@@ -174,7 +178,8 @@ class QTable(Slotted, Named):
         """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""
         header = {
             "gamma": self.gamma,
-            "lr": describe(self._lr, "lr"),
+            "lr": describe(self.lr, "lr"),
+            "default_lr": self._lr is None,
             "algorithm": describe(self._algorithm),
             "names": describe_names(self._names),
             "rng": describe(self._rng.bit_generator.state),
@@ -202,7 +207,7 @@ class QTable(Slotted, Named):
 
     @property
     def lr(self) -> Rate:
-        return self._lr
+        return self._lr or self._agent.algorithm.default_lr(self._agent.criterion)
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
@@ -254,11 +259,13 @@ class QTable(Slotted, Named):
             self._require_fitting(next_action, terminated)
         if not self._numbered:
             states, actions = self._indexes
-            state, action = (
-                numbers_in(states, "state", state),
-                numbers_in(actions, "action", action),
-            )
-            next_state = numbers_in(states, "next_state", next_state, terminated)
+            try:
+                following = 0 if type(terminated) in TRUTH and terminated else states[next_state]
+                state, action, next_state = states[state], actions[action], following
+            except (TypeError, ValueError):
+                state = numbers_in(states, "state", state)
+                action = numbers_in(actions, "action", action)
+                next_state = numbers_in(states, "next_state", next_state, terminated)
             if next_action is not None:
                 next_action = numbers_in(actions, "next_action", next_action, terminated)
         agent = self._agent
@@ -343,7 +350,10 @@ class QTable(Slotted, Named):
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
         if not self._numbered:
-            state = numbers_in(self._indexes[0], "state", state)
+            try:
+                state = self._indexes[0][state]
+            except (TypeError, ValueError):
+                state = numbers_in(self._indexes[0], "state", state)
         n_states, n_actions = q.shape
         if type(state) in WHOLE and 0 <= state < n_states:
             allowed: Any = NO_FLAGS if mask is None else mask

@@ -50,12 +50,12 @@ class TableAgent:
         trial = self.arrays.finished[0] % TRIAL_PERIOD == TRIAL_PERIOD - 1
         return self._estimate if trial else self._acting
 
-    def use_lr(self, lr: Rate) -> None:
+    def use_lr(self, lr: Rate | None) -> None:
+        """None stands for the algorithm's own."""
         if self.walk and self.rates.lr.by == CONSTANT and not is_scheduled(lr):
             self.walk.struct.rates.lr[0] = lr  # programs that do this may do it at every step
             return
-        is_default = self.algorithm.lr is None and lr == self.algorithm.default_lr(self.criterion)
-        rates = self.algorithm.rates(self.criterion, None if is_default else lr)
+        rates = self.algorithm.rates(self.criterion, lr)
         rates.lr.at(np.ones(2))  # so that a faulty schedule is refused now
         self.rates, self.walk = rates, None
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._util import archives
 from .._util.archives import CheckpointError, Where
-from ..kernels.trajectory_structs import UNKNOWN_SPAN
 
 
 def _migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -43,13 +42,15 @@ def _migrate_trajectory(header: dict[str, Any], arrays: dict[str, Any]) -> None:
 
 
 def _migrate_limit(arrays: dict[str, Any]) -> None:
-    """Up to format 3, neither the time limit nor the default rate followed the episodes."""
-    steps = arrays["state.steps"]
+    """Up to format 3 a time limit was fixed, and endings were not counted."""
+    steps, zeros = arrays["state.steps"], np.zeros_like
     arrays["state.limit_grows"] = np.zeros(1, np.int64)
     arrays["state.deadline"] = np.full_like(steps, arrays["state.time_limit"][0])
-    arrays["state.greedy_endings"] = np.zeros_like(steps)
-    arrays["state.span"] = np.full_like(steps, UNKNOWN_SPAN)
-    arrays["state.longest"] = 2 * arrays["state.span"]
+    arrays["state.longest"], arrays["state.open_ended"] = zeros(steps), np.ones_like(steps)
+    arrays["state.landmark"], arrays["state.endings"] = (
+        zeros(arrays["state.age"]),
+        zeros(arrays["state.visits"]),
+    )
 
 
 def read(path: Where) -> tuple[dict[str, Any], dict[str, Any]]:

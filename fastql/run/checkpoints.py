@@ -61,11 +61,13 @@ def _require_same_answers(
         )
 
 
-def _saved_algorithm(header: dict[str, Any], given: Algorithm | None, name: str) -> Algorithm:
+def _saved_algorithm(
+    header: dict[str, Any], given: Algorithm | None, model: Model, name: str
+) -> Algorithm:
     saved = header["algorithm"]
     # In format 1 the default ran Wainwright's epochs, which must now be asked for.
     if given is None or (given == VarianceReducedQ() and header["format"] == 1):
-        rebuilt: Algorithm = rebuild(saved)
+        rebuilt: Algorithm = rebuild(saved, model.states)
         if given is None or rebuilt == VarianceReducedQ(growth=2):
             return rebuilt
     described = describe(given)
@@ -162,7 +164,7 @@ def load(
         _require_same_model(header, model, str(path))
         if check_simulator and (probe := sampler_for(model).probe()):
             _require_same_answers(header, arrays, probe, str(path))
-        algorithm = _saved_algorithm(header, algorithm, str(path))
+        algorithm = _saved_algorithm(header, algorithm, model, str(path))
         driver = resume(model, algorithm, header, arrays, options)
     except NotStored as error:
         raise CheckpointError(

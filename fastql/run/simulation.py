@@ -33,7 +33,8 @@ from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
 CHUNK = 2**15  # steps
 NEGLIGIBLE = 1e-8  # the discount at which an episode is cut short
-LONGEST_EPISODE = 10**7  # of those that are to be played to their end
+PATIENCE = 10**5  # steps, for which a discounted episode that is known to end is waited for
+LONGEST_EPISODE = 10**7  # with gamma = 1 and no time limit
 BATCHES = 30  # of steps, whose means give a standard error
 
 
@@ -166,9 +167,10 @@ def _default_limit(model: Model, surely_stops: bool) -> int:
     """An episode that may go on for ever is cut short once its return no longer changes."""
     if model.average:
         raise ValueError("with average=True, episodes need not end; give steps=, or a time_limit")
-    if model.criterion.kind is not Kind.DISCOUNTED or surely_stops:
+    if model.criterion.kind is not Kind.DISCOUNTED:
         return model.horizon or LONGEST_EPISODE
-    return math.ceil(math.log(NEGLIGIBLE) / math.log(model.gamma)) if model.gamma else 1
+    needed = math.ceil(math.log(NEGLIGIBLE) / math.log(model.gamma)) if model.gamma else 1
+    return max(needed, PATIENCE * surely_stops)
 
 
 class Accounts:
@@ -287,7 +289,7 @@ def simulate(
 
     # Compiled steps are quicker to take again than to keep. Python may not even repeat itself.
     accounts, kept = Accounts(play, episodes, steps), []
-    endless = is_default and limit == LONGEST_EPISODE
+    endless = is_default and model.criterion.kind is Kind.TOTAL
     with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:
         for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
             before, used = accounts.episodes, accounts.add(chunk)

@@ -33,10 +33,11 @@ class Live:
         self.left_as: Any = None  # its `appearance` then
 
     def appearance(self) -> Any:
-        """What changes if other code plays the environment."""
-        from ..models.copies import layers_of, plain_attributes
+        """What changes if other code plays it: its generators, and the count of any `TimeLimit`."""
+        from ..models.copies import layers_of
 
-        return repr(self.generator_states()), [*map(plain_attributes, layers_of(self.env))]
+        clocks = [vars(layer).get("_elapsed_steps") for layer in layers_of(self.env)]
+        return repr(self.generator_states()), clocks
 
     def generator_states(self) -> list[Any]:
         found = self.env.np_random

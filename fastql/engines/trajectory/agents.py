@@ -62,8 +62,9 @@ class AgentArrays:
         firsts = np.append(first[:-1] + pairs * np.arange(replicates)[:, None], q.size)
         widths = np.diff(first)
         alike = int(widths[0]) if widths.min() == widths.max() else 0
+        visits, endings = np.zeros((2, *q.shape), np.int64)
         tables = Tables(
-            nodes, pairs, alike, firsts, q, second, np.zeros(q.shape, np.int64), NO_FLAGS,
+            nodes, pairs, alike, firsts, q, second, visits, endings, NO_FLAGS,
             np.zeros(cache), np.zeros(cache), np.zeros(cache, np.int64),
         )  # fmt: skip
 
@@ -85,7 +86,6 @@ class AgentArrays:
             )
         )  # fmt: skip
         self.steps, self.finished = counts[:, entry.STEPS], counts[:, entry.FINISHED_EPISODES]
-        counts[:, entry.SPAN] = entry.UNKNOWN_SPAN
         self.abandon_episodes()
 
     def _use(self, struct: Agents) -> None:
@@ -136,7 +136,8 @@ class AgentArrays:
             "q": tables.q, "visits": tables.visits, "steps": self.steps, "finished": self.finished,
             "finished_steps": counts[:, entry.FINISHED_STEPS], "choices": counts[:, entry.CHOICES],
             "deadline": counts[:, entry.DEADLINE], "longest": counts[:, entry.LONGEST],
-            "greedy_endings": counts[:, entry.GREEDY_ENDINGS], "span": counts[:, entry.SPAN],
+            "open_ended": counts[:, entry.OPEN_ENDED], "landmark": walkers[:, entry.LANDMARK],
+            "endings": tables.endings,
             "node": walkers[:, entry.NODE], "age": walkers[:, entry.AGE],
             "episode_return": earned[:, entry.EPISODE_RETURN],
             "total_return": earned[:, entry.TOTAL_RETURN],
@@ -186,6 +187,7 @@ class AgentArrays:
     def _require_consistent(self) -> None:
         rule, _, _, _, tables, traces, experience, counts, walkers, _ = self.struct
         checks.indices("the counts", counts, checks.MAX_COUNT)
+        checks.indices("the endings", tables.endings, checks.MAX_COUNT)
         if ((tables.visits < 0) | (tables.visits > self.steps[:, None])).any() or (
             self.finished > self.steps
         ).any():

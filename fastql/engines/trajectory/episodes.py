@@ -10,12 +10,13 @@ from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INT32S, NO_INTS, Flags, Fl
 from ...kernels.trajectory_structs import Episodes, Logs
 from ...models.endings import absorbing
 from ...models.model import Model
+from ...models.table import MDP
 from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
 from ...sampling.sampler import Sampler
 
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, NO_INTS, NO_INT32S, NO_FLOATS, NO_FLOATS, NO_INTS)
-SHORT, LONG = 1000, 1_000_000  # default time limits
+TIME_LIMIT = 1000
 
 
 class EpisodeSettings(NamedTuple):
@@ -26,6 +27,11 @@ class EpisodeSettings(NamedTuple):
     stops: Flags = NO_FLAGS  # by state, whether entering it cuts an episode short
 
 
+def _always_ends(table: MDP) -> bool:
+    """Whether its episodes end under every policy."""
+    return not Graph(rows_of_stage(table)).end_components(table.available.ravel())[0].any()
+
+
 def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -> EpisodeSettings:
     """A limit gets a trajectory out of a trap, and spreads it over the first states.
 
@@ -34,14 +40,19 @@ def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -
     table = sampler.table
     if model.horizon or sampler.is_live:
         return given
-    if table and not table.outcomes.terminates:
-        if given.behavior is not None and (table.n_states == 1 or not absorbing(table).any()):
-            return given  # one unbroken trajectory, as in the theory
-        start = model.start if given.start is None else given.start
-        return given._replace(time_limit=SHORT, limit_grows=start is not None and not start.all())
-    if table and table.cached("can end", lambda: Graph(rows_of_stage(table)).reaches([0]).all()):
-        return given._replace(time_limit=LONG, limit_grows=True)
-    return given._replace(time_limit=max(SHORT, model.n_states), limit_grows=True)
+    start = model.start if given.start is None else given.start
+    starts_anywhere = start is None or bool(start.all())
+    if table and table.outcomes.terminates:
+        if table.cached("always ends", lambda: _always_ends(table)):
+            return given
+    elif (
+        table and given.behavior is not None and (table.n_states == 1 or not absorbing(table).any())
+    ):
+        return given  # one unbroken trajectory, as in the theory
+    elif table and starts_anywhere:
+        return given._replace(time_limit=TIME_LIMIT)
+    least = TIME_LIMIT if starts_anywhere else max(TIME_LIMIT, 10 * model.n_states)
+    return given._replace(time_limit=least, limit_grows=True)
 
 
 def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> Episodes:

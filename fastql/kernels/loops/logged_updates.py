@@ -11,6 +11,7 @@ from ..trajectory_structs import (
     GENERAL,
     NO_PAIR,
     NODE,
+    OPEN_ENDED,
     Q_LEARNING,
     RULE_WORD,
     SARSA,
@@ -23,7 +24,7 @@ from ..trajectory_structs import (
 from .called_steps import draw_words
 from .greedy import LARGEST_FLOAT, best_allowed, count_candidates, epsilon_greedy
 from .td_rules import learn_step
-from .trajectory_steps import count_visit, end_episode, epsilon_now, note_ending
+from .trajectory_steps import count_visit, end_episode, epsilon_now
 
 
 @inline
@@ -47,15 +48,16 @@ def logged_step(
     n_actions = agents.tables.actions
     pair = state * n_actions + action
     i = agents.counts[STEPS] - walk.done
-    rate = count_visit(walk, 0, i, pair, agents.walkers[AGE] + 1, mode)
+    rate = count_visit(walk, 0, 0, i, state, pair, mode)
     rate = lr if lr > 0.0 else rate
     epsilon = 0.0
     if mode == GENERAL:
         epsilon = epsilon_now(walk, 0, i, mode)
         draw_words(walk, 0)
         # Traces belong to one trajectory, so a transition that does not continue it clears them.
-        if state != agents.walkers[NODE]:
+        if state != agents.walkers[NODE] and agents.walkers[AGE] > 0:
             agents.walkers[TRACED_PAIRS] = 0
+            agents.counts[OPEN_ENDED] = 1
     error = learn_step(
         agents, walk.episodes, kind, 0, 0, state, pair, reward,
         TERMINAL if terminated else following, following * n_actions + next_action, rate, epsilon,
@@ -65,10 +67,8 @@ def logged_step(
         agents.counts[STEPS] += 1
         agents.walkers[NODE] = following
         agents.walkers[AGE] += 1
-        if terminated:
-            note_ending(walk, 0, 0, state, pair, mode)
         if terminated or truncated:
-            end_episode(walk, 0, 0)
+            end_episode(walk, 0, 0, pair, terminated)
     return error
 
 

@@ -21,23 +21,22 @@ from ..trajectory_structs import (
     FINISHED_EPISODES,
     FINISHED_STEPS,
     GENERAL,
-    GREEDY_ENDINGS,
+    LANDMARK,
     LONGEST,
     NO_PAIR,
     NODE,
+    OPEN_ENDED,
     RULE_WORD,
     SARSA,
+    SCANNED,
     SPACING,
-    SPAN,
     START_WORD,
     TOTAL_RETURN,
     TRACED_PAIRS,
     TRIAL_PERIOD,
     UCB_Q,
-    UNKNOWN_SPAN,
     Walk,
 )
-from .action_values import node_value
 from .exploring import choose, try_estimate
 from .outcome_draws import draw_label
 from .scalar_update import bucket
@@ -67,8 +66,32 @@ def epsilon_now(walk: Walk, r: int, i: int, mode: int) -> float:
 
 
 @inline
-def count_visit(walk: Walk, r: int, i: int, pair: int, age: int, mode: int) -> float:
-    """Returns the rate at which to learn from it, on step `age` of its episode."""
+def short_episode_rate(walk: Walk, r: int, w: int, node: int, pair: int) -> float:
+    """The rate 1 / (1 + n / H), for the horizon H that this pair's n earlier visits have shown.
+
+    Termination shrinks an error as a discount does, so the pair's own share of endings shortens
+    its horizon whatever else may happen. And while no episode has been cut short or has come back
+    to a node, none can be much longer than the longest so far. Brent's method finds such returns.
+    """
+    agents = walk.agents
+    earlier = as_float(agents.tables.visits[pair] - 1)
+    horizons = 0.0  # n / H
+    if agents.tables.endings[pair] > 0 and walk.rates.ending > 0.0:
+        horizons = walk.rates.leak * earlier + walk.rates.ending * agents.tables.endings[pair]
+    if not agents.counts[r * SPACING + OPEN_ENDED]:
+        age = agents.walkers[w * SPACING + AGE]
+        place = node - r * agents.tables.nodes + 1
+        if age > 0 and place == agents.walkers[w * SPACING + LANDMARK]:
+            agents.counts[r * SPACING + OPEN_ENDED] = 1
+        if age & (age - 1) == 0:
+            agents.walkers[w * SPACING + LANDMARK] = place
+        horizons = max(horizons, earlier / max(agents.counts[r * SPACING + LONGEST], age + 1))
+    return 1.0 / (1.0 + walk.rates.pace * horizons)
+
+
+@inline
+def count_visit(walk: Walk, r: int, w: int, i: int, node: int, pair: int, mode: int) -> float:
+    """Returns the rate at which to learn from it."""
     rates = walk.rates
     visits = walk.agents.tables.visits[pair] + 1
     walk.agents.tables.visits[pair] = visits
@@ -77,11 +100,9 @@ def count_visit(walk: Walk, r: int, i: int, pair: int, age: int, mode: int) -> f
     else:
         finished = walk.agents.counts[r * SPACING + FINISHED_EPISODES]
         rate = scheduled(rates.lr, rates.lr_by, i, visits, finished)
-    # A default rate falls faster where episodes are shorter than the horizon that it assumes.
-    span = walk.agents.counts[r * SPACING + SPAN]
-    if span < rates.horizon:
-        horizon = as_float(max(span, age))
-        rate = min(rate, horizon / (horizon + rates.pace * as_float(visits - 1)))
+    if mode != SCANNED and walk.agents.counts[r * SPACING + LONGEST] > 0 and rates.pace > 0.0:
+        shorter = short_episode_rate(walk, r, w, node, pair)
+        rate = min(rate, shorter)
     return rate
 
 
@@ -110,30 +131,6 @@ def explore(
 
 
 @inline
-def note_ending(walk: Walk, r: int, w: int, node: int, pair: int, mode: int) -> None:
-    """Counts a termination, by this pair."""
-    counts = walk.agents.counts
-    age = walk.agents.walkers[w * SPACING + AGE]
-    counts[r * SPACING + LONGEST] = max(counts[r * SPACING + LONGEST], age)
-    if walk.agents.tables.q[pair] >= node_value(walk.agents.tables, node, mode):
-        counts[r * SPACING + GREEDY_ENDINGS] += 1
-
-
-@inline
-def measure_span(walk: Walk, r: int) -> int:
-    """The task's horizon: half of its longest episode, or the mean steps to a greedy ending.
-
-    The first is what is left of that episode on average. The second is the larger where only
-    exploring, or a time limit, keeps the episodes short.
-    """
-    counts = walk.agents.counts
-    endings = counts[r * SPACING + GREEDY_ENDINGS]
-    if endings == 0:
-        return UNKNOWN_SPAN
-    return max(counts[r * SPACING + LONGEST] // 2, counts[r * SPACING + FINISHED_STEPS] // endings)
-
-
-@inline
 def next_deadline(walk: Walk, r: int) -> int:
     """A limit that grows is doubled in every second episode, again in every fourth, and so on.
 
@@ -149,8 +146,14 @@ def next_deadline(walk: Walk, r: int) -> int:
 
 
 @inline
-def end_episode(walk: Walk, r: int, w: int) -> None:
+def end_episode(walk: Walk, r: int, w: int, pair: int, terminated: bool) -> None:
     agents = walk.agents
+    if terminated:
+        agents.tables.endings[pair] += 1
+        age = agents.walkers[w * SPACING + AGE]
+        agents.counts[r * SPACING + LONGEST] = max(agents.counts[r * SPACING + LONGEST], age)
+    else:
+        agents.counts[r * SPACING + OPEN_ENDED] = 1
     episode = agents.counts[r * SPACING + FINISHED_EPISODES]
     if walk.logs.capacity > 0:
         place = r * walk.logs.capacity + episode
@@ -158,7 +161,6 @@ def end_episode(walk: Walk, r: int, w: int) -> None:
         walk.logs.lengths[place] = agents.walkers[w * SPACING + AGE]
     agents.counts[r * SPACING + FINISHED_EPISODES] = episode + 1
     agents.counts[r * SPACING + FINISHED_STEPS] += agents.walkers[w * SPACING + AGE]
-    agents.counts[r * SPACING + SPAN] = measure_span(walk, r)
     agents.counts[r * SPACING + DEADLINE] = next_deadline(walk, r)
     agents.earned[w * SPACING + TOTAL_RETURN] += agents.earned[w * SPACING + EPISODE_RETURN]
     agents.earned[w * SPACING + EPISODE_RETURN] = 0.0
@@ -193,7 +195,7 @@ def finish_step(
     if kind == SARSA and following != TERMINAL:
         next_pair = choose(tables, episodes, r, following, epsilon, words[at + RULE_WORD], mode)
         agents.walkers[w * SPACING + CHOSEN] = next_pair
-    lr = count_visit(walk, r, i, pair, age, mode)
+    lr = count_visit(walk, r, w, i, node, pair, mode)
     learn_step(
         agents, episodes, kind, r, w, node, pair, paid, following, next_pair, lr, epsilon,
         words, at + RULE_WORD, mode,
@@ -207,9 +209,7 @@ def finish_step(
     if mode == GENERAL and length(episodes.stops) > 0 and target != TERMINAL:
         cut_short = cut_short or episodes.stops[target] > 0
     if rarely(following == TERMINAL or cut_short):
-        if following == TERMINAL:
-            note_ending(walk, r, w, node, pair, mode)
-        end_episode(walk, r, w)
+        end_episode(walk, r, w, pair, following == TERMINAL)
         more = agents.counts[r * SPACING + FINISHED_EPISODES] < walk.goal
         following = TERMINAL if more else RETIRED
     if mode == GENERAL and length(walk.logs.step_pair) > 0:

@@ -57,8 +57,7 @@ def _spelling(label: Any) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(_spelling, label))})"
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    whole = text.removesuffix(".0")
-    return whole.lstrip("0") or "0" if whole.isdigit() else text
+    return text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text
 
 
 def _has_text(labels: Sequence[Any]) -> bool:
@@ -98,7 +97,7 @@ def _are_ids(arrays: list[Any], least: int) -> bool:
 
 
 def _discovered(
-    name: str, columns: list[Any], found: list[tuple[list[Any], Ints]], is_gap: Any
+    name: str, column: Any, found: list[tuple[list[Any], Ints]], is_gap: Any
 ) -> Sequence[Any]:
     """The labels that occur: in the order of the first column's categories, and else sorted."""
     occurring: dict[Any, None] = {}
@@ -108,7 +107,7 @@ def _discovered(
         occurring |= dict.fromkeys(
             x for x, u in zip(distinct, used, strict=True) if u and not is_gap(x)
         )
-    first = getattr(getattr(columns[0], "dtype", None), "categories", None)
+    first = getattr(getattr(column, "dtype", None), "categories", None)
     first = first if first is not None and hasattr(first, "tolist") else []
     leading = [label for label in entries(first) if label in occurring]
     labels = leading + in_order(occurring.keys() - set(leading))
@@ -135,10 +134,14 @@ def read_columns(
         limit, read = MAX_STATES if labels is None else len(labels), []
         for name, array in zip(named, arrays, strict=True):
             blank = (array == BLANK) & optional if name == last else np.False_
-            if blank.any():
-                read.append(checks.indices(name, np.where(blank, 0, array), limit) - blank)
-            else:
-                read.append(checks.indices(name, array, limit))
+            try:
+                numbers = checks.indices(
+                    name, np.where(blank, 0, array) if blank.any() else array, limit
+                )
+            except ValueError as error:
+                kind = name.removeprefix("next_")
+                raise ValueError(f"{error}, or else be listed in {kind}s=") from None
+            read.append(numbers - blank if blank.any() else numbers)
         return read, range(
             max(int(a.max(initial=0)) for a in read) + 1
         ) if labels is None else labels
@@ -157,7 +160,7 @@ def read_columns(
         columns = list(named.values())
     found = [factorised(name, column) for name, column in zip(named, columns, strict=True)]
     if labels is None:
-        labels = _discovered(next(iter(named)), columns, found, is_gap)
+        labels = _discovered(*next(iter(named.items())), found, is_gap)
     index, read = Index("a label", labels), []
     for name, (distinct, which) in zip(named, found, strict=True):
         numbers = np.array([*map(index.find, distinct)], np.int64)

@@ -149,7 +149,7 @@ def _names(P: Any, states: Any, actions: Any) -> Names:
     found = [None if x is None else read_labels(name, x) for name, x in given.items()]
     if carries_labels(P) and None not in found:
         return Names._make(found)
-    if carries_labels(P) and not is_frame(P):
+    if carries_labels(P) and (not is_frame(P) or P.shape[0] % P.shape[1]):
         raise ValueError("P carries labels, so give the model's own as states= and actions=")
     sizes = _sizes(P.shape)
     for name, labels, n in zip(given, found, sizes, strict=True):
@@ -193,6 +193,9 @@ def read_matrices(
     available = read_available(available_in_order(mask, names), n_states, n_actions)
     if carries_labels(P):
         P, _ = _as_matrix(Cells("P", P, axes_of(names, 3)), names)
+        P.data[np.isnan(P.data)] = (
+            0  # as a pivot leaves what never happens; rows must still sum to 1
+        )
     if carries_labels(r):
         r = _labelled_rewards(r, P, available, names)
     r, by_outcome = _read_rewards(r, n_states, n_actions)
