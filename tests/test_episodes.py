@@ -200,6 +200,13 @@ def test_the_default_rate_is_not_misled_by_episodes_that_are_short_by_accident(s
     assert fq.learn(model, fq.AsyncQ(time_limit=limit), 300_000, rng=0).v[0] > 99.5
 
 
+def test_the_default_rate_is_not_misled_by_a_time_limit_that_hides_a_cycle():
+    """Five steps never get round this ring of 20. State 20 ends an episode at once."""
+    state = np.arange(21)
+    ring = fq.MDP.from_transitions(state, 0, (state + 1) % 20, 1, 1, state == 20)
+    assert fq.learn(ring, fq.AsyncQ(time_limit=5), 10**6, rng=0).v[0] > 99.5
+
+
 def test_a_rate_that_is_given_is_kept_even_if_it_is_like_the_default(tmp_path):
     fq.QTable(1, 1, lr=fq.RescaledLinear(), algorithm=fq.AsyncQ()).save(tmp_path / "table")
     table = fq.load(tmp_path / "table")
