@@ -33,11 +33,11 @@ def refuse(file: Path, node: ast.AST, reason: str) -> NoReturn:
 
 
 def c_type(kind: str) -> str:
-    return C_TYPES.get(kind, kind)
+    return C_TYPES.get(kind, kind).replace("[", "").replace("]", "")
 
 
 class Signature(NamedTuple):
-    arguments: list[str]  # "any array" accepts all four kinds
+    arguments: list[str]  # "any array" accepts every kind of array
     result: str
     writes: bool  # whether a call may change an array
 
@@ -49,6 +49,8 @@ class Names:
     constants: dict[str, str] = field(default_factory=dict)
     positive: set[str] = field(default_factory=set)  # the constants that may be a range's step
     structs: dict[str, dict[str, str]] = field(default_factory=dict)
+    records: set[str] = field(default_factory=set)  # the structs that are passed by pointer
+    items: dict[str, str] = field(default_factory=lambda: dict(ITEMS))  # by kind of array
     functions: dict[str, Signature] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
@@ -96,7 +98,8 @@ class Body:
                     return Typed(f"{struct.code}.{name}", self.names.structs[struct.kind][name])
             case ast.Subscript():
                 code, kind = self.item(node)
-                return Typed(f"(<{c_type(kind)}>{code})", kind)
+                cast = "&" if kind in self.names.records else f"<{c_type(kind)}>"
+                return Typed(f"({cast}{code})", kind)
             case ast.UnaryOp(ast.Not()) | ast.Compare():
                 return Typed(self.condition(node), "bool")
             case ast.BoolOp(_, operands):
@@ -135,11 +138,11 @@ class Body:
 
     def item(self, node: ast.Subscript) -> Typed:
         """In C, an array is a struct of a pointer and a size."""
-        array, index = self.expect(node.value, *ITEMS), self.expect(node.slice, "int")
+        array, index = self.expect(node.value, *self.names.items), self.expect(node.slice, "int")
         if isinstance(node.slice, ast.UnaryOp):
             self.refuse(node, "a negative index does not count from the end")
         code = f"{array.code}.data[checked({index.code}, {array.code}.size)]"
-        return Typed(code, ITEMS[array.kind])
+        return Typed(code, self.names.items[array.kind])
 
     def operation(self, node: ast.BinOp) -> Typed:
         operator, left, right = type(node.op), *map(self.expression, (node.left, node.right))
@@ -161,6 +164,8 @@ class Body:
                 kind, symbols = "Vector", symbols | {ast.Div: "/"}
             case "Words", other if other in ("Words", "int", UNSIGNED):
                 kind, symbols = "Words", symbols | BITWISE
+            case "Word", other if other in ("Word", UNSIGNED) or operator is ast.RShift:
+                kind, symbols = "Word", symbols | BITWISE
         if not kind or operator not in symbols:
             self.refuse(node, f"kernels lack this operator for {left.kind} and {right.kind}")
         return Typed(f"({left.code} {symbols[operator]} {right.code})", kind)
@@ -185,7 +190,7 @@ class Body:
                 node, "C evaluates operands in any order, so a call that writes stands alone"
             )
         arguments = [
-            self.expect(argument, *(ITEMS if kind == "any array" else [kind])).code
+            self.expect(argument, *(self.names.items if kind == "any array" else [kind])).code
             for argument, kind in zip(node.args, signature.arguments, strict=True)
         ]
         return Typed(f"{name}({', '.join(arguments)})", signature.result)
@@ -197,13 +202,18 @@ class Body:
         """The code for a place that is assigned a value of this type."""
         if isinstance(node, ast.Subscript):
             code, held = self.item(node)
+        elif isinstance(node, ast.Attribute):
+            self.expect(node.value, *self.names.records)
+            code, held = self.expression(node)
         elif isinstance(node, ast.Name):
             if node.id in self.counters or node.id in self.names.constants:
                 self.refuse(node, "this is a loop's counter or a constant, so it is read-only")
             code, held = node.id, self.variables.setdefault(node.id, kind)
             self.assigned.add(node.id)
         else:
-            self.refuse(node, "kernels assign only to a name or to one item of an array")
+            self.refuse(
+                node, "kernels assign only to a name, an item of an array or a record's field"
+            )
         if held != kind or kind in ("None", UNSIGNED):
             self.refuse(node, f"this holds {held}, and cannot be given {kind}")
         return code

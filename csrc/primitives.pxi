@@ -8,6 +8,7 @@ cdef extern from "primitives.h" nogil:
     # Cython takes these for scalars and writes out their arithmetic, which C then does by lane.
     ctypedef long double Vector
     ctypedef unsigned long long Words
+    ctypedef uint64_t Word "uint64_t"
 
     ctypedef struct Floats:
         double *data
@@ -34,6 +35,8 @@ cdef extern from "primitives.h" nogil:
     void prefetch(...)
     int64_t as_int "(int64_t)"(double)
     double as_float "(double)"(int64_t)
+    Word unsigned_word "(uint64_t)"(int64_t)
+    int64_t signed_word "(int64_t)"(Word)
     int64_t float_bits(double)
     double square_root "__builtin_sqrt"(double)
 

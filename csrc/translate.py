@@ -6,10 +6,10 @@ point that releases the GIL. bodies.py translates what is inside each function.
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bodies import C_TYPES, ITEMS, UNSIGNED, Body, Names, Signature, c_type, leaves, refuse
+from bodies import C_TYPES, UNSIGNED, Body, Names, Signature, c_type, leaves, refuse
 
 HEADER = """\
 # cython: language_level=3, cdivision=True, auto_pickle=False, freethreading_compatible=True
@@ -32,7 +32,7 @@ def primitives() -> Names:
 
 
 def from_python(kind: str, value: str) -> str:
-    return f"<{c_type(kind)}>{value}" if kind in C_TYPES else f"as_{kind}({value})"
+    return f"<{c_type(kind)}>{value}" if kind in C_TYPES else f"as_{c_type(kind)}({value})"
 
 
 class Module:
@@ -62,7 +62,14 @@ class Module:
 
     def annotated(self, file: Path, node: ast.AST, annotation: ast.expr | None) -> str:
         kind = ast.unparse(annotation) if annotation else ""
-        if kind not in [*C_TYPES, *ITEMS, *self.names.structs, "Vector", "Words"]:
+        if kind not in [
+            *C_TYPES,
+            *self.names.items,
+            *self.names.structs,
+            "Vector",
+            "Words",
+            "Word",
+        ]:
             refuse(file, node, "this needs an annotation that has a C type")
         return kind
 
@@ -92,9 +99,15 @@ class Module:
                 refuse(file, field, "a struct holds only annotated fields")
             fields[ast.unparse(field.target)] = self.annotated(file, field, field.annotation)
         self.names.structs[node.name] = fields
+        members = [f"    {c_type(kind)} {name}" for name, kind in fields.items()]
+        if (base := ast.unparse(node.bases[0])) != "NamedTuple":
+            self.record(node.name, members, padding=-len(fields) % 16 * (base == "PaddedRecord"))
+            return
+        self.names.functions[node.name] = Signature(list(fields.values()), node.name, False)
+        self.lines += [f"cdef struct {node.name}:", *members]
+        if self.names.records & set(fields.values()):  # only a kernel can make such a struct
+            return
         self.lines += [
-            f"cdef struct {node.name}:",
-            *(f"    {c_type(kind)} {name}" for name, kind in fields.items()),
             f"cdef {node.name} as_{node.name}(object given) except *:",
             f"    cdef {node.name} made",
             "    if isinstance(given, bytes):",
@@ -107,12 +120,40 @@ class Module:
             "    return made",
         ]
 
+    def record(self, name: str, members: list[str], padding: int) -> None:
+        self.names.records.add(name)
+        self.names.items[f"Many[{name}]"] = name
+        self.lines += [
+            f"cdef struct {name}Fields:",
+            *members,
+            *[f"    int64_t padding[{padding}]"] * bool(padding),
+            f"ctypedef {name}Fields *{name}",
+            f"cdef struct Many{name}:",
+            f"    {name} data",
+            "    int64_t size",
+            f"cdef Many{name} as_Many{name}(object array) except *:",
+            f"    cdef Many{name} span",
+            f"    borrow(array, sizeof({name}Fields), <void **>&span.data, &span.size)",
+            "    return span",
+        ]
+
+    def calls(self, name: str) -> Iterator[ast.AST]:
+        """Every node of this function and of those that it calls, however indirectly."""
+        for node in ast.walk(self.functions[name][1]):
+            yield node
+            if isinstance(node, ast.Call) and (callee := ast.unparse(node.func)) in self.functions:
+                yield from self.calls(callee)
+
+    def uses_vectors(self, name: str) -> bool:
+        names = {node.id for node in self.calls(name) if isinstance(node, ast.Name)}
+        return bool(names & {"LANES", "Vector", "Words"})
+
     def writes(self, name: str) -> bool:
         """Whether a call of this function may change an array."""
         if name not in self.functions:
             return name in self.names.functions and self.names.functions[name].writes
         return any(
-            (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+            (isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store))
             or (isinstance(node, ast.Call) and self.writes(ast.unparse(node.func)))
             for node in ast.walk(self.functions[name][1])
         )
@@ -167,8 +208,11 @@ def entry_point(name: str, arguments: dict[str, str], result: str) -> list[str]:
     return [*lines, *returned, "    return result"]
 
 
-def translate(files: Iterable[Path]) -> str:
+def translate(files: Iterable[Path], vectors: bool | None = None) -> str:
     """The Cython source for these files, in which a struct must precede its first use.
+
+    Args:
+        vectors: To have only the kernels that use vectors, or only the others.
 
     Raises:
         TranslationError: With the file and line of what cannot be translated faithfully.
@@ -180,6 +224,12 @@ def translate(files: Iterable[Path]) -> str:
     for name, (file, node) in module.functions.items():
         if not is_kernel(node):
             module.names.functions[name] = module.signature(file, node)
-    for file, node in module.functions.values():
-        module.define(file, node)
+    wanted: set[str] = set()
+    for name, (_, node) in module.functions.items():
+        if vectors is None or (is_kernel(node) and module.uses_vectors(name) == vectors):
+            calls = (x for x in module.calls(name) if isinstance(x, ast.Call))
+            wanted |= {name, *(ast.unparse(call.func) for call in calls)}
+    for name, (file, node) in module.functions.items():
+        if name in wanted:
+            module.define(file, node)
     return "\n".join([*module.lines, ""])

@@ -79,7 +79,8 @@ def test_slurms_units(machine, monkeypatch, granted):
 def test_the_next_narrower_module_serves(monkeypatch):
     found = kernels.find_spec
     monkeypatch.setattr(kernels, "find_spec", lambda name: "avx" not in name and found(name))
-    assert kernels._attempt.__wrapped__("cython")._module.__name__.endswith("_portable")
+    assert kernels.usable_widths() == ["portable"]
+    assert kernels._attempt.__wrapped__("cython").lanes == kernels.compiled_for("portable").lanes
 
 
 def test_auto_takes_cython_when_a_kernel_does_not_compile(monkeypatch):

@@ -145,7 +145,7 @@ def test_either_back_end_can_be_missing(tmp_path):
 
     out, reason = python(JOB + named % "numba", cwd=tmp_path).splitlines()
     assert out == f"cython {expected}" and "initialization failed" in reason
-    no_extension = "import sys; sys.modules['fastql.kernels._portable'] = None"
+    no_extension = "import sys; sys.modules['fastql.kernels._scalar'] = None"
     out, reason = python(no_extension + JOB + named % "cython").splitlines()
     assert out == f"numba {expected}" and "GCC or Clang" in reason
 

@@ -3,7 +3,6 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 
 import numpy as np
 import oracle
@@ -32,9 +31,8 @@ def learned(name, algorithm, **options):
 @some_models
 def test_back_ends_and_vector_widths(name, algorithm, monkeypatch):
     expected = learned(name, algorithm, backend="numba")
-    widths = ["portable", "avx2", "avx512"]
-    for width in widths[: widths.index(import_module("fastql.kernels._portable").widest) + 1]:
-        chosen = kernels.Kernels("cython", import_module(f"fastql.kernels._{width}"))
+    for width in kernels.usable_widths():
+        chosen = kernels.compiled_for(width)
         monkeypatch.setattr(kernels, "_attempt", lambda _, chosen=chosen: chosen)
         assert_array_equal(learned(name, algorithm), expected)
         assert_array_equal(learned(name, algorithm, replicates=None), expected[0])

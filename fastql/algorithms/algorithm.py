@@ -30,12 +30,20 @@ class Algorithm(ABC):
 
     loop_safety: ClassVar[LoopSafety] = LoopSafety.NO_REWARDS
     learns_averages: ClassVar[bool] = True  # a user's own algorithm is taken on trust
-    # Whether `estimate` works on an engine's snapshots too. A subclass must say so again.
-    reads_snapshots: ClassVar[bool] = False
+    __reads_snapshots: ClassVar[bool]  # private, since checkpoints take public ones for settings
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, snapshots: bool = False) -> None:
+        """`snapshots` says that `estimate` also works on `Snapshots`.
+
+        It is not inherited, since a subclass may read more of the engine than they hold.
+        """
+        cls.__reads_snapshots = snapshots
         if cls.__module__.startswith("fastql.algorithms."):
             BUILT_IN[cls.__name__] = cls
+
+    @property
+    def reads_snapshots(self) -> bool:
+        return self.__reads_snapshots
 
     def described(self) -> Any:
         """As JSON, for saved files."""

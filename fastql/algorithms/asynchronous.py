@@ -1,7 +1,7 @@
 """Q-learning along a trajectory: Watkins (1989); Li, Wei, Chi, Gu and Chen (2020).
 
-Its variants are those of van Hasselt (2010) and Sutton (1990). kernels/loops/td_rules.py has the
-updates.
+Its variants are those of van Hasselt (2010) and Sutton (1990). The updates are in
+kernels/loops/trajectory/td_rules.py.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -19,7 +19,7 @@ MOST_PLANNING = 10**6
 
 
 @dataclass(frozen=True, eq=False)
-class AsyncQ(TrajectoryAlgorithm):
+class AsyncQ(TrajectoryAlgorithm, snapshots=True):
     """Follows one trajectory and updates the pair it visits; an iteration is one step.
 
     An episode ends on termination, in a state of a table that only loops to itself at reward 0, at
@@ -55,7 +55,6 @@ class AsyncQ(TrajectoryAlgorithm):
     trace: float = 0.0
     planning: int = 0
 
-    reads_snapshots = True
     ending_weight = 0.5  # 1 is the most that converges as fast, so this leaves a margin
     default_epsilon = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
 

@@ -13,7 +13,7 @@ HALF_SPEED = RescaledLinear(0.5)  # each table has had about t / 2 updates
 
 
 @dataclass(frozen=True)
-class DoubleQ(Algorithm):
+class DoubleQ(Algorithm, snapshots=True):
     """X <- X + lr_t * (r + gamma * Y[s', argmax X[s']] - X), where a coin says which table is X.
 
     The estimate is the mean of the two tables.
@@ -26,7 +26,7 @@ class DoubleQ(Algorithm):
     lr: Rate | None = None
 
     loop_safety = LoopSafety.NO_GAINS
-    learns_averages, reads_snapshots = False, True
+    learns_averages = False
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

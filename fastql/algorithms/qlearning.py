@@ -13,7 +13,7 @@ from .schedules import Rate, RescaledLinear, RescaledPolynomial, check_rate, def
 
 
 @dataclass(frozen=True)
-class QLearning(Algorithm):
+class QLearning(Algorithm, snapshots=True):
     """Q <- Q + lr_t * (r + gamma * max Q[s'] - Q), for all pairs at once.
 
     With one action it is TD(0). With a horizon, stages go from last to first in each iteration.
@@ -29,7 +29,7 @@ class QLearning(Algorithm):
     average: bool = False
 
     loop_safety = LoopSafety.NO_GAINS
-    learns_averages, reads_snapshots = False, True
+    learns_averages = False
 
     def __post_init__(self) -> None:
         check_rate(self.lr)

@@ -1,6 +1,6 @@
 """SARSA (Rummery and Niranjan 1994) and expected SARSA.
 
-kernels/loops/td_rules.py has the updates.
+kernels/loops/trajectory/td_rules.py has the updates.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -15,7 +15,7 @@ from .trajectory_algorithm import TrajectoryAlgorithm
 
 
 @dataclass(frozen=True, eq=False)
-class Sarsa(TrajectoryAlgorithm):
+class Sarsa(TrajectoryAlgorithm, snapshots=True):
     """Learns the values of the policy that it follows, exploration included, which are not Q*.
 
     With a `behavior`, it evaluates that policy. `AsyncQ` describes the other settings.
@@ -37,7 +37,6 @@ class Sarsa(TrajectoryAlgorithm):
     start: Any = None
     time_limit: int | str | None = "auto"
 
-    reads_snapshots = True
     default_epsilon = 0.1
 
     def __post_init__(self) -> None:

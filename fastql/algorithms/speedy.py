@@ -10,14 +10,14 @@ from .algorithm import Algorithm
 
 
 @dataclass(frozen=True)
-class SpeedyQ(Algorithm):
+class SpeedyQ(Algorithm, snapshots=True):
     """Q_(k+1) = Q_k + (k T Q_k - (k - 1) T Q_(k-1) - Q_k) / (k + 1), on one sample of T.
 
     That is the backup at rate 1/t with W = V_k + (k - 1) (V_k - V_(k-1)). It has nothing to tune.
     With a horizon, each stage extrapolates the values that the next has just reached.
     """
 
-    learns_averages, reads_snapshots = False, True
+    learns_averages = False
 
     def begin(self, setup: Setup) -> Backup:
         return Backup(setup, memory=True)

@@ -1,6 +1,6 @@
 """Q-learning with a Hoeffding bonus: Jin, Allen-Zhu, Bubeck and Jordan (2018).
 
-kernels/loops/td_rules.py has the update.
+kernels/loops/trajectory/td_rules.py has the update.
 """
 
 import math
@@ -52,7 +52,7 @@ def _highest_value(rewards: Rewards, criterion: Criterion) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class UCBQ(TrajectoryAlgorithm):
+class UCBQ(TrajectoryAlgorithm, snapshots=True):
     """Explores by optimism: it acts greedily on a table that starts high and gets a bonus.
 
     The result is a second table, learned from the same steps without either. Every eighth episode
@@ -75,7 +75,6 @@ class UCBQ(TrajectoryAlgorithm):
     start: Any = None
     time_limit: int | str | None = "auto"
 
-    reads_snapshots = True
     epsilon = behavior = None
     rate_by, epsilon_by, default_epsilon = "visit", "step", 0.0
 

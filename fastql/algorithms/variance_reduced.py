@@ -53,7 +53,7 @@ def _default_phase(done: int, horizon: float) -> Phase:
 
 
 @dataclass(frozen=True)
-class VarianceReducedQ(Algorithm):
+class VarianceReducedQ(Algorithm, snapshots=True):
     """Epochs of two phases, each iteration of which takes one sample a pair.
 
     Recentring fixes Vbar, the current values, and averages N backups of it into B. The inner phase
@@ -76,7 +76,7 @@ class VarianceReducedQ(Algorithm):
     growth: float | None = None
     inner_growth: float | None = None
 
-    learns_averages, reads_snapshots = False, True
+    learns_averages = False
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}

@@ -11,7 +11,7 @@ import numpy as np
 from .._util import checks
 from .._util.threads import Team
 from .._util.undo import Undo
-from ..kernels.arrays import NO_FLOATS, Floats, Ints
+from ..kernels.arrays import NO_FLOATS, NO_INTS, Floats, Ints
 from ..models.model import Model
 from ..sampling.drawers import whole_chunk
 from ..sampling.sampler import Sampler
@@ -27,6 +27,28 @@ class Setup:
     streams: Streams
     team: Team
     q0: Floats
+
+
+class Snapshots:
+    """Copies of an engine's tables, made within a chunk, so that dense records need not end it.
+
+    They stand in for the engine in an algorithm's `estimate` and in the recorder, with the
+    replicates of one time after those of another.
+    """
+
+    capacity: int  # the most copies in a chunk
+    times: Ints = NO_INTS  # the iterations after which copies are wanted
+
+    def begin(self, until: int) -> Ints:
+        """The times within a chunk. It may end sooner than the driver planned."""
+        self.times = self.times[self.times <= until]
+        return self.times
+
+    def visits(self) -> Ints | None:
+        return None
+
+    def statistics(self) -> dict[str, Any]:
+        return {}
 
 
 def _no_episodes(what: str) -> ValueError:
@@ -118,7 +140,7 @@ class Engine(ABC):
     def restore(self, arrays: dict[str, Any]) -> None:
         """The inverse of `export`, once `done` is set."""
 
-    def take_snapshots(self) -> Any:
+    def take_snapshots(self) -> Snapshots | None:
         """From now on, copies tables in passing at the `times` of what this returns, if it can."""
         return None
 

@@ -17,7 +17,6 @@ from .bellman import Bellman
 MOST_IMPROVEMENTS = 60
 SLOW_POLICIES = 4  # in a row, after which it is the model that is slow
 WIDEST_PACKED = 64  # outcomes a row, on average; wider rows sweep as fast where they lie
-SCREEN_FROM = 12  # outcomes a state; with fewer, skipping rows saves less than its branches cost
 
 
 class Follower:
@@ -74,28 +73,18 @@ def sweep_while_mixing(
     `goal` is about the span of the changes that would do. If `warm`, a backup has just been made.
     """
     b, follower = bellman, Follower(bellman) if follows else None
-    screens = follows and b.entries >= SCREEN_FROM * b.n and b.entries > 50_000 and len(b.q) > b.n
     if not warm:  # the backup of zero needs no transitions
         b.new[1:], action = greedy(b.rows.reward.reshape(b.n, -1))
         b.policy[:] = b.rows.first[:-1] + action
         b.low, b.high = float(b.new[1:].min()), float(b.new[1:].max())
-    first_span, slow, reference = b.high - b.low, 0, b.values.copy() if warm and screens else None
-    for steps_left in reversed(range(MOST_IMPROVEMENTS)):
+    first_span, slow = b.high - b.low, 0
+    for _ in range(MOST_IMPROVEMENTS):
         span, floor = b.high - b.low, max(goal, b.noise)
         b.accept()
-        wanted = floor
         if follower and span > floor:
             # An early policy will change, so only a late one is worth evaluating to the end.
             wanted = max(floor, span * min(0.1, span / first_span))
             slow = 0 if follower.settle(span, wanted, floor) else slow + 1
-        if reference is not None and wanted > floor and not slow and steps_left:
-            # No action can have gained more on another than the span of the values' move.
-            arguments = b.rows, b.v, b.new, b.q, b.policy, float(np.ptp(b.values - reference))
-            work = b.entries / 4 + len(b.q)
-            b.low, b.high, _ = b.summarised(b.kernels.improve_contenders, arguments, b.n, work)
-            b.iterations += 1
-        else:
-            b.improve()
-            if finished() or slow == SLOW_POLICIES:
-                return
-            reference = b.values.copy() if screens else None
+        b.improve()
+        if finished() or slow == SLOW_POLICIES:
+            return

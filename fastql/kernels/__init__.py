@@ -6,6 +6,7 @@
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
 BACKENDS = ("auto", "numba", "cython")
@@ -66,14 +67,24 @@ class Automatic(Kernels):
         return spare.serving(*kernels)
 
 
+def usable_widths() -> list[str]:
+    """The vector widths that were built and that this processor has, widest first."""
+    widest = import_module(f"{__name__}._scalar").widest
+    return [width for width in WIDTHS[WIDTHS.index(widest) :] if find_spec(f"{__name__}._{width}")]
+
+
+def compiled_for(width: str) -> Kernels:
+    """The Cython back end. Kernels that use no vectors are in one module, shared by all widths."""
+    scalar, vector = (vars(import_module(f"{__name__}._{part}")) for part in ("scalar", width))
+    return Kernels("cython", SimpleNamespace(**scalar | vector))
+
+
 @cache
 def _attempt(name: str) -> Kernels | Exception:
     try:
         if name == "numba":
             return Kernels(name, import_module(f"{__name__}.numba_backend"))
-        usable = WIDTHS[WIDTHS.index(import_module(f"{__name__}._portable").widest) :]
-        built = [module for width in usable if find_spec(module := f"{__name__}._{width}")]
-        return Kernels(name, import_module(built[0]))
+        return compiled_for(usable_widths()[0])
     except Exception as error:  # a Numba that lags NumPy or Python fails in many ways
         return error
 

@@ -1,5 +1,8 @@
 """The array types that kernels take: C-contiguous, and read as flat whatever their shape."""
 
+from functools import cache
+from typing import Any, Protocol, TypeVar, overload
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,3 +32,45 @@ def aligned_zeros(*shape: int) -> Floats:
 def whole_vectors(n: int) -> int:
     """n, rounded up to what a kernel that writes whole vectors needs on any back end."""
     return -(-n // MAX_LANES) * MAX_LANES
+
+
+class Record:
+    """Named ints and floats that a kernel can assign, as in `walkers[w].age += 1`.
+
+    Python holds an array of them as a structured array, and reads it as `walkers["age"]`.
+    """
+
+    multiple = 8  # of bytes, to which each is padded
+
+    @classmethod
+    @cache
+    def dtype(cls) -> np.dtype[Any]:
+        kinds = cls.__annotations__
+        formats = [np.int64 if kind == "int" else np.float64 for kind in kinds.values()]
+        size = -(-8 * len(kinds) // cls.multiple) * cls.multiple
+        return np.dtype({"names": list(kinds), "formats": formats, "itemsize": size})
+
+    @classmethod
+    def zeros(cls, n: int) -> Any:
+        return np.zeros(n, cls.dtype())
+
+
+class PaddedRecord(Record):
+    """With cache lines of its own, so that threads can write to neighbours at full speed."""
+
+    multiple = 128
+
+
+R = TypeVar("R", bound=Record, covariant=True)
+
+
+class Many(Protocol[R]):
+    """An array of records."""
+
+    @overload
+    def __getitem__(self, i: int) -> R: ...
+    @overload
+    def __getitem__(self, i: str | slice) -> Any: ...
+    def __setitem__(self, i: Any, value: Any) -> None: ...
+    def view(self, dtype: Any) -> Any: ...
+    def __len__(self) -> int: ...

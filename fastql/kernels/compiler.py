@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba import types
 
-from . import structs
-from .numba_arrays import PLAIN_TYPES
+from .numba_arrays import numba_type
 from .numba_helpers import register_helper
-from .numba_pinned import PinnedType
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,16 +31,6 @@ def kernel(function: F) -> F:
     return function
 
 
-def _numba_type(annotation: Any) -> Any:
-    name = getattr(annotation, "__forward_arg__", annotation)
-    if name in PLAIN_TYPES:
-        return PLAIN_TYPES[name]
-    if not hasattr(structs, name):
-        return PinnedType(name)
-    struct = getattr(structs, name)
-    return types.NamedTuple([_numba_type(a) for a in struct.__annotations__.values()], struct)
-
-
 @cache
 def _sources_digest() -> str:
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
@@ -58,7 +45,7 @@ def compile_kernel(name: str) -> Any:
     # Numba files its cache under this name, and by itself would miss an edit to a helper.
     function.__qualname__ = f"{name}_{_sources_digest()}"
     annotations = [kind for key, kind in function.__annotations__.items() if key != "return"]
-    signature = tuple(_numba_type(kind) for kind in annotations)
+    signature = tuple(map(numba_type, annotations))
     make = numba.njit(nogil=True, **_OPTIONS)
 
     # The cache only saves time, so nothing that goes wrong with it may stop a run.

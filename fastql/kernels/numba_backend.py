@@ -14,8 +14,8 @@ from .primitives import LANES
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
-for _module in pkgutil.iter_modules(loops.__path__):
-    import_module(f"{loops.__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(loops.__path__, f"{loops.__name__}."):
+    import_module(_module.name)
 
 lanes = LANES
 dispatcher = cache(compile_kernel)  # which also keeps the machine code alive

@@ -26,15 +26,15 @@ class Pinned(bytes):
 
 @cache
 def field_kinds(kind: Any) -> dict[str, str]:
-    return {name: field.__forward_arg__ for name, field in kind.__annotations__.items()}
+    return {name: getattr(x, "__forward_arg__", x) for name, x in kind.__annotations__.items()}
 
 
 def _laid_out(value: Any, kind: str) -> bytes:
     if kind in _SCALARS:
         return _SCALARS[kind](value)
-    if kind not in ITEMS:
+    if kind not in ITEMS and not kind.startswith("Many["):
         return value if isinstance(value, Pinned) else pin(value)
-    if value.dtype != ITEMS[kind] or not value.flags.c_contiguous:
+    if value.dtype != ITEMS.get(kind, value.dtype) or not value.flags.c_contiguous:
         raise TypeError("a kernel was given an array of the wrong type")
     return _ARRAY(value.ctypes.data if value.size else 0, value.size)
 

@@ -286,16 +286,7 @@ class Watch(NamedTuple):
     q: Floats
     v: Floats
     policy: Ints
-
-
-class Totals(NamedTuple):
-    """By episode. The entry after the last that has ended is of the one under way."""
-
-    discounted: Floats
-    plain: Floats
-    length: Ints
-    truncated: Flags
-    discount: Floats  # one entry, for the next step
+    gamma: float
 
 
 class Batch(NamedTuple):

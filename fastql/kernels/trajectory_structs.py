@@ -10,15 +10,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .arrays import Flags, Floats, Int32s, Ints
+from .arrays import Flags, Floats, Int32s, Ints, Many, PaddedRecord, Record
 from .structs import DrawTable
 
-# The kinds of update rule; see loops/td_rules.py.
+# The kinds of update rule; see loops/trajectory/td_rules.py.
 Q_LEARNING = 0
 SARSA = 1
 EXPECTED_SARSA = 2
 DOUBLE_Q = 3
 UCB_Q = 4
+NO_LEARNING = 5  # for playing a fixed policy
 TRIAL_PERIOD = 8  # UCB_Q plays its estimate in the last of every so many episodes
 
 # The random words of a step. Seeded results depend on these, as on sampling/streams.py.
@@ -27,13 +28,12 @@ OUTCOME_WORD = 1
 START_WORD = 2  # for an episode's first state
 RULE_WORD = 3  # this and any later ones: SARSA's next action, double Q's coin, Dyna's samples
 
-# A `mode` is a constant that promises a kernel something, so that it compiles without other cases.
-# GENERAL promises nothing. CACHED promises a cache, lr by visit, epsilon not by episode, and no
-# horizon, behaviour policy or log of steps. SCANNED promises that nodes have equally many actions,
-# and no cache, mask, trace or planning.
-GENERAL = 0
+# A `mode` is a constant that tells a kernel's helpers which cases they may leave out.
+GENERAL = 0  # none
+# There is a cache, lr goes by visit, and epsilon does not go by episode. There is no horizon,
+# behaviour policy or log of steps.
 CACHED = 1
-SCANNED = 2
+SCANNED = 2  # all nodes have equally many actions; there is no cache, mask, trace or planning
 
 
 class UpdateRule(NamedTuple):
@@ -89,31 +89,29 @@ class Experience(NamedTuple):
     reward: Floats  # the mean
 
 
-# Every step writes to a replicate's and a walker's entries, so each has cache lines of its own.
-SPACING = 16
+class Replicate(PaddedRecord):
+    steps: int
+    finished: int  # episodes
+    finished_steps: int  # the steps of those episodes
+    choices: int  # the turns that it has had, where they are not one for each step
+    deadline: int  # the time limit of the episode under way, or 0
+    longest: int  # the most steps of an episode that terminated
+    open_ended: int  # 1 once an episode has been cut short, or has come back to a node
+    tried_pairs: int  # this and the next are the lengths of its `Experience`
+    entries: int
 
-# The entries of `Agents.counts`, by replicate.
-STEPS = 0
-FINISHED_EPISODES = 1
-FINISHED_STEPS = 2  # those of the finished episodes
-TRIED_PAIRS = 3
-ENTRIES = 4  # of its experience
-CHOICES = 5  # how many times `draw_words` has served it
-DEADLINE = 6  # the time limit of the episode under way, or 0
-LONGEST = 7  # the most steps of an episode that terminated
-OPEN_ENDED = 8  # 1 once an episode has been cut short, or has come back to a node
 
-# The entries of `Agents.walkers`.
-NODE = 0  # where it is, or TERMINAL between episodes
-CHOSEN = 1  # the pair that it is to take there, or NO_PAIR
-AGE = 2  # the steps of this episode
-TRACED_PAIRS = 3
-LANDMARK = 4  # 1 + a node that this episode has been in, counted within the replicate
 NO_PAIR = -1
 
-# The entries of `Agents.earned`, by walker.
-EPISODE_RETURN = 0
-TOTAL_RETURN = 1  # of the finished episodes
+
+class Walker(PaddedRecord):
+    node: int  # where it is, or TERMINAL between episodes
+    chosen: int  # the pair that it is to take there, or NO_PAIR
+    age: int  # the steps of this episode
+    traced: int  # the length of its list of traces
+    landmark: int  # 1 + a node that this episode has been in, counted within the replicate
+    episode_return: float
+    total_return: float  # of its finished episodes
 
 
 class Agents(NamedTuple):
@@ -124,9 +122,8 @@ class Agents(NamedTuple):
     tables: Tables
     traces: Traces
     experience: Experience
-    counts: Ints
-    walkers: Ints
-    earned: Floats
+    replicates: Many[Replicate]
+    walkers: Many[Walker]
 
 
 class Episodes(NamedTuple):
@@ -163,17 +160,39 @@ class Rates(NamedTuple):
     ending: float = 0.0  # what a visit that terminated adds to n / H
 
 
+class LoggedStep(Record):
+    pair: int  # among the available ones, over all stages
+    target: int  # the next state, or TERMINAL
+    reward: float
+    finished: int  # the episodes that had ended after it
+
+
 class Logs(NamedTuple):
-    """Each group of arrays is empty unless it is wanted."""
+    """The arrays are empty unless they are wanted."""
 
     capacity: int  # episodes in a replicate
     returns: Floats
     lengths: Ints
-    step_pair: Ints  # these five are by step of the chunk, for a single replicate
-    step_target: Int32s
-    step_reward: Floats
-    step_q: Floats  # the pair's value after its update
-    step_finished: Ints  # the episodes that had ended after it
+    steps: Many[LoggedStep]  # those of the chunk, for a single replicate
+
+
+class Total(Record):
+    """Of one episode, as far as it has gone."""
+
+    discounted: float
+    plain: float
+    length: int
+    truncated: int
+    discount: float  # of its next step
+
+
+class Replayed(Record):
+    """How a Q-table stood after one update."""
+
+    change: float  # the update's size
+    switched: int  # the state's new greedy action, or -1 if that is as it was
+    largest: float  # of V over the states
+    mean: float
 
 
 class Walk(NamedTuple):
@@ -186,20 +205,40 @@ class Walk(NamedTuple):
     done: int  # the step at which the chunk's rates begin
     until: Ints  # one entry, so that a chunk can be taken in parts
     goal: int
-    scratch: Ints  # for random words
 
 
-class Transitions(NamedTuple):
+class Turn(NamedTuple):
+    """Whose step it is. Kernels make one for each step, and hand it to their helpers."""
+
+    kind: int  # of update rule; like `mode`, it is a constant in the fastest kernels
+    mode: int
+    r: int
+    w: int
+    replicate: Replicate  # number r
+    walker: Walker  # number w
+    i: int  # the step's place in the chunk
+    position: int  # with `increment`, where its random words lie; see loops/splitmix.py
+    increment: int
+    epsilon: float
+
+
+class Transition(NamedTuple):
+    """What a rule learns from."""
+
+    node: int
+    pair: int
+    reward: float
+    following: int  # the next node, or TERMINAL if the episode terminated
+    next_pair: int  # only SARSA reads it
+
+
+class TransitionTable(NamedTuple):
     """A table, as a trajectory samples it."""
 
     labelled: DrawTable  # gives the next state less TERMINAL or, if there are targets, the outcome
     width: int  # of every row, if they are narrow and alike, which saves a load; else 0
     target: Int32s  # by outcome; empty if each pair has one reward
     reward: Floats  # by outcome if there are targets, and else by pair
-
-
-INTERLEAVED = 4  # replicates in one loop
-BLOCK_WORDS = 192  # drawn at a time for each, unless one step takes more; a multiple of any LANES
 
 
 class Axes(NamedTuple):

@@ -6,8 +6,8 @@ import numba
 
 from ..kernels.arrays import Floats
 from ..kernels.loops.greedy import best_value
-from ..kernels.loops.logged_updates import is_valid
-from ..kernels.loops.scalar_update import updated
+from ..kernels.loops.trajectory.supplied import is_valid
+from ..kernels.loops.trajectory.td_rules import updated
 
 
 @numba.njit(_nrt=True)

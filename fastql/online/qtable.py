@@ -26,7 +26,7 @@ from ..models.model import read_available, read_only, read_q, require_actions
 from ..models.stored_labels import describe_names
 from ..results import Result, Solution, greedy
 from ..sampling.streams import root_seed
-from .arguments import ambiguous, are_ready, is_in_bytes, numbers_in, read_batch, read_masks
+from .arguments import ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
@@ -301,20 +301,16 @@ class QTable(Slotted, Named):
     def _update_many(
         self, given: tuple[Any, ...], options: dict[str, Any], next_mask: ArrayLike | None
     ) -> Any:
-        agent, q, batch = self._agent, self._q, None
-        plain = self._algorithm is None and not options and next_mask is None
-        columns = given
-        if not (
-            plain and are_ready(given) and self._kernels.first_invalid(q, *q.shape, *given[:4]) < 0
-        ):
-            batch = read_batch(self._kernels, q, self._names, given, options, next_mask)
-            columns = batch[:5]
+        agent, batch = (
+            self._agent,
+            read_batch(self._kernels, self._q, self._names, given, options, next_mask),
+        )
         if next_mask is not None:
             agent.take_masks()
-        errors = np.empty(n := len(columns[0]))
+        errors = np.empty(n := len(batch.state))
         agent.prepare(n)
-        if plain:
-            self._kernels.update_plainly(agent.walk, *columns, errors)
+        if self._algorithm is None and not options and next_mask is None:
+            self._kernels.update_plainly(agent.walk, batch, errors)
         else:
             self._kernels.update_many(agent.walk, batch, errors)
         alone = n == 1 and not any(map(np.ndim, (*given, *options.values())))

@@ -69,8 +69,7 @@ class TableAgent:
         found, n = rates.covering(arrays, done, wanted, ENDLESS, least=n)
         arrays.make_room(n)
         self._until, until = done + n, np.array([done + n])
-        (episodes, logs), scratch = _NEITHER, arrays.scratch()
-        self.walk = pin(Walk(arrays.pinned, episodes, logs, found, done, until, ENDLESS, scratch))
+        self.walk = pin(Walk(arrays.pinned, *_NEITHER, found, done, until, ENDLESS))
 
     def take_masks(self) -> None:
         if not self.arrays.struct.tables.allowed.size:

@@ -67,11 +67,7 @@ class Driver:
             self.recorder.attach(engine)
         self._snapshots = None
         dense = plan.record and (plan.record.every or len(plan.record.at or ()) > 1)
-        if (
-            dense
-            and vars(type(plan.algorithm)).get("reads_snapshots")
-            and not engine.runs_user_code
-        ):
+        if dense and plan.algorithm.reads_snapshots and not engine.runs_user_code:
             self._snapshots = engine.take_snapshots()
         self.lock = threading.RLock()
         # A Python simulator on this thread may be slow, so Ctrl-C stops it at once. An environment

@@ -15,12 +15,12 @@ from .._util.threads import Team
 from ..answers import label_columns
 from ..engines.engine import Setup
 from ..engines.trajectory.episodes import EpisodeSettings
-from ..engines.trajectory.trajectories import Steps, Trajectories
+from ..engines.trajectory.trajectories import Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
-from ..kernels.structs import TERMINAL, Totals
-from ..kernels.trajectory_structs import CONSTANT, Q_LEARNING, Rates, UpdateRule
+from ..kernels.structs import TERMINAL
+from ..kernels.trajectory_structs import CONSTANT, NO_LEARNING, Rates, Total, UpdateRule
 from ..models.criterion import Kind
 from ..models.endings import rests_of
 from ..models.labels import labels_at
@@ -56,7 +56,7 @@ class Simulation:
     mean: float
     standard_error: float
     _model: Model
-    _steps: Callable[[], list[Steps]]
+    _steps: Callable[[], list[Any]]  # gives `LoggedStep` records, chunk by chunk
 
     def __repr__(self) -> str:
         return (
@@ -72,7 +72,10 @@ class Simulation:
         checks.fits_in_memory(
             f"{lengths.sum():,} steps", 150 * int(lengths.sum()), "simulate fewer"
         )
-        pair, target, reward, *_ = map(np.concatenate, zip(*self._steps(), strict=True))
+        chunks = self._steps()
+        pair, target, reward = (
+            np.concatenate([c[k] for c in chunks]) for k in ("pair", "target", "reward")
+        )
         pairs = np.flatnonzero(np.broadcast_to(model.available, model.shape))
         state, action = np.divmod(pairs[pair] % (model.n_states * model.n_actions), model.n_actions)
         episode, ended = np.repeat(np.arange(len(lengths)), lengths), target == TERMINAL
@@ -98,35 +101,27 @@ class Play(NamedTuple):
     root: int
     backend: str
 
-    def chunks(self, sizes: Iterator[int]) -> Iterator[Steps]:
-        """The kernel learns at rate 0, from values without ties, so it never seeks a maximum."""
+    def chunks(self, sizes: Iterator[int]) -> Iterator[Any]:
+        """Arrays of `LoggedStep` records. Each is overwritten by the next."""
         model, streams = self.model, Streams(kernels.load(self.backend), self.root, range(1))
-        setup = Setup(
-            model, sampler_for(model), streams, Team(1), -np.arange(1.0 * model.n_actions)
-        )
+        setup = Setup(model, sampler_for(model), streams, Team(1), np.zeros(()))
         settings = EpisodeSettings(self.start, self.weights, self.time_limit, stops=self.stops)
-        engine = Trajectories(setup, UpdateRule(Q_LEARNING, model.gamma), settings, CHUNK)
+        engine = Trajectories(setup, UpdateRule(NO_LEARNING, model.gamma), settings, CHUNK)
         rates = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)
         for size in sizes:
             engine.run(rates, size)
             steps = engine.steps(size)
-            if (
-                len(self.rests)
-                and (resting := self.rests[steps.target] & (steps.target >= 0)).any()
-            ):
-                steps.target[resting] = TERMINAL
+            target = steps["target"]
+            if len(self.rests) and (resting := self.rests[target] & (target >= 0)).any():
+                target[resting] = TERMINAL
                 if not self.leaves_rests:
-                    yield engine.steps(int(resting.argmax()) + 1)
+                    yield steps[: resting.argmax() + 1]
                     return
             yield steps
 
-    def again(self, steps: int) -> list[Steps]:
+    def again(self, steps: int) -> list[Any]:
         sizes = (min(CHUNK, steps - done) for done in range(0, steps, CHUNK))
-        return [_copied(chunk, CHUNK) for chunk in self.chunks(sizes)]
-
-
-def _copied(chunk: Steps, used: int) -> Steps:
-    return Steps._make(column[:used].copy() for column in chunk)
+        return [chunk.copy() for chunk in self.chunks(sizes)]
 
 
 def _as_played(table: MDP, weights: Floats) -> MDP:
@@ -179,16 +174,10 @@ class Accounts:
     def __init__(self, play: Play, episodes: int | None, steps: int | None) -> None:
         self._play, self._episodes, self._steps = play, episodes, steps
         self._terminal = play.model.criterion.final_values(play.model.n_states)
-        self._ended, self.steps = np.zeros(1, np.int64), 0
-        self.totals = Totals._make(
-            [*(np.zeros(1, kind) for kind in (float, float, np.int64, bool)), np.ones(1)]
-        )
+        self.episodes = self.steps = 0
+        self.totals = Total.zeros(1)  # the last is for the episode under way
         self._edges = np.unique(np.arange(BATCHES + 1) * (steps or 0) // BATCHES)
         self._batches = np.zeros(len(self._edges) - 1)
-
-    @property
-    def episodes(self) -> int:
-        return int(self._ended[0])
 
     def sizes(self, frugal: bool) -> Iterator[int]:
         while self._steps and self.steps < self._steps:
@@ -199,39 +188,39 @@ class Accounts:
                 CHUNK, max(left, int(left * usual / 4)) if frugal else int(left * usual) + 256
             )
 
-    def add(self, chunk: Steps) -> int:
+    def add(self, chunk: Any) -> int:
         """Returns how many of the steps were wanted."""
-        model, size = self._play.model, len(self.totals.length)
-        if (needed := (self._episodes or self.episodes + len(chunk.pair)) + 1) > size:
-            checks.fits_in_memory(f"{needed:,} episodes", 75 * needed, "simulate fewer")
-            extra = needed - size if self._episodes else max(needed, 2 * size) - size
-            self.totals = Totals._make(
-                [*(np.pad(a, (0, extra)) for a in self.totals[:-1]), self.totals.discount]
+        model, size = self._play.model, len(self.totals)
+        if (needed := (self._episodes or self.episodes + len(chunk)) + 1) > size:
+            checks.fits_in_memory(f"{needed:,} episodes", 100 * needed, "simulate fewer")
+            kept, self.totals = (
+                self.totals,
+                Total.zeros(needed if self._episodes else max(needed, 2 * size)),
             )
+            self.totals[:size] = kept
         ending = model.gamma, model.horizon or 0, self._terminal
-        used = int(
-            kernels.nearest().total_episodes(
-                chunk.target, chunk.reward, chunk.finished, *ending, self.totals, self._ended
-            )
-        )
+        used: int = kernels.nearest().total_episodes(chunk, *ending, self.totals, self.episodes)
+        self.episodes = int(chunk["finished"][used - 1])
         if self._steps:
-            self._batches[self._edges.searchsorted(self.steps, "right") - 1] += chunk.reward.sum()
+            self._batches[self._edges.searchsorted(self.steps, "right") - 1] += chunk[
+                "reward"
+            ].sum()
         self.steps += used
         return used
 
     def by_episode(self) -> list[Any]:
-        """The one under way counts as truncated."""
-        self.totals.truncated[self.episodes] = True
-        count = self.episodes + bool(self.totals.length[self.episodes])
-        return [array[:count].copy() for array in self.totals[:-1]]
+        """The returns, totals, lengths and truncations. An episode under way is truncated."""
+        begun = self.totals[: self.episodes + bool(self.totals["length"][self.episodes])]
+        numbers = [begun[name].copy() for name in ("discounted", "plain", "length")]
+        return [*numbers, begun["truncated"] > 0]
 
     def estimate(self) -> tuple[float, float]:
         """Steps depend on one another, but the means of long batches of them hardly do."""
         if self._steps:
             samples = self._batches / np.diff(self._edges)
-            mean = self.totals.plain.sum() / self._steps
+            mean = self.totals["plain"].sum() / self._steps
         else:
-            mean = (samples := self.totals.discounted[: self.episodes]).mean()
+            mean = (samples := self.totals["discounted"][: self.episodes]).mean()
         error = samples.std(ddof=1) / math.sqrt(len(samples)) if len(samples) > 1 else math.nan
         return float(mean), float(error)
 
@@ -294,14 +283,9 @@ def simulate(
         for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
             before, used = accounts.episodes, accounts.add(chunk)
             if sampler.runs_python:
-                kept.append(_copied(chunk, used))
-            ended = slice(before, accounts.episodes)
-            if (
-                endless
-                and (
-                    accounts.totals.truncated[ended] & (accounts.totals.length[ended] == limit)
-                ).any()
-            ):
+                kept.append(chunk[:used].copy())
+            ended = accounts.totals[before : accounts.episodes]
+            if endless and ended["truncated"][ended["length"] == limit].any():
                 raise ValueError(
                     f"an episode has lasted {limit:,} steps, so the policy may never end; "
                     "give a time_limit, or steps="

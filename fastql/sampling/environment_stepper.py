@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.structs import LARGEST_REWARD, TERMINAL
-from ..kernels.trajectory_structs import NO_PAIR, NODE
+from ..kernels.trajectory_structs import NO_PAIR
 from ..models.environment import Environment
 from ..models.labelled import read_mask
 from ..models.simulator import SimulatorError
@@ -75,7 +75,7 @@ class EnvironmentStepper(Stepper):
         agents.take_masks()
 
     def _is_between_episodes(self, r: int) -> bool:
-        return not self._model.is_vector and self._agents.struct.walkers[r, NODE] == TERMINAL
+        return not self._model.is_vector and self._agents.struct.walkers["node"][r] == TERMINAL
 
     def _begin(self, r: int) -> Iterator[Move]:
         """Between episodes, a single environment's state is taken to be that of its generator."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels.arrays import Ints
 from ..kernels.structs import TERMINAL
-from ..kernels.trajectory_structs import CHOSEN, NO_PAIR
+from ..kernels.trajectory_structs import NO_PAIR
 from ..models.simulator import Simulator
 from .generators import Reseedable, reseed
 from .simulator_calls import (
@@ -85,5 +85,5 @@ class SimulatorStepper(Stepper):
                 except Exception as error:
                     if model.vectorized:  # `call_batch` has named the pair already
                         raise
-                    last = agents.struct.walkers[r, CHOSEN] - r * model.n_pairs
+                    last = agents.struct.walkers["chosen"][r] - r * model.n_pairs
                     raise failure(model, [column[last] for column in self._pairs], error) from error

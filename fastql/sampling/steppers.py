@@ -16,10 +16,9 @@ from ..kernels.trajectory_structs import (
     CONSTANT,
     DOUBLE_Q,
     EXPECTED_SARSA,
-    INTERLEAVED,
     Q_LEARNING,
     SARSA,
-    Transitions,
+    TransitionTable,
 )
 from ..models.table import MDP
 from .draw_tables import evened, labelled
@@ -69,12 +68,12 @@ def _transitions(model: MDP, table: DrawTable) -> Any:
     else:
         labels, target = table.target - TERMINAL, NO_INT32S
         reward = model.outcomes.mean_reward[model.available_by_stage.ravel()]
-    return pin(Transitions(*evened(labelled(table, labels)), target, reward))
+    return pin(TransitionTable(*evened(labelled(table, labels)), target, reward))
 
 
 def _kernel_for(walk: Any) -> str:
     agents, episodes, logs, rates = (part.struct for part in walk[:4])
-    plain = not (episodes.horizon or len(episodes.behavior.start) or len(logs.step_pair))
+    plain = not (episodes.horizon or len(episodes.behavior.start) or len(logs.steps))
     plain &= rates.lr_by == BY_VISIT and rates.epsilon_by in (CONSTANT, BY_STEP)
     return FAST_WALKS.get(agents.rule.kind if plain and len(agents.tables.v) else -1, "walk_any")
 
@@ -87,12 +86,4 @@ class TableStepper(Stepper):
         self._transitions = model.cached("transitions", lambda: _transitions(model, table))
 
     def runner(self, walk: Any) -> Callable[[int, int], None]:
-        name = _kernel_for(walk.struct)
-        by_fours = name != "walk_any" and len(walk.struct.agents.struct.counts) >= INTERLEAVED
-        loops = [getattr(self._kernels, each) for each in [f"{name}_by_fours"] * by_fours + [name]]
-
-        def run(lo: int, hi: int) -> None:
-            for loop in loops:
-                loop(walk, self._transitions, lo, hi)
-
-        return run
+        return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)

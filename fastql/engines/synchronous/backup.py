@@ -11,7 +11,7 @@ from ...kernels.arrays import NO_FLOATS, NO_INTS, Floats
 from ...kernels.structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM, Chunk, Marks
 from ...results import greedy
 from ..engine import Engine, Setup
-from .snapshots import Snapshots
+from .snapshots import BackupSnapshots
 from .sweeper import BY_PAIR, Sweeper
 
 NO_MARKS = Marks(NO_INTS, NO_FLOATS, NO_FLOATS, NO_FLOATS)
@@ -63,7 +63,7 @@ class Backup(Engine):
         self._lent: dict[str, Floats] = {}
         self._shape = (self.replicates, *model.shape)
         self.kernels = self._sweeper.kernels
-        self._snapshots: Snapshots | None = None
+        self._snapshots: BackupSnapshots | None = None
 
     @property
     def v(self) -> Floats:
@@ -154,8 +154,8 @@ class Backup(Engine):
         )
         self.done += len(rate)
 
-    def take_snapshots(self) -> Snapshots | None:
-        snapshots = Snapshots(self._sweeper, self.model)
+    def take_snapshots(self) -> BackupSnapshots | None:
+        snapshots = BackupSnapshots(self._sweeper, self.model)
         self._snapshots = snapshots if snapshots.capacity > 1 else None
         return self._snapshots
 

@@ -1,30 +1,27 @@
 """Copies of a backup's tables that its kernel makes in passing, so that records need no pause."""
 
-from typing import Any
-
-import numpy as np
-
 from ...kernels.arrays import NO_FLOATS, Floats, Ints, aligned_zeros
 from ...kernels.structs import Marks
 from ...models.model import Model
+from ..engine import Snapshots
 from .sweeper import BY_PAIR, Sweeper
 
 AT_MOST = 2**16  # numbers in the copies of one chunk, so that they stay in the cache
 
 
-class Snapshots:
-    """Stands in for the `Backup` in an algorithm's `estimate`, with an axis of times in front."""
+class BackupSnapshots(Snapshots):
+    """The kernel makes them in passing."""
 
     def __init__(self, sweeper: Sweeper, model: Model) -> None:
         self._sweeper, self.model = sweeper, model
         self._names = [name for name in BY_PAIR if name in sweeper.arrays]
         self.capacity = AT_MOST // (len(self._names) * sweeper.arrays["q"].size)
         self._kept = NO_FLOATS
-        self.times: Ints = np.empty(0, np.int64)  # the iterations after which copies are wanted
 
     def marks(self, done: int, n: int) -> Marks:
-        """For a chunk of n iterations. It may be shorter than was planned, so later times lapse."""
-        arrays, self.times = self._sweeper.arrays, self.times[self.times <= done + n]
+        """For a chunk of n iterations."""
+        self.begin(done + n)
+        arrays = self._sweeper.arrays
         if len(self._kept) < len(self.times):
             self._kept = aligned_zeros(len(self.times), len(self._names), *arrays["q"].shape)
         return Marks(self.times - done, arrays["q"], arrays.get("other", NO_FLOATS), self._kept)
@@ -38,9 +35,3 @@ class Snapshots:
         layout, tables = sweeper.layout, kept.reshape(-1, *kept.shape[2:])
         every = layout.unpack(tables, len(tables) * (1 if layout.by_state else layout.lanes))
         return every.reshape(len(kept), -1, *self.model.shape)[:, : sweeper.replicates]
-
-    def visits(self) -> None:
-        return None
-
-    def statistics(self) -> dict[str, Any]:
-        return {}

@@ -6,29 +6,45 @@ from typing import Any
 import numpy as np
 
 from ..._util import checks
-from ...kernels import trajectory_structs as entry
-from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Floats, Ints, whole_vectors
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Floats, Ints
 from ...kernels.pinning import pin
 from ...kernels.structs import TERMINAL
 from ...kernels.trajectory_structs import (
-    BLOCK_WORDS,
     DOUBLE_Q,
     FAINTEST_TRACE,
-    INTERLEAVED,
     NO_PAIR,
     RULE_WORD,
     SARSA,
-    SPACING,
     UCB_Q,
     Agents,
     Experience,
+    Replicate,
     Tables,
     Traces,
     UpdateRule,
+    Walker,
 )
 from ...sampling.streams import Streams
 
 BY_ENTRY = "older", "following", "times", "reward"  # the arrays of `Experience` that grow
+SAVED_BY_REPLICATE = (
+    "steps",
+    "finished",
+    "finished_steps",
+    "choices",
+    "deadline",
+    "longest",
+    "open_ended",
+)
+SAVED_BY_WALKER = "node", "age", "landmark", "episode_return", "total_return"
+BETWEEN_EPISODES = {
+    "node": TERMINAL,
+    "chosen": NO_PAIR,
+    "age": 0,
+    "traced": 0,
+    "landmark": 0,
+    "episode_return": 0,
+}
 
 
 def longest_trace(rule: UpdateRule, pairs: int) -> int:
@@ -78,22 +94,17 @@ class AgentArrays:
         )  # fmt: skip
 
         words = RULE_WORD + (rule.planning or int(rule.kind in (SARSA, DOUBLE_Q)))
-        counts, progress = (np.zeros((n, SPACING), np.int64) for n in (replicates, lists[0]))
+        records = Replicate.zeros(replicates), Walker.zeros(lists[0])
         self._use(
             Agents(
-                rule, words, streams.seed, streams.increment, tables, traces, experience, counts,
-                progress, np.zeros(progress.shape),
+                rule, words, streams.seed, streams.increment, tables, traces, experience, *records
             )
-        )  # fmt: skip
-        self.steps, self.finished = counts[:, entry.STEPS], counts[:, entry.FINISHED_EPISODES]
+        )
+        self.steps, self.finished = records[0]["steps"], records[0]["finished"]
         self.abandon_episodes()
 
     def _use(self, struct: Agents) -> None:
         self.struct, self.pinned = struct, pin(struct)
-
-    def scratch(self) -> Ints:
-        """Room for a kernel's random words."""
-        return np.empty(max(whole_vectors(self.struct.words), INTERLEAVED * BLOCK_WORDS), np.int64)
 
     def take_masks(self) -> None:
         """From now on, only actions that `tables.allowed` marks are chosen or bootstrapped from."""
@@ -106,7 +117,7 @@ class AgentArrays:
     def make_room(self, steps: int) -> None:
         """Each step may show Dyna an outcome that it has not seen."""
         if self.struct.rule.planning:
-            tables, used = self.struct.tables, int(self.struct.counts[:, entry.ENTRIES].max())
+            tables, used = self.struct.tables, int(self.struct.replicates["entries"].max())
             self._hold_entries(used, used + min(steps, tables.pairs * (tables.nodes + 1)))
 
     def _hold_entries(self, used: int, needed: int) -> None:
@@ -125,35 +136,27 @@ class AgentArrays:
         """Those under way, in one replicate or in all. They do not count as finished."""
         each = self.walkers_each
         own = slice(None) if replicate is None else slice(replicate * each, (replicate + 1) * each)
-        walkers, earned = self.struct.walkers[own], self.struct.earned[own]
-        walkers[...] = 0
-        walkers[:, entry.NODE], walkers[:, entry.CHOSEN] = TERMINAL, NO_PAIR
-        earned[:, entry.EPISODE_RETURN] = 0
+        walkers = self.struct.walkers[own]
+        for name, value in BETWEEN_EPISODES.items():
+            walkers[name] = value
 
     def _views(self) -> dict[str, Any]:
-        rule, _, _, _, tables, traces, experience, counts, walkers, earned = self.struct
-        views = {
-            "q": tables.q, "visits": tables.visits, "steps": self.steps, "finished": self.finished,
-            "finished_steps": counts[:, entry.FINISHED_STEPS], "choices": counts[:, entry.CHOICES],
-            "deadline": counts[:, entry.DEADLINE], "longest": counts[:, entry.LONGEST],
-            "open_ended": counts[:, entry.OPEN_ENDED], "landmark": walkers[:, entry.LANDMARK],
-            "endings": tables.endings,
-            "node": walkers[:, entry.NODE], "age": walkers[:, entry.AGE],
-            "episode_return": earned[:, entry.EPISODE_RETURN],
-            "total_return": earned[:, entry.TOTAL_RETURN],
-        }  # fmt: skip
+        rule, _, _, _, tables, traces, experience, replicates, walkers = self.struct
+        views = {name: getattr(tables, name) for name in ("q", "visits", "endings")}
+        views |= {name: replicates[name] for name in SAVED_BY_REPLICATE}
+        views |= {name: walkers[name] for name in SAVED_BY_WALKER}
         views |= {name: a for name in ("second", "allowed") if (a := getattr(tables, name)).size}
         if rule.kind == SARSA:
-            views["chosen"] = walkers[:, entry.CHOSEN]
+            views["chosen"] = walkers["chosen"]
         if rule.decay:
             views |= {f"traces.{name}": getattr(traces, name) for name in Traces._fields[1:]}
-            views["traces.length"] = walkers[:, entry.TRACED_PAIRS]
+            views["traces.length"] = walkers["traced"]
         if rule.planning:
-            used = counts[:, entry.ENTRIES].max()
+            used = replicates["entries"].max()
             for name in Experience._fields[1:]:
                 array = getattr(experience, name)
                 views[f"experience.{name}"] = array[:, :used] if name in BY_ENTRY else array
-            views["experience.entries"] = counts[:, entry.ENTRIES]
+            views["experience.entries"] = replicates["entries"]
         return views
 
     def _first_nodes(self) -> Ints:
@@ -167,42 +170,42 @@ class AgentArrays:
 
     def restore(self, arrays: dict[str, Any]) -> None:
         """The inverse of `export`. Kernels use these arrays as indices, so they are checked."""
-        tables, counts = self.struct.tables, self.struct.counts
+        tables, replicates = self.struct.tables, self.struct.replicates
         checks.indices("the trajectory's state", arrays["node"] - TERMINAL, tables.nodes + 1)
         if self.struct.rule.planning:
             size = arrays["experience.older"].shape[1]
-            counts[:, entry.ENTRIES] = checks.indices(
+            replicates["entries"] = checks.indices(
                 "the entries", arrays["experience.entries"], size + 1
             )
-            counts[:, entry.TRIED_PAIRS] = np.count_nonzero(arrays["experience.total"], axis=1)
+            replicates["tried_pairs"] = np.count_nonzero(arrays["experience.total"], axis=1)
             self._hold_entries(0, size)
         if "allowed" in arrays:
             self.take_masks()
         for name, view in self._views().items():
             view[...] = arrays[name]
-        node = self.struct.walkers[:, entry.NODE]
+        node = self.struct.walkers["node"]
         node += np.where(node == TERMINAL, 0, self._first_nodes())
         self._require_consistent()
 
     def _require_consistent(self) -> None:
-        rule, _, _, _, tables, traces, experience, counts, walkers, _ = self.struct
-        checks.indices("the counts", counts, checks.MAX_COUNT)
+        rule, _, _, _, tables, traces, experience, replicates, walkers = self.struct
+        checks.indices("the counts", replicates.view(np.int64), checks.MAX_COUNT)
         checks.indices("the endings", tables.endings, checks.MAX_COUNT)
         if ((tables.visits < 0) | (tables.visits > self.steps[:, None])).any() or (
             self.finished > self.steps
         ).any():
             raise ValueError("the visits or the episodes exceed the steps")
-        node, chosen = walkers[:, entry.NODE], walkers[:, entry.CHOSEN]
+        node, chosen = walkers["node"], walkers["chosen"]
         owner = tables.first.searchsorted(chosen, "right") - 1
         if ((chosen != NO_PAIR) & ((owner != node) | (node == TERMINAL))).any():
             raise ValueError("the trajectory's state and action disagree")
-        checks.indices("the traces' lengths", walkers[:, entry.TRACED_PAIRS], traces.capacity + 1)
+        checks.indices("the traces' lengths", walkers["traced"], traces.capacity + 1)
         checks.indices("the traces", traces.pair, tables.q.size)
         if rule.planning:
             checks.indices("the outcomes", experience.following + 1, len(tables.first))
             checks.indices("the pairs", experience.tried, tables.q.size)
-            tried = np.arange(tables.pairs) < counts[:, entry.TRIED_PAIRS, None]
-            head, older, used = experience.head, experience.older, counts[:, entry.ENTRIES, None]
+            tried = np.arange(tables.pairs) < replicates["tried_pairs"][:, None]
+            head, older, used = experience.head, experience.older, replicates["entries"][:, None]
             place = np.arange(experience.capacity)
             linked = np.where(experience.total > 0, (head >= 0) & (head < used), head == -1).all()
             ordered = ((older < place) | (place >= used)).all()

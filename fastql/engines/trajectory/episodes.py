@@ -6,8 +6,8 @@ import numpy as np
 
 from ...exact.bellman import rows_of_stage
 from ...exact.graph import Graph
-from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INT32S, NO_INTS, Flags, Floats
-from ...kernels.trajectory_structs import Episodes, Logs
+from ...kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats
+from ...kernels.trajectory_structs import Episodes, LoggedStep, Logs
 from ...models.endings import absorbing
 from ...models.model import Model
 from ...models.table import MDP
@@ -15,7 +15,7 @@ from ...sampling.draw_tables import NO_DRAW_TABLE, choice_table
 from ...sampling.sampler import Sampler
 
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
-NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, NO_INTS, NO_INT32S, NO_FLOATS, NO_FLOATS, NO_INTS)
+NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
 TIME_LIMIT = 1000
 
 

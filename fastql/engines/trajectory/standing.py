@@ -1,31 +1,26 @@
 """What records and results read of some agents: as they are, or as they were at several times."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...kernels import trajectory_structs as entry
 from ...kernels.arrays import Flags, Floats, Ints
+from ...kernels.trajectory_structs import Replicate, Walker
+from ..engine import Snapshots
 from .agents import AgentArrays
 
 AT_MOST = 2**17  # numbers in the copies of one chunk
 
 
-def _parts(agents: AgentArrays) -> list[Any]:
-    struct = agents.struct
-    earned = struct.earned.reshape(len(struct.counts), -1, entry.SPACING)
-    return [agents.estimate, struct.tables.visits, struct.counts, earned]
-
-
 class Standing:
-    """Each array has a row for each replicate. `mask` marks a table's available pairs."""
+    """`mask` marks a table's available pairs."""
 
-    def __init__(self, mask: Flags, parts: list[Any]) -> None:
-        self._mask, (self._q, self._visits, self._counts, self._earned) = mask, parts
-
-    @classmethod
-    def of(cls, mask: Flags, agents: AgentArrays) -> "Standing":
-        return cls(mask, _parts(agents))
+    def __init__(self, mask: Flags, agents: AgentArrays) -> None:
+        # Each part has a row for each replicate. NumPy copies plain words faster than records.
+        self._mask, struct = mask, agents.struct
+        records = (a.view(np.int64).reshape(len(agents.steps), -1) for a in struct[-2:])
+        self._parts = [agents.estimate, struct.tables.visits, *records]
 
     def _spread_out(self, by_pair: Any, missing: Any) -> Any:
         if by_pair.shape[1] == self._mask.size:
@@ -35,41 +30,46 @@ class Standing:
         return shaped
 
     def tables(self) -> Floats:
-        return self._spread_out(self._q, -np.inf)
+        return self._spread_out(self._parts[0], -np.inf)
 
     def visits(self) -> Ints:
-        return self._spread_out(self._visits, 0)
+        return self._spread_out(self._parts[1], 0)
 
     def statistics(self) -> dict[str, Any]:
         """Each one's steps and what they earned, and the same of its finished episodes."""
-        counts, earned = self._counts, self._earned[..., : entry.TOTAL_RETURN + 1].sum(axis=1)
+        replicates = self._parts[2].view(Replicate.dtype())[:, 0]
+        walkers = self._parts[3].view(Walker.dtype())
+        earned = walkers["total_return"].sum(axis=1)
         return {
-            "steps": counts[:, entry.STEPS].copy(),
-            "rewards": earned[:, entry.TOTAL_RETURN] + earned[:, entry.EPISODE_RETURN],
-            "episodes": counts[:, entry.FINISHED_EPISODES].copy(),
-            "lengths": counts[:, entry.FINISHED_STEPS].copy(),
-            "earned": earned[:, entry.TOTAL_RETURN],
+            "steps": replicates["steps"].copy(),
+            "rewards": earned + walkers["episode_return"].sum(axis=1),
+            "episodes": replicates["finished"].copy(),
+            "lengths": replicates["finished_steps"].copy(),
+            "earned": earned,
         }
 
 
-class TrajectorySnapshots(Standing):
-    """Stands in for the engine, with the rows of one time after those of another."""
+class TrajectorySnapshots(Standing, Snapshots):
+    """The engine pauses its kernel to make them."""
 
     def __init__(self, mask: Flags, agents: AgentArrays) -> None:
-        self._mask, self._live = mask, _parts(agents)
+        super().__init__(mask, agents)
+        self._live = self._parts
         self.capacity = AT_MOST // sum(part.size for part in self._live)
         self._kept = [np.empty((self.capacity, *part.shape), part.dtype) for part in self._live]
-        self.times: Ints = np.empty(0, np.int64)  # the steps after which copies are wanted
 
-    def begin(self, until: int) -> list[int]:
-        """The times in a chunk. It may be shorter than was planned, so later ones lapse."""
-        self.times = self.times[self.times <= until]
-        rows = [kept[: len(self.times)].reshape(-1, *kept.shape[2:]) for kept in self._kept]
-        super().__init__(self._mask, rows)
-        return self.times.tolist()
+    def pauses(self, done: int, until: int) -> list[int]:
+        times = self.begin(until)
+        self._parts = [kept[: len(times)].reshape(-1, *kept.shape[2:]) for kept in self._kept]
+        return times.tolist()
 
-    def copies(self, lo: int, hi: int) -> list[tuple[Any, Any]]:
-        """For some replicates, each array's copies by time, and the array itself."""
-        return [
+    def on_pause(self, lo: int, hi: int) -> Callable[[int], None]:
+        pairs = [
             (kept[:, lo:hi], live[lo:hi]) for kept, live in zip(self._kept, self._live, strict=True)
         ]
+
+        def copy(k: int) -> None:
+            for kept, live in pairs:
+                kept[k] = live
+
+        return copy

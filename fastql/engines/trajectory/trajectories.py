@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 
 from ... import kernels
 from ..._util import checks
-from ...kernels.arrays import Floats, Int32s, Ints
+from ...kernels.arrays import Floats, Ints
 from ...kernels.pinning import pin
 from ...kernels.trajectory_structs import (
-    DEADLINE,
+    DOUBLE_Q,
     EXPECTED_SARSA,
+    NO_LEARNING,
+    UCB_Q,
+    LoggedStep,
     Rates,
     UpdateRule,
     Walk,
@@ -26,12 +29,14 @@ from .standing import Standing, TrajectorySnapshots
 LIMIT = "time_limit", "limit_grows"  # which a checkpoint keeps, since their defaults may change
 
 
-class Steps(NamedTuple):
-    pair: Ints  # among the available ones, over all stages
-    target: Int32s
-    reward: Floats
-    q: Floats  # the pair's value after its update
-    finished: Ints  # the episodes that had ended after it
+class Observer(Protocol):
+    """Something that looks at a run within its chunks."""
+
+    def pauses(self, done: int, until: int) -> Sequence[int]:
+        """The steps of this chunk after which it wants to look."""
+
+    def on_pause(self, lo: int, hi: int) -> Callable[[int], None]:
+        """What to call with each pause's number, in the thread that runs replicates lo to hi."""
 
 
 class Trajectories(Engine):
@@ -50,7 +55,7 @@ class Trajectories(Engine):
         super().__init__(setup)
         model, replicates = self.model, self.replicates
         nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
-        by_pair = 3 + (rule.kind > EXPECTED_SARSA) + 4 * bool(rule.planning)
+        by_pair = 3 + (rule.kind in (DOUBLE_Q, UCB_Q)) + 4 * bool(rule.planning)
         self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
         self.samples_per_iteration, self._table = 1, setup.sampler.table
         self.work_per_iteration = 1 + rule.planning + traced // 4
@@ -65,20 +70,18 @@ class Trajectories(Engine):
             np.broadcast_to(setup.q0, (replicates, *model.shape))[:, self._mask]
         )
         first = starts(self._mask.reshape(nodes, -1).sum(axis=1))
-        self.agents = AgentArrays(rule, first, q, setup.streams, self._stepper.walkers, True)
-        self.agents.struct.counts[:, DEADLINE] = settings.time_limit
+        walkers, cached = self._stepper.walkers, rule.kind != NO_LEARNING
+        self.agents = AgentArrays(rule, first, q, setup.streams, walkers, cached)
+        self._standing = Standing(self._mask, self.agents)
+        self.agents.struct.replicates["deadline"] = settings.time_limit
         self._stepper.attach(self.agents)
         self._refresh()
 
-        kinds = np.int64, np.int32, np.float64, np.float64, np.int64
-        self._kept = Steps._make(np.empty(kept_steps, kind) for kind in kinds)
-        self._logs = pin(
-            NO_LOGS._replace(**{f"step_{k}": a for k, a in self._kept._asdict().items()})
-        )
+        self._logs = pin(NO_LOGS._replace(steps=LoggedStep.zeros(kept_steps)))
         self.keeps_episodes = False
         self.goal = checks.MAX_COUNT  # in episodes
         self._effort = 0
-        self._snapshots: TrajectorySnapshots | None = None
+        self.observer: Observer | None = None
 
     def _refresh(self) -> None:
         """Works out each node's value and greedy action from `q`."""
@@ -90,7 +93,7 @@ class Trajectories(Engine):
             raise ValueError(
                 "this model's episodes never end; give iterations=, or the algorithm a time_limit"
             )
-        self.counts_episodes = True
+        self.counts_episodes, self.observer = True, None  # snapshots are taken at steps
 
     def keep_episodes(self) -> None:
         self.keeps_episodes = True
@@ -134,29 +137,22 @@ class Trajectories(Engine):
         steps = self.agents.steps
         self.done = int(steps.min(where=self.agents.finished < self.goal, initial=steps.max()))
 
-    def run(self, rates: Rates, n: int, after_step: Callable[[int], None] | None = None) -> None:
-        """Up to n steps from `done` on, for which `rates` are.
-
-        With a single replicate, `after_step` is told of each step's place in the chunk.
-        """
+    def run(self, rates: Rates, n: int) -> None:
+        """Up to n steps from `done` on, for which `rates` are."""
         self._make_room(n)
         parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
-
-        snapshots, last = self._snapshots, self.done + n
-        times: Sequence[int] = snapshots.begin(last) if snapshots else []
-        times = range(self.done + 1, last + 1) if after_step else times
+        observer, last = self.observer, self.done + n
+        pauses = observer.pauses(self.done, last) if observer else ()
 
         def share(lo: int, hi: int) -> None:
             stop = np.array([last])
-            walk = pin(Walk(*parts, self.done, stop, self.goal, self.agents.scratch()))
-            run, copies = self._stepper.runner(walk), snapshots.copies(lo, hi) if snapshots else []
-            for k, time in enumerate(times):
-                stop[0] = time
-                run(lo, hi)
-                for kept, live in copies:
-                    kept[k] = live
-                if after_step:
-                    after_step(k)
+            run = self._stepper.runner(pin(Walk(*parts, self.done, stop, self.goal)))
+            if observer:
+                look = observer.on_pause(lo, hi)
+                for k, step in enumerate(pauses):
+                    stop[0] = step
+                    run(lo, hi)
+                    look(k)
             stop[0] = last
             run(lo, hi)
 
@@ -171,9 +167,9 @@ class Trajectories(Engine):
     def effort(self) -> int:
         return self._effort
 
-    def steps(self, n: int) -> Steps:
-        """The first replicate's last chunk, of this length. The next one overwrites it."""
-        return Steps._make(column[:n] for column in self._kept)
+    def steps(self, n: int) -> Any:
+        """The last chunk, of this length, as `LoggedStep` records. The next one overwrites it."""
+        return self._logs.struct.steps[:n]
 
     def _barred(self) -> Any:
         """The pairs that a mask forbids, and that were never taken."""
@@ -182,7 +178,7 @@ class Trajectories(Engine):
 
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
-        q = Standing.of(self._mask, self.agents).tables()
+        q = self._standing.tables()
         if self.agents.struct.tables.allowed.size:  # so every pair is available
             q[self._barred().reshape(q.shape)] = -np.inf
         return q
@@ -192,19 +188,21 @@ class Trajectories(Engine):
         return super().n_estimates - int(np.count_nonzero(self._barred()))
 
     def visits(self) -> Ints:
-        return Standing.of(self._mask, self.agents).visits()
+        return self._standing.visits()
 
     def all_or_nothing(self) -> AbstractContextManager[None]:
         """The user's code fails between steps, so there is nothing to take back."""
         return nullcontext()
 
     def statistics(self) -> dict[str, Any]:
-        return Standing.of(self._mask, self.agents).statistics()
+        return self._standing.statistics()
 
     def take_snapshots(self) -> TrajectorySnapshots | None:
         snapshots = TrajectorySnapshots(self._mask, self.agents)
-        self._snapshots = snapshots if snapshots.capacity > 1 else None
-        return self._snapshots
+        if snapshots.capacity <= 1:
+            return None
+        self.observer = snapshots
+        return snapshots
 
     def export(self) -> dict[str, Any]:
         arrays = self.agents.export() | self._stepper.export()

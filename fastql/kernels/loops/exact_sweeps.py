@@ -95,39 +95,6 @@ def improve(
 
 
 @kernel
-def improve_contenders(
-    rows: Rows,
-    v: Floats,
-    new: Floats,
-    q: Floats,
-    policy: Ints,
-    slack: float,
-    summary: Floats,
-    first: int,
-    last: int,
-) -> None:
-    """`improve`, among the rows whose earlier q was within `slack` of the policy's. q is kept."""
-    low = INFINITY
-    high = -INFINITY
-    for state in range(first, last):
-        fetch_ahead(rows, policy, state + AHEAD)
-        best = -INFINITY
-        choice = policy[state]
-        least = q[choice] - slack
-        for row in range(rows.first[state], rows.first[state + 1]):
-            if q[row] >= least:
-                value = rows.reward[row] + rows.gamma * expected(rows, row, v)
-                choice = row if value > best else choice
-                best = value if value > best else best
-        new[state + 1] = best
-        policy[state] = choice
-        low = min(low, best - v[state + 1])
-        high = max(high, best - v[state + 1])
-    summary[LOWEST] = low
-    summary[HIGHEST] = high
-
-
-@kernel
 def moves_are_short(rows: Rows, limit: int) -> bool:
     """Whether no move, as in a queue, goes further than this. Rows must be sorted."""
     for state in range(length(rows.first) - 1):

@@ -3,7 +3,7 @@
 A narrow row stores its cumulative probabilities, rounded to 32 bits, in the high half of a signed
 word. The outcome is the number of these cuts that the word reaches: comparisons only, no gather.
 
-A wide row stores Agent's alias table. The word, read as a fraction and multiplied by the width,
+A wide row stores Walker's alias table. The word, read as a fraction and multiplied by the width,
 gives a column and a remainder. The column's cut holds the threshold for that remainder in its low
 half and the alias in its high half.
 

@@ -8,7 +8,16 @@ from __future__ import annotations
 
 from ..arrays import Ints
 from ..compiler import inline, kernel
-from ..primitives import LANES, Words, lane_numbers, length, splat_word, store_words
+from ..primitives import (
+    LANES,
+    Words,
+    lane_numbers,
+    length,
+    signed_word,
+    splat_word,
+    store_words,
+    unsigned_word,
+)
 
 GOLDEN = 0x9E3779B97F4A7C15
 MIX_1 = 0xBF58476D1CE4E5B9
@@ -40,17 +49,27 @@ def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
 
 
 @inline
-def fill_words(seed: int, increment: int, n: int, count: int, out: Ints, at: int) -> None:
-    """Puts `count` words from word n on at `out[at:]`, rounded up to whole vectors."""
-    z: Words = spaced(seed, increment, n, 1)
-    for i in range(0, count, LANES):
-        store_words(out, at + i, mix(z))
-        z = z + splat_word(increment) * LANES
+def moved_on(position: int, increment: int, n: int) -> int:
+    """The position n words later. Only unsigned numbers may wrap around."""
+    return signed_word(unsigned_word(position) + unsigned_word(increment) * unsigned_word(n))
+
+
+@inline
+def word_at(position: int) -> int:
+    """`mix` for a single word."""
+    z = unsigned_word(position)
+    z = (z ^ (z >> 30)) * MIX_1
+    z = (z ^ (z >> 27)) * MIX_2
+    return signed_word(z ^ (z >> 31))
 
 
 @kernel
 def words(seed: int, increment: int, n: int, out: Ints) -> None:
-    fill_words(seed, increment, n, length(out), out, 0)
+    """Fills `out`, which holds whole vectors, with the words from word n on."""
+    z: Words = spaced(seed, increment, n, 1)
+    for i in range(0, length(out), LANES):
+        store_words(out, i, mix(z))
+        z = z + splat_word(increment) * LANES
 
 
 @kernel
@@ -73,6 +92,5 @@ def split(root: int, first: int, seed: Ints, increment: Ints) -> None:
             changes += ((odd >> bit) ^ (odd >> (bit + 1))) & 1
         if odd < 0:
             changes += 1
-        increment[i] = (
-            odd ^ ALTERNATE if changes < 24 else odd
-        )  # long runs of equal bits mix poorly
+        # An increment with long runs of equal bits mixes poorly.
+        increment[i] = odd ^ ALTERNATE if changes < 24 else odd

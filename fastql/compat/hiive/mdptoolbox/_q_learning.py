@@ -11,10 +11,10 @@ from .... import kernels
 from ...._util.threads import Team
 from ....engines.engine import Setup
 from ....engines.trajectory.episodes import EpisodeSettings
-from ....engines.trajectory.trajectories import Steps, Trajectories
+from ....engines.trajectory.trajectories import Trajectories
 from ....kernels.arrays import Floats, Ints
 from ....kernels.structs import Watch
-from ....kernels.trajectory_structs import BY_STEP, Q_LEARNING, Rates, UpdateRule
+from ....kernels.trajectory_structs import BY_STEP, Q_LEARNING, Rates, Replayed, UpdateRule
 from ....results import greedy
 from ....sampling.sampler import sampler_for
 from ....sampling.streams import Streams, root_seed
@@ -37,6 +37,26 @@ def _decaying(first: float, decay: float, least: float, n: int) -> Floats:
     np.multiply.accumulate(rates, out=rates)
     np.maximum(rates[1:], least, out=rates[1:])
     return rates
+
+
+class _Callback:
+    """Observes the engine after every step."""
+
+    def __init__(self, engine: Trajectories, pairs: Ints, function: Callable[..., Any]) -> None:
+        self._engine, self._pairs, self._function = engine, pairs, function
+
+    def pauses(self, done: int, until: int) -> range:
+        return range(done + 1, until + 1)
+
+    def on_pause(self, lo: int, hi: int) -> Callable[[int], None]:
+        steps, n_actions = self._engine.steps(CHUNK), self._engine.model.n_actions
+        pair, target = steps["pair"], steps["target"]
+
+        def call(i: int) -> None:
+            if self._function(*divmod(self._pairs.item(pair.item(i)), n_actions), target.item(i)):
+                self._engine.agents.abandon_episodes()
+
+        return call
 
 
 class QLearning(Recorded, MDP):
@@ -89,36 +109,21 @@ class QLearning(Recorded, MDP):
         super().run()
         return self.run_stats
 
-    def _take_steps(self, engine: Trajectories, alpha: Floats, epsilon: Floats) -> Steps:
-        steps, callback = engine.steps(len(alpha)), self.iter_callback
-
-        def after_step(i: int) -> None:
-            state, action = divmod(self._pairs.item(steps.pair.item(i)), self.A)
-            if callback and callback(state, action, steps.target.item(i)):
-                engine.agents.abandon_episodes()
-
-        engine.run(
-            Rates(alpha, BY_STEP, epsilon, BY_STEP), len(alpha), after_step if callback else None
-        )
-        return steps
-
     def _record(
-        self, steps: Steps, watch: Watch, rates: list[Floats], times: tuple[float, float]
+        self, steps: Any, watch: Watch, rates: list[Floats], times: tuple[float, float]
     ) -> None:
         """Steps are not timed one by one, so their times are spread evenly over the chunk."""
-        n, pairs = len(steps.pair), self._pairs[steps.pair]
-        iteration = self.iter + np.arange(1, n + 1)
+        n, steps["pair"] = len(steps), self._pairs[steps["pair"]]
+        iteration, after = self.iter + np.arange(1, n + 1), Replayed.zeros(n)
         wanted = (iteration % self.run_stat_frequency == 0) | (iteration == self.max_iter)
-        (error, largest, mean), switched = np.empty((3, n)), np.empty(n, np.int64)
-        kernels.nearest().watch_updates(
-            watch, pairs, steps.q, wanted, error, largest, mean, switched
-        )
-        state, action = np.divmod(pairs, self.A)
+        kernels.nearest().replay_updates(watch, steps, rates[0], wanted, after)
+        (state, action), switched = np.divmod(steps["pair"], self.A), after["switched"]
         self._switches.append(np.stack([iteration, state, switched])[:, switched >= 0])
         columns = {
-            "State": state, "Action": action, "Reward": steps.reward, "Error": error,
+            "State": state, "Action": action, "Reward": steps["reward"], "Error": after["change"],
             "Time": np.linspace(*times, n + 1)[1:], "Alpha": rates[0], "Epsilon": rates[1],
-            "Gamma": None, "Max V": largest, "Mean V": mean, "Iteration": iteration,
+            "Gamma": None, "Max V": after["largest"], "Mean V": after["mean"],
+            "Iteration": iteration,
         }  # fmt: skip
         # Most of a run's time is spent here, and copying a dictionary is quicker than making one.
         blank = dict.fromkeys(columns, self.discount)
@@ -143,16 +148,17 @@ class QLearning(Recorded, MDP):
         engine = Trajectories(setup, rule, settings, min(CHUNK, total))
         self._pairs, self.run_stats, self.iter = np.flatnonzero(model.available), [], 0
         q = engine.tables()[0]
-        watch = Watch(q, *greedy(q))
+        watch = Watch(q, *greedy(q), model.gamma)
+        if self.iter_callback:
+            engine.observer = _Callback(engine, self._pairs, self.iter_callback)
         self._first_policy, self._switches = watch.policy.copy(), self._switches[:1]
         while self.iter < total:
             n, before = min(CHUNK, total - self.iter), time.perf_counter() - began
             alpha = _decaying(self.alpha, self.alpha_decay, self.alpha_min, n)
             epsilon = _decaying(self.epsilon or 0.0, self.epsilon_decay, self.epsilon_min, n)
-            steps = self._take_steps(engine, alpha[:-1], epsilon[:-1])
-            self._record(
-                steps, watch, [alpha[:-1], epsilon[:-1]], (before, time.perf_counter() - began)
-            )
+            engine.run(Rates(alpha, BY_STEP, epsilon, BY_STEP), n)
+            times = before, time.perf_counter() - began
+            self._record(engine.steps(n), watch, [alpha[:-1], epsilon[:-1]], times)
             self.alpha = float(alpha[-1])
             self.epsilon = float(epsilon[-1])
             self.iter = self.iter + n

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from ..arrays import Flags, Floats, Ints
-from ..compiler import inline, kernel
-from ..primitives import INFINITY, as_float, as_int, length
-from ..structs import LARGEST_REWARD, TERMINAL, Batch
-from ..trajectory_structs import (
-    AGE,
-    GENERAL,
+from ...arrays import Flags, Floats, Ints
+from ...compiler import inline, kernel
+from ...primitives import (
+    INFINITY,
+    as_float,
+    as_int,
+    length,
+)
+from ...structs import LARGEST_REWARD, TERMINAL, Batch
+from ...trajectory_structs import (
     NO_PAIR,
-    NODE,
-    OPEN_ENDED,
     Q_LEARNING,
-    RULE_WORD,
     SARSA,
     SCANNED,
-    STEPS,
-    TRACED_PAIRS,
     Tables,
+    Transition,
     Walk,
 )
-from .called_steps import draw_words
-from .greedy import LARGEST_FLOAT, best_allowed, count_candidates, epsilon_greedy
+from ..greedy import (
+    LARGEST_FLOAT,
+    best_allowed,
+    count_candidates,
+    epsilon_greedy,
+)
+from .steps import begin_turn, count_visit, end_episode
 from .td_rules import learn_step
-from .trajectory_steps import count_visit, end_episode, epsilon_now
+from .walking import fresh_turn
 
 
 @inline
@@ -39,47 +43,35 @@ def is_valid(
 
 
 @inline
-def logged_step(
-    walk: Walk, kind: int, state: int, action: int, reward: float, following: int,
-    terminated: bool, truncated: bool, next_action: int, lr: float, mode: int,
-) -> float:  # fmt: skip
-    """An `lr` of 0 stands for the table's own."""
-    agents = walk.agents
-    n_actions = agents.tables.actions
-    pair = state * n_actions + action
-    i = agents.counts[STEPS] - walk.done
-    rate = count_visit(walk, 0, 0, i, state, pair, mode)
-    rate = lr if lr > 0.0 else rate
-    epsilon = 0.0
-    if mode == GENERAL:
-        epsilon = epsilon_now(walk, 0, i, mode)
-        draw_words(walk, 0)
-        # Traces belong to one trajectory, so a transition that does not continue it clears them.
-        if state != agents.walkers[NODE] and agents.walkers[AGE] > 0:
-            agents.walkers[TRACED_PAIRS] = 0
-            agents.counts[OPEN_ENDED] = 1
-    error = learn_step(
-        agents, walk.episodes, kind, 0, 0, state, pair, reward,
-        TERMINAL if terminated else following, following * n_actions + next_action, rate, epsilon,
-        walk.scratch, RULE_WORD, mode,
-    )  # fmt: skip
-    if mode == GENERAL:
-        agents.counts[STEPS] += 1
-        agents.walkers[NODE] = following
-        agents.walkers[AGE] += 1
-        if terminated or truncated:
-            end_episode(walk, 0, 0, pair, terminated)
+def learn_supplied(walk: Walk, seen: Transition, truncated: bool, lr: float) -> float:
+    """An `lr` of 0 stands for the table's own, and a `next_pair` makes the update SARSA's."""
+    turn = fresh_turn(walk, walk.agents.rule.kind if seen.next_pair == NO_PAIR else SARSA, 0, 0)
+    own_rate = count_visit(walk, turn, seen.node, seen.pair)
+    # Traces belong to one trajectory, so a transition that does not continue it clears them.
+    if seen.node != turn.walker.node and turn.walker.age > 0:
+        turn.walker.traced = 0
+        turn.replicate.open_ended = 1
+    error = learn_step(walk, turn, seen, lr if lr > 0.0 else own_rate)
+    turn.replicate.steps += 1
+    turn.walker.node = seen.following
+    turn.walker.age += 1
+    if seen.following == TERMINAL or truncated:
+        end_episode(walk, turn, seen.pair, seen.following == TERMINAL)
     return error
 
 
 @inline
-def kind_of(walk: Walk, next_action: int) -> int:
-    return walk.agents.rule.kind if next_action == NO_PAIR else SARSA
+def transition_of(
+    n_actions: int, state: int, action: int, reward: float, following: int, next_action: int
+) -> Transition:
+    """`following` may be TERMINAL, and `next_action` NO_PAIR."""
+    next_pair = NO_PAIR if next_action == NO_PAIR else max(following, 0) * n_actions + next_action
+    return Transition(state, state * n_actions + action, reward, following, next_pair)
 
 
 @inline
 def are_flags(mask: Flags) -> bool:
-    """Any array of bytes may come as a mask."""
+    """Whether each byte is 0 or 1. Python passes on any array of bytes as a mask, unread."""
     largest = 0
     for i in range(length(mask)):
         largest |= mask[i]
@@ -88,7 +80,7 @@ def are_flags(mask: Flags) -> bool:
 
 @inline
 def take_mask(tables: Tables, state: int, mask: Flags, at: int) -> None:
-    """An empty one lifts any that an earlier transition into this state had."""
+    """Keeps a state's mask. An empty one allows every action again."""
     for action in range(tables.actions if length(tables.allowed) > 0 else 0):
         tables.allowed[state * tables.actions + action] = mask[at + action] if length(mask) else 1
 
@@ -98,9 +90,9 @@ def update_one(
     walk: Walk, state: int, action: int, reward: float, following: int, terminated: bool,
     truncated: bool, next_action: int, lr: float, mask: Flags,
 ) -> float:  # fmt: skip
-    """The TD error; or infinity, with nothing changed, if it is invalid or the chunk is over."""
+    """The TD error; or infinity, with nothing changed, if it is invalid or has no rate yet."""
     tables = walk.agents.tables
-    if walk.agents.counts[STEPS] >= walk.until[0]:
+    if walk.agents.replicates[0].steps >= walk.until[0]:
         return INFINITY
     if not is_valid(tables.q, tables.nodes, tables.actions, state, action, reward, following):
         return INFINITY
@@ -113,12 +105,12 @@ def update_one(
         forbidden = next_action != NO_PAIR and mask[next_action] == 0
         if length(tables.allowed) == 0 or not are_flags(mask) or best == -INFINITY or forbidden:
             return INFINITY
-    if not terminated:
+    if terminated:
+        following = TERMINAL
+    else:
         take_mask(tables, following, mask, 0)
-    error = logged_step(
-        walk, kind_of(walk, next_action), state, action, reward, following, terminated, truncated,
-        next_action, lr, GENERAL,
-    )  # fmt: skip
+    seen = transition_of(tables.actions, state, action, reward, following, next_action)
+    error = learn_supplied(walk, seen, truncated, lr)
     return LARGEST_FLOAT if error == INFINITY else error
 
 
@@ -143,30 +135,31 @@ def update_many(walk: Walk, batch: Batch, errors: Floats) -> None:
     tables = walk.agents.tables
     for i in range(length(errors)):
         next_action = batch.next_action[i] if length(batch.next_action) > 0 else NO_PAIR
-        if not batch.terminated[i]:
-            take_mask(tables, batch.following[i], batch.mask, i * tables.actions)
-        error = logged_step(
-            walk, kind_of(walk, next_action), batch.state[i], batch.action[i],
-            batch.reward[i], batch.following[i], batch.terminated[i] > 0,
-            length(batch.truncated) > 0 and batch.truncated[i] > 0, next_action,
-            batch.lr[i] if length(batch.lr) > 0 else 0.0, GENERAL,
-        )  # fmt: skip
+        following = TERMINAL if batch.terminated[i] else batch.following[i]
+        if following != TERMINAL:
+            take_mask(tables, following, batch.mask, i * tables.actions)
+        seen = transition_of(
+            tables.actions, batch.state[i], batch.action[i], batch.reward[i], following, next_action
+        )
+        truncated = length(batch.truncated) > 0 and batch.truncated[i] > 0
+        error = learn_supplied(walk, seen, truncated, batch.lr[i] if length(batch.lr) > 0 else 0.0)
         errors[i] = error
 
 
 @kernel
-def update_plainly(
-    walk: Walk, state: Ints, action: Ints, reward: Floats, following: Ints,
-    terminated: Flags, errors: Floats,
-) -> None:  # fmt: skip
-    """`update_many` for Q-learning with none of its options, in fewer instructions."""
+def update_plainly(walk: Walk, batch: Batch, errors: Floats) -> None:
+    """`update_many` for Q-learning with none of its options, which is up to 2.6 times as fast."""
+    n_actions = walk.agents.tables.actions
+    turn = begin_turn(walk, Q_LEARNING, SCANNED, 0, 0, 0)  # such a table's rates go by visit
     for i in range(length(errors)):
-        error = logged_step(
-            walk, Q_LEARNING, state[i], action[i], reward[i], following[i],
-            terminated[i] > 0, False, 0, 0.0, SCANNED,
-        )  # fmt: skip
+        following = TERMINAL if batch.terminated[i] else batch.following[i]
+        seen = transition_of(
+            n_actions, batch.state[i], batch.action[i], batch.reward[i], following, NO_PAIR
+        )
+        lr = count_visit(walk, turn, seen.node, seen.pair)
+        error = learn_step(walk, turn, seen, lr)
         errors[i] = error
-    walk.agents.counts[STEPS] += length(errors)
+    turn.replicate.steps += length(errors)
 
 
 @inline

@@ -1,7 +1,4 @@
-"""Powers from additions, multiplications and divisions alone.
-
-NumPy's `power` differs in the last bit between processors, and step sizes must not.
-"""
+"""The arithmetic of step sizes."""
 
 from __future__ import annotations
 
@@ -16,7 +13,11 @@ ROOT_HALF = 0x3FE6A09E667F3BCD
 
 @kernel
 def power(x: Floats, exponent: float) -> None:
-    """x ** exponent in place, to about 1e-15, for x >= 1 and -1 <= exponent <= 0."""
+    """x ** exponent in place, to about 1e-15, for x >= 1 and -1 <= exponent <= 0.
+
+    It uses only additions, multiplications and divisions. NumPy's `power` differs in the last bit
+    between processors, and step sizes must not.
+    """
     for i in range(0, length(x), LANES):
         # x = 2^e * m with m near 1, and ln m = 2 artanh(s).
         given: Words = bits_of(load(x, i))
@@ -46,3 +47,12 @@ def line_of(t: Floats, slope: float, offset: float, inverted: bool, out: Floats)
         store(out, i, splat(1.0) / x if inverted else x)
     for i in range(length(t) - length(t) % LANES, length(t)):
         out[i] = 1.0 / (t[i] * slope + offset) if inverted else t[i] * slope + offset
+
+
+@kernel
+def elapse(rate: Floats, leak: float, value: Floats) -> None:
+    """Updates, at each rate in turn, the value of a reward of 1 a step. `leak` is 1 - gamma."""
+    total = value[0]
+    for i in range(length(rate)):
+        total = total * (1.0 - rate[i] * leak) + rate[i]
+    value[0] = total

@@ -7,11 +7,24 @@ needs no maximum. Where a step may change many values, or the user may, nodes ar
 
 from __future__ import annotations
 
-from ..arrays import Floats
-from ..compiler import inline, kernel
-from ..primitives import INFINITY, float_if_equal, length, rarely
-from ..trajectory_structs import CACHED, GENERAL, SCANNED, Tables
-from .greedy import best_allowed, best_value
+from ...arrays import Floats
+from ...compiler import inline, kernel
+from ...primitives import (
+    INFINITY,
+    float_if_equal,
+    length,
+    rarely,
+)
+from ...trajectory_structs import (
+    CACHED,
+    GENERAL,
+    SCANNED,
+    Tables,
+)
+from ..greedy import (
+    best_allowed,
+    best_value,
+)
 
 
 @inline
@@ -83,8 +96,8 @@ def set_value(tables: Tables, node: int, pair: int, value: float, mode: int) -> 
     before = tables.q[pair]
     tables.q[pair] = value
     if is_cached(tables, mode):
-        # Whether the pair is the greedy one is a coin toss, so there is no branch on that. Nearly
-        # always the greedy action stays the greedy one, and no other need be looked at.
+        # A processor cannot predict whether the pair is the greedy one, so that is selected without
+        # a branch. The greedy action nearly always stays the same, and then no other is looked at.
         greedy = tables.greedy[node]
         best = float_if_equal(pair, greedy, value, tables.v[node])
         runner_up = tables.runner_up[node]
