@@ -9,7 +9,7 @@ import numpy as np
 from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLOATS, Floats, Ints
-from ..kernels.structs import TERMINAL, Rows
+from ..kernels.structs import TERMINAL, Changes, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import ROW_ROUNDING, positions, rows_of
 from ..models.table import MDP
@@ -56,7 +56,7 @@ class Bellman:
         self.iterations = 0
         self.reward_remainder = NO_FLOATS  # by row, what rounding took from the reward
         self.reward_rounding = 0.0  # the most of that, beyond a reward's last bit
-        self._summary = np.zeros(3)
+        self._summary = Changes.zeros(1)
 
     @classmethod
     def of(cls, mdp: MDP, kernels: Kernels, team: Team) -> Self:
@@ -125,16 +125,15 @@ class Bellman:
         self.team.check()
         if self.team.worth(work) == 1:
             kernel(*arguments, self._summary, 0, n)
-            low, high, size = self._summary.tolist()
+            low, high, size = self._summary.item()
         else:
 
-            def share(lo: int, hi: int) -> Floats:
-                out = np.zeros(3)
-                kernel(*arguments, out, lo, hi)
-                return out
+            def share(lo: int, hi: int) -> Any:
+                kernel(*arguments, own := Changes.zeros(1), lo, hi)
+                return own.item()
 
-            outs = np.array(self.team.split(n, work, share))
-            low, (_, high, size) = float(outs[:, 0].min()), outs.max(axis=0).tolist()
+            lows, highs, sizes = np.transpose(self.team.split(n, work, share))
+            low, high, size = float(lows.min()), float(highs.max()), float(sizes.max())
         if self.terminates:  # TERMINAL is a state whose value never changes
             return min(low, 0.0), max(high, 0.0), size
         return low, high, size

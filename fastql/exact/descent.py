@@ -29,18 +29,18 @@ class Found(NamedTuple):
 
 def _evaluate(model: Ordered, rows: Rows, plan: Descent, found: Found, team: Team) -> int | None:
     """Solves for the policy's values on the current component. Returns a state on a `cycle`."""
-    progress, v = plan.progress, found.v
-    component = int(progress[structs.COMPONENT])
+    progress, v = plan.progress[:][0], found.v
+    component = int(progress["component"])
     lo, hi = plan.bounds[component : component + 2].tolist()
     equations = Equations(rows, found.policy, lo, hi, v, team, model.fill.get(component, 1.0))
-    if progress[structs.SWITCHES]:  # this policy is unlikely to be the last
+    if progress["switches"]:  # this policy is unlikely to be the last
         equations.accuracy = 1e-5
     own = v[lo + 1 : hi + 1]
     own[:] = equations.solve(equations.b, np.where(own > -np.inf, own, 0.0))
     model.fill[component] = equations.fill
-    least = 0 if equations.complete else progress[structs.PRICE]  # so the kernel does not try again
-    progress[structs.PRICE] = max(equations.work, least)
-    progress[structs.EXACT] = equations.complete or len(equations.endless) > 0
+    least = 0 if equations.complete else progress["price"]  # so the kernel does not try again
+    progress["price"] = max(equations.work, least)
+    progress["exact"] = equations.complete or len(equations.endless) > 0
     cycle = equations.cycle_at_no_loss()
     return None if cycle is None else lo + cycle
 
@@ -69,7 +69,7 @@ def descend(
     evaluates = method in ("auto", "policy_iteration")
     patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
     follows = method in ("auto", "modified_policy_iteration")
-    progress, relative = np.zeros(structs.PROGRESS_ENTRIES), max(relative, 16 * EPS)
+    progress, relative = structs.Progress.zeros(1), max(relative, 16 * EPS)
     settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
     plan = Descent(
         bounds,
@@ -95,7 +95,7 @@ def descend(
         elif status != structs.PAUSED:
             break
     return found._replace(
-        sweeps=max(1, int(progress[structs.MOST_SWEEPS])),
-        cycle=int(progress[structs.CYCLING]) if status == structs.CYCLE else None,
+        sweeps=max(1, int(progress["most_sweeps"][0])),
+        cycle=int(progress["cycling"][0]) if status == structs.CYCLE else None,
         too_large=status == structs.TOO_LARGE or not abs(v).max() <= ceiling,
     )

@@ -1,9 +1,9 @@
 """The linear equations of one policy, x = b + gamma P x, in bounded memory.
 
-Removing states is cheap where the chain is like a line, a tree or a plane, and Krylov iteration is
-quick where it mixes well, which is just where removal fills the matrix in. A chain may have parts
-of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is tried on the rest,
-and each gets more room in turn until one succeeds.
+Removing states is cheap where the chain's graph is like a line, a tree or a grid, and Krylov
+iteration is quick where it mixes well, which is just where removal fills the matrix in. A chain may
+have parts of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is tried on
+the rest, and each gets more room in turn until one succeeds.
 """
 
 import math
@@ -17,15 +17,9 @@ from .._util.limits import free_memory
 from .._util.threads import Team
 from ..kernels.arrays import Floats, Int32s, Ints
 from ..kernels.structs import (
-    EFFORT,
-    ELIMINATION_COUNTS,
-    FORWARD_STEPS,
-    NONZEROS,
-    REMAINING,
-    REMOVED,
-    WIDEST,
     Additions,
     Elimination,
+    EliminationCounts,
     Rows,
 )
 
@@ -53,9 +47,8 @@ def workspace(n: int, capacity: int) -> Elimination:
     short, whole = np.empty((5, n + 1), np.int32), np.empty((3, n + 1), np.int64)
     places, weights = np.empty((6, capacity), np.int32), np.empty((4, capacity))
     forward, back = (Additions(places[2 * k], places[2 * k + 1], weights[k + 1]) for k in (1, 2))
-    count = np.empty(ELIMINATION_COUNTS, np.int64)
     parts: Any = *short, *whole, *np.empty((3, n)), places[:2], weights[:2], forward, back
-    return Elimination(count, *parts)
+    return Elimination(EliminationCounts.zeros(1), *parts)
 
 
 class Equations:
@@ -81,6 +74,7 @@ class Equations:
             capacity = min(capacity, int(free_memory() / 2 / BYTES_PER_ENTRY))
         self._capacity = max(capacity, 2 * self._size)
         self._system, self.b = workspace(self.n, self._capacity), np.empty(self.n)
+        self._counts: Any = self._system.counts[0]
         self._load = partial(
             self._kernels.load_equations, self._system, rows, policy, lo, hi, v, self.b
         )
@@ -91,12 +85,12 @@ class Equations:
 
     @property
     def complete(self) -> bool:
-        return not self._system.counts[REMAINING]
+        return not self._counts["remaining"]
 
     @property
     def endless(self) -> Ints:
         """One state of each class that is never left, as far as the removals show."""
-        removed = self._system.removed[: self._system.counts[REMOVED]]
+        removed = self._system.removed[: self._counts["removed"]]
         return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
 
     def cycle_at_no_loss(self) -> int | None:
@@ -107,34 +101,36 @@ class Equations:
 
     def _pass(self, widest: int) -> bool:
         job = partial(self._kernels.remove_narrow_rows, self._system, widest, NO_BUDGET)
-        return bool(self._team.run(job, self._system.counts[NONZEROS] * abs(widest)))
+        return bool(self._team.run(job, self._counts["nonzeros"] * abs(widest)))
 
     def remove_states(self) -> bool:
         """As far as `fill` allows. False if it is the space that allows no more."""
-        count, self._core = self._system.counts, None
-        began, safe = count[EFFORT], count[REMOVED]
-        while count[REMAINING] and count[REMOVED] < self._most:
+        count, self._core = self._counts, None
+        began, safe = count["effort"], count["removed"]
+        while count["remaining"] and count["removed"] < self._most:
             self._team.check()
-            widest = int(count[WIDEST])
-            crowded = count[NONZEROS] > self.fill * self._size or widest > 6 * self.fill**2
-            # On a plane the matrix thickens no faster than it shrinks. On a random graph it does.
-            bulk = float(count[REMAINING]) * float(count[NONZEROS])
+            widest = int(count["widest"])
+            crowded = count["nonzeros"] > self.fill * self._size or widest > 6 * self.fill**2
+            # Removing states adds entries to the other rows, which is called fill-in. In a
+            # grid-shaped graph, states times entries falls all the same. In a random graph it soon
+            # rises, and then iteration is the cheaper way.
+            bulk = float(count["remaining"]) * float(count["nonzeros"])
             self._least_bulk = min(self._least_bulk, bulk)
             crowded |= bulk > max(1.25, self.fill / 4) * self._least_bulk
-            if crowded and count[REMAINING] > DENSE_STATES * self.fill and self.fill < MOST_FILL:
+            if crowded and count["remaining"] > DENSE_STATES * self.fill and self.fill < MOST_FILL:
                 break
-            before = count[REMOVED]
+            before = count["removed"]
             if self._pass(widest):
                 safe = before
             else:
                 self._most = safe
                 self._load()
-        if count[REMAINING] and not self._pass(-1):
-            self._most = count[REMOVED] // 2
+        if count["remaining"] and not self._pass(-1):
+            self._most = count["removed"] // 2
             self._load()
             return self.remove_states()
-        self.work += 2 * max(count[EFFORT] - began, 0)
-        return bool(count[REMOVED] < self._most)
+        self.work += 2 * max(count["effort"] - began, 0)
+        return bool(count["removed"] < self._most)
 
     def _remaining(self) -> tuple[Any, Any, Floats]:
         """The states that are left, their moves to one another, and their chances of moving on."""
@@ -142,7 +138,7 @@ class Equations:
 
         if self._core is None:
             system = self._system
-            states = system.remaining[: system.counts[REMAINING]].astype(np.int64)
+            states = system.remaining[: self._counts["remaining"]].astype(np.int64)
             start = np.append(system.begin[states], system.end[states[-1]])
             stored = slice(start[0], start[-1])
             number = np.empty(self.n, np.int32)
@@ -183,7 +179,7 @@ class Equations:
 
     def carried(self, b: Floats) -> Floats:
         """The right-hand side, once each removed state's share has gone to its predecessors."""
-        x, count = b.copy(), int(self._system.counts[FORWARD_STEPS])
+        x, count = b.copy(), int(self._counts["forward_steps"])
         self._kernels.apply_additions(self._system.forward, count, False, x)
         return x
 
@@ -195,7 +191,7 @@ class Equations:
 
     def _substituted(self, x: Floats) -> Floats:
         """The solution, in place, from a carried side that is solved for the remaining states."""
-        system, count = self._system, self._system.counts[REMOVED]
+        system, count = self._system, self._counts["removed"]
         removed = system.removed[:count]
         with np.errstate(over="ignore", invalid="ignore"):
             scale = system.scale[removed]
@@ -209,12 +205,12 @@ class Equations:
             x = self.carried(b)
             converged = self.complete or self._iterate(x, guess, False)
             return self._substituted(x), converged
-        x, removed = b.copy(), system.removed[: system.counts[REMOVED]]
+        x, removed = b.copy(), system.removed[: self._counts["removed"]]
         forward, back = (Additions(a.of, a.into, a.times) for a in (system.forward, system.back))
         self._kernels.apply_additions(back, int(system.row_start[len(removed)]), False, x)
         converged = self.complete or self._iterate(x, guess, True)
         x[removed] *= system.scale[removed]
-        self._kernels.apply_additions(forward, int(system.counts[FORWARD_STEPS]), True, x)
+        self._kernels.apply_additions(forward, int(self._counts["forward_steps"]), True, x)
         return x, converged
 
     def solve(self, b: Floats, guess: Floats | None = None, transposed: bool = False) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .arrays import Flags, Floats, Int32s, Ints
+from .arrays import Flags, Floats, Int32s, Ints, Many, Record
 
 TERMINAL = -1  # the next state of a transition that ends the episode
 MOST_REWARDS = 16  # outcomes of one pair and next state that a function keeps as they are
@@ -129,6 +129,14 @@ class Rows(NamedTuple):
     full: int  # a row this wide lists each state once, so its targets need not be read
 
 
+class Changes(Record):
+    """What a sweep did to the values."""
+
+    lowest: float
+    highest: float
+    size: float  # of the largest new value
+
+
 BLOCK = 8  # states
 
 
@@ -168,21 +176,20 @@ class Additions(NamedTuple):
     times: Floats
 
 
-# The entries of `Elimination.counts`.
-REMAINING = 0  # states
-REMOVED = 1
-FORWARD_STEPS = 2
-NONZEROS = 3  # in the remaining rows
-EFFORT = 4  # the entries that have been read
-WIDEST = 5  # that the next pass may remove
-HALF = 6  # of the row storage, that the next pass writes to
-ELIMINATION_COUNTS = 7
+class EliminationCounts(Record):
+    remaining: int  # states
+    removed: int
+    forward_steps: int
+    nonzeros: int  # in the remaining rows
+    effort: int  # the entries that have been read
+    widest: int  # the widest row that the next pass may remove
+    half: int  # which half of the row storage the next pass writes to
 
 
 class Elimination(NamedTuple):
     """A chain's equations, as its states are removed; see loops/elimination.py."""
 
-    counts: Ints
+    counts: Many[EliminationCounts]  # just one
     remaining: Int32s  # the states that are not removed yet
     removed: Int32s  # the others, in order
     rank: Int32s  # by state, its place among those
@@ -209,30 +216,40 @@ CYCLE = 4  # with gamma = 1, play can go on for ever at no loss
 TOO_LARGE = 5
 TRAPPED = 6  # the caller is to supply `way_out`
 
-# The entries of `Descent.progress`.
-COMPONENT = 0
-MOST_SWEEPS = 1  # improving ones, of any finished component
-CYCLING = 2  # a state of the cycle
-PRICE = 3  # the work that an evaluation should take; this and the rest are of one component
-EXACT = 4  # 1 if the values are exactly the policy's
-SWEEPS = 5  # improving ones
-EVALUATIONS = 6
-SPENT = 7  # the work since the last evaluation
-IDLE = 8  # evaluations, or else sweeps, since the last sign of progress
-SWITCHES = 9  # of actions, in the last improving sweep
-EXCESS = 10  # its largest change, beyond what is small for the state's value
-BEYOND_ROUNDING = 11  # its largest change, beyond what rounding may explain
-SIZE = 12  # of its largest value
-TOTAL = 13  # of its values
-LEAST_EXCESS = 14
-BEST_TOTAL = 15  # after any evaluation
-RECENT_WORK = 16  # of sweeps, with older ones counted less
-RECENT_DIGITS = 17  # that they gained
-LAST_SQUARES = 18  # of the changes in the last sweep
-MISMATCH = 19  # the share of those changes that was no multiple of the ones before
-NARROWING = 20  # positive if that has lately fallen fast, so that an extrapolation is near
-KNOWN_RATIO = 21  # of the last extrapolation under this policy
-PROGRESS_ENTRIES = 22
+
+class Progress(Record):
+    """How the solving of one component stands. Work is counted in outcomes read."""
+
+    price: float  # the work that an evaluation should take
+    exact: int  # 1 if the values are exactly the policy's
+    sweeps: int  # improving ones
+    evaluations: int
+    spent: float  # the work since the last evaluation
+    idle: int  # evaluations, or else sweeps, since the last sign of progress
+    cycling: int  # a state of the cycle, if `descend` stopped with CYCLE
+
+    # Of the last improving sweep:
+    switches: int  # of actions
+    excess: float  # the largest change, beyond what is small for the state's value
+    beyond_rounding: float  # the largest change, beyond what rounding may explain
+    size: float  # of the largest value
+    total: float  # of the values
+
+    # How fast sweeps converge:
+    least_excess: float
+    best_total: float  # after any evaluation
+    recent_work: float  # with older sweeps counted less
+    recent_digits: float  # the binary digits of accuracy that this work gained
+
+    # For extrapolation:
+    last_squares: float  # the sum of the squared changes in the last sweep
+    mismatch: float  # the share of those changes that was no multiple of the ones before
+    narrowing: int  # positive if that has lately fallen fast, so that an extrapolation is near
+    known_ratio: float  # of the last extrapolation under this policy
+
+    # Of the whole search:
+    component: int  # the one that is being solved
+    most_sweeps: int  # improving ones, of any finished component
 
 
 class Descent(NamedTuple):
@@ -244,7 +261,7 @@ class Descent(NamedTuple):
     boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
     way_out: Ints  # a policy that ends, once one has been needed
     change: Floats  # space for the largest component
-    progress: Floats
+    progress: Many[Progress]  # just one
     goal: float  # sweeps end once no change exceeds this, plus `relative` times the value
     relative: float
     ceiling: float  # on the values' size
@@ -252,6 +269,16 @@ class Descent(NamedTuple):
     warm: bool
     follows: bool  # whether to sweep one policy between improving sweeps
     evaluates: bool  # whether to solve for a policy's values
+
+
+class Component(NamedTuple):
+    """The states lo:hi, as `descend` hands them to its helpers."""
+
+    lo: int
+    hi: int
+    v: Floats  # this and the policy are the whole model's
+    policy: Ints
+    progress: Progress
 
 
 class Bets(NamedTuple):
@@ -264,20 +291,19 @@ class Bets(NamedTuple):
     surcharge: Floats  # by size: log(1 / its share of the risk)
 
 
-# The numbers in an entry of `Seen`. They are all floats, so that they can lie side by side.
-TARGET = 0
-TIMES = 1
-FIRST_REWARD = 2
-SUM = 3  # of (reward - first reward) / the pair's unit
-SQUARES = 4
-ENTRY = 5
+class SeenOutcome(Record):
+    target: int
+    times: int
+    first_reward: float
+    total: float  # of (reward - first reward) / the pair's unit
+    squares: float  # the total of their squares
 
 
 class Seen(NamedTuple):
     """One replicate's outcomes from a simulator; see loops/tallying.py."""
 
     start: Ints  # the entries of pair i are start[i]:start[i + 1], in the order first seen
-    entries: Floats
+    entries: Many[SeenOutcome]
 
 
 class Watch(NamedTuple):

@@ -10,15 +10,10 @@ from .._util.interactive import Interrupts
 from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import (
-    ENTRY,
-    FIRST_REWARD,
-    SQUARES,
-    SUM,
-    TARGET,
     TERMINAL,
-    TIMES,
     Draws,
     Seen,
+    SeenOutcome,
 )
 from ..models.outcomes import Outcomes, rows_of, starts
 from ..models.simulator import Simulator
@@ -63,7 +58,7 @@ class SimulatorCounter(Counter):
         self._units = np.zeros((self.replicates, self.pairs))
         self._counted = [0] * self.replicates  # iterations; they differ only within a chunk
         self._seen, self._spare = (
-            [Seen(np.zeros(self.pairs + 1, np.int64), np.empty((0, ENTRY))) for _ in self._units]
+            [Seen(np.zeros(self.pairs + 1, np.int64), SeenOutcome.zeros(0)) for _ in self._units]
             for _ in range(2)
         )
 
@@ -82,10 +77,10 @@ class SimulatorCounter(Counter):
             # Most of this is for outcomes that will not be new, and is never touched.
             checks.fits_in_memory(
                 f"the counts of {self._seen[r].start[-1]:,} transitions",
-                16 * ENTRY * self._seen[r].start[-1],
+                2 * SeenOutcome.dtype().itemsize * self._seen[r].start[-1],
                 "use an algorithm that keeps none, such as VarianceReducedQ(), with iterations=",
             )
-            self._spare[r] = self._spare[r]._replace(entries=np.empty((needed * 5 // 4, ENTRY)))
+            self._spare[r] = self._spare[r]._replace(entries=SeenOutcome.zeros(needed * 5 // 4))
 
     def _count(self, drawer: SimulatorDrawer, draws: Draws, window: Window, team: Team) -> None:
         first, last, done, n, _ = window
@@ -97,7 +92,8 @@ class SimulatorCounter(Counter):
         def share(lo: int, hi: int) -> None:
             scratch = np.empty(self._base, np.int64)
             for r in range(first + lo, first + hi):
-                # An engine that is listened to draws a failed chunk again from its start.
+                # After an error, the engine whose draws are being counted repeats its whole chunk.
+                # The iterations that were counted the first time are skipped.
                 if (skip := max(self._counted[r] - done, 0)) >= n:
                     continue
                 lines, sums = ((r - first) * n + skip, n - skip), (self._units[r], self._earned[r])
@@ -115,12 +111,10 @@ class SimulatorCounter(Counter):
 
     def _listing(self, replicate: int) -> Listing:
         start, entries = self._seen[replicate]
-        keys = (
-            rows_of(start) * self._base + entries[: start[-1], TARGET].astype(np.int64) - TERMINAL
-        )
-        entries = entries.take(order := np.argsort(keys), axis=0)
-        counts = entries[:, TIMES].astype(np.int64)
-        return Listing(keys[order], counts, entries[:, FIRST_REWARD], entries[:, [SUM, SQUARES]])
+        keys = rows_of(start) * self._base + entries["target"][: start[-1]] - TERMINAL
+        found = entries[:].take(order := np.argsort(keys))
+        moments = np.column_stack([found["total"], found["squares"]])
+        return Listing(keys[order], found["times"], found["first_reward"], moments)
 
     def add(self, n: int) -> None:
         for draws, window in self._drawer.abreast(self.done, n, self.team):
@@ -167,8 +161,9 @@ class SimulatorCounter(Counter):
         self._earned[...], self._units[...] = arrays["earned"], arrays["units"]
         edges = keys.searchsorted(np.arange(self.replicates + 1) * self._keys)
         pair, target = np.divmod(keys % self._keys, self._base)
-        entries = np.empty((len(keys), ENTRY))
-        entries[:, TARGET], entries[:, TIMES] = target + TERMINAL, whole.counts
-        entries[:, FIRST_REWARD], entries[:, [SUM, SQUARES]] = whole.first_rewards, whole.moments
+        entries = SeenOutcome.zeros(len(keys))
+        entries["target"], entries["times"] = target + TERMINAL, whole.counts
+        entries["first_reward"] = whole.first_rewards
+        entries["total"], entries["squares"] = whole.moments.T
         for r, own in enumerate(map(slice, edges[:-1], edges[1:])):
             self._seen[r] = Seen(starts(np.bincount(pair[own], minlength=self.pairs)), entries[own])

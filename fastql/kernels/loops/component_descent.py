@@ -11,51 +11,33 @@ from ..arrays import Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, as_float, as_int, float_bits, length
 from ..structs import (
-    BEST_TOTAL,
-    BEYOND_ROUNDING,
-    COMPONENT,
     CYCLE,
-    CYCLING,
-    EFFORT,
     EVALUATE,
-    EVALUATIONS,
-    EXACT,
-    EXCESS,
     FINISHED,
-    IDLE,
-    LAST_SQUARES,
-    LEAST_EXCESS,
-    MOST_SWEEPS,
-    NARROWING,
     PAUSED,
-    PRICE,
-    RECENT_DIGITS,
-    RECENT_WORK,
-    REMAINING,
-    SIZE,
     SOLVING,
-    SPENT,
-    SWEEPS,
-    SWITCHES,
     TOO_LARGE,
-    TOTAL,
     TRAPPED,
-    WIDEST,
+    Component,
     Descent,
     Elimination,
+    Progress,
     Rows,
 )
 from .elimination import load_rows, removal_pass, substitute
 from .gauss_seidel import ROUNDING, improve_state, sweep_in_place
 
+COSTLY = 12.0  # an evaluation that costs more sweeps of the policy is worth putting off
 REMOVAL_COST = 3.0  # of one entry, in an elimination
 KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps of the policy is left to Python
-KERNEL_WORK = 2e7  # as is one that would keep Ctrl-C waiting
+KERNEL_WORK = 2e7  # so is one with more work than this, which would keep Ctrl-C waiting
 
 
 @inline
 def start_low(rows: Rows, v: Floats, lo: int, hi: int) -> None:
-    """Starting below the optimum makes each maximum prefer the values just updated."""
+    """Sets the values to a guess from below. Updated values are then higher than the others, so
+    that each state chooses an action that leads to them, and one sweep carries news a long way.
+    """
     outside = reward = INFINITY
     for state in range(lo, hi):
         best = -INFINITY
@@ -76,39 +58,45 @@ def start_low(rows: Rows, v: Floats, lo: int, hi: int) -> None:
 
 
 @inline
-def evaluate_exactly(
-    rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints, lo: int, hi: int
-) -> int:
-    """Within its price, which is raised if that is too little. Returns CYCLE or SOLVING."""
-    progress = plan.progress
-    load_rows(system, rows, policy, lo, hi, v, plan.change)
-    budget = as_int(2.0 * progress[PRICE] / REMOVAL_COST) + 32 * (hi - lo)
+def eliminate(rows: Rows, plan: Descent, system: Elimination, part: Component) -> int:
+    """Solves for the policy's values, if that costs at most about twice `progress.price`.
+
+    Otherwise it raises the price and leaves the values. Returns CYCLE or SOLVING.
+    """
+    progress = part.progress
+    states = part.hi - part.lo
+    counts = system.counts[0]
+    load_rows(system, rows, part.policy, part.lo, part.hi, part.v, plan.change)
+    budget = as_int(2.0 * progress.price / REMOVAL_COST) + 32 * states
     within = True
-    while within and system.counts[REMAINING]:
-        within = removal_pass(system, system.counts[WIDEST], budget)
+    while within and counts.remaining:
+        within = removal_pass(system, counts.widest, budget)
     if not within:
-        progress[PRICE] *= 4.0
+        progress.price *= 4.0
         return SOLVING
-    progress[PRICE] = REMOVAL_COST * system.counts[EFFORT]
-    endless = substitute(system, hi - lo, plan.change)
+    progress.price = REMOVAL_COST * counts.effort
+    endless = substitute(system, states, plan.change)
     if endless >= 0:
-        progress[CYCLING] = as_float(lo + endless)
+        progress.cycling = part.lo + endless
         return CYCLE
-    for state in range(lo, hi):
-        v[state + 1] = plan.change[state - lo]
-    progress[EXACT] = 1.0
+    for i in range(states):
+        part.v[part.lo + i + 1] = plan.change[i]
+    progress.exact = 1
     return SOLVING
 
 
 @inline
-def leave_traps(plan: Descent, v: Floats, policy: Ints, lo: int, hi: int) -> int:
-    """Where the policy is worth -inf it takes the way out. Counts changes; -1 if it has none."""
+def leave_traps(plan: Descent, part: Component) -> int:
+    """Where the policy is worth -inf, switches to `plan.way_out`.
+
+    Returns the number of switches, or -1 if the caller has yet to supply that policy.
+    """
     changed = 0
-    for state in range(lo, hi):
-        if v[state + 1] == -INFINITY and length(plan.way_out) == 0:
+    for state in range(part.lo, part.hi):
+        if part.v[state + 1] == -INFINITY and length(plan.way_out) == 0:
             return -1
-        if v[state + 1] == -INFINITY and policy[state] != plan.way_out[state]:
-            policy[state] = plan.way_out[state]
+        if part.v[state + 1] == -INFINITY and part.policy[state] != plan.way_out[state]:
+            part.policy[state] = plan.way_out[state]
             changed += 1
     return changed
 
@@ -120,97 +108,96 @@ def binary_digits(x: float) -> float:
 
 
 @inline
-def improve_component(
-    rows: Rows, plan: Descent, v: Floats, policy: Ints, lo: int, hi: int, two_way: int
-) -> None:
+def improve_component(rows: Rows, plan: Descent, part: Component) -> None:
     """An improving sweep, and what it tells of the progress."""
-    progress = plan.progress
-    before = progress[EXCESS]
-    turn = as_int(progress[SWEEPS]) + 1
-    spreading = two_way > 0 and progress[SWITCHES] > 0.0  # better actions may spread either way
-    backward = spreading and turn % (2 if progress[EVALUATIONS] > 0.0 else 8) == 0
-    sweep_in_place(rows, plan, v, policy, lo, hi, True, backward)
-    progress[SWEEPS] += 1.0
-    if progress[SPENT] > 0.0:
-        progress[RECENT_DIGITS] += binary_digits(before) - binary_digits(progress[EXCESS])
-    if progress[EXCESS] < 0.5 * progress[LEAST_EXCESS]:
-        progress[LEAST_EXCESS] = progress[EXCESS]
-        progress[IDLE] = 0.0
+    progress = part.progress
+    before = progress.excess
+    # While actions switch, the gains may have to spread against the order, so some sweeps go back.
+    spreading = plan.two_way[progress.component] > 0 and progress.switches > 0
+    backward = spreading and (progress.sweeps + 1) % (2 if progress.evaluations else 8) == 0
+    sweep_in_place(rows, plan, part, True, backward)
+    progress.sweeps += 1
+    if progress.spent > 0.0:
+        progress.recent_digits += binary_digits(before) - binary_digits(progress.excess)
+    if progress.excess < 0.5 * progress.least_excess:
+        progress.least_excess = progress.excess
+        progress.idle = 0
     elif not plan.evaluates:
-        progress[IDLE] += 1.0 if progress[EXCESS] <= ROUNDING * progress[SIZE] else 0.0
-    elif progress[SPENT] == 0.0:
+        progress.idle += 1 if progress.excess <= ROUNDING * progress.size else 0
+    elif progress.spent == 0.0:
         # Each policy is better than the last, until rounding hides the difference.
-        gained = progress[TOTAL] > progress[BEST_TOTAL] + ROUNDING * progress[SIZE] * (hi - lo)
-        progress[IDLE] = 0.0 if gained else progress[IDLE] + 1.0
-        progress[BEST_TOTAL] = max(progress[BEST_TOTAL], progress[TOTAL])
+        noise = ROUNDING * progress.size * (part.hi - part.lo)
+        progress.idle = 0 if progress.total > progress.best_total + noise else progress.idle + 1
+        progress.best_total = max(progress.best_total, progress.total)
 
 
 @inline
-def is_settled(plan: Descent, before: float) -> bool:
-    progress = plan.progress
+def is_settled(plan: Descent, progress: Progress, excess_before: float) -> bool:
+    """The goal is met, or the policy is optimal, or only rounding errors are left."""
     return (
-        progress[EXCESS] <= plan.goal
-        or (progress[EXACT] > 0.0 and progress[SWITCHES] == 0.0)
-        or (progress[BEYOND_ROUNDING] <= plan.goal and progress[EXCESS] > 0.9 * before)
-        or progress[IDLE] > plan.patience
+        progress.excess <= plan.goal
+        or (progress.exact > 0 and progress.switches == 0)
+        or (progress.beyond_rounding <= plan.goal and progress.excess > 0.9 * excess_before)
+        or progress.idle > plan.patience
     )
 
 
 @inline
-def evaluation_is_due(plan: Descent, states: int, dear: bool) -> bool:
+def evaluation_is_due(plan: Descent, part: Component, costly: bool) -> bool:
     """Whether sweeps have cost about as much as one, and at their rate would cost several more."""
     if not (plan.evaluates and plan.follows):
         return plan.evaluates
-    progress = plan.progress
-    if progress[SPENT] < progress[PRICE] * (0.25 if progress[EVALUATIONS] > 0.0 else 0.75):
+    progress = part.progress
+    if progress.spent < progress.price * (0.25 if progress.evaluations else 0.75):
         return False
-    wanted = max(plan.goal, plan.relative * progress[SIZE])
-    left = max(binary_digits(progress[EXCESS]) - binary_digits(wanted), 4.0)
-    slow = left * progress[RECENT_WORK] > 3.0 * progress[RECENT_DIGITS] * progress[PRICE]
-    if not dear or progress[EVALUATIONS] > 0.0 or progress[SPENT] > 3.0 * progress[PRICE]:
+    wanted = max(plan.goal, plan.relative * progress.size)
+    digits_left = max(binary_digits(progress.excess) - binary_digits(wanted), 4.0)
+    slow = digits_left * progress.recent_work > 3.0 * progress.recent_digits * progress.price
+    if not costly or progress.evaluations or progress.spent > 3.0 * progress.price:
         return slow
-    # The first one can wait while an extrapolation is near, or the policy is still taking shape.
-    extrapolating = progress[NARROWING] > 0.0 and progress[SWITCHES] == 0.0
-    return slow and not extrapolating and progress[SWITCHES] < 0.01 * states + 10.0
+    # The first one can wait while an extrapolation is near, or while many actions still switch.
+    extrapolating = progress.narrowing > 0 and progress.switches == 0
+    return slow and not extrapolating and progress.switches < 0.01 * (part.hi - part.lo) + 10.0
 
 
 @inline
 def evaluate_component(
-    rows: Rows,
-    plan: Descent,
-    system: Elimination,
-    v: Floats,
-    policy: Ints,
-    lo: int,
-    hi: int,
-    limit: float,
+    rows: Rows, plan: Descent, system: Elimination, part: Component, limit: float
 ) -> int:
-    """Unless it proves dearer than was thought, and sweeps deserve another chance."""
-    progress = plan.progress
-    progress[LAST_SQUARES] = INFINITY  # the changes are about to be overwritten
-    progress[EXACT] = 0.0
+    """Evaluates the policy, or returns EVALUATE if the price is above the limit.
+
+    If the first evaluation proves costlier than was thought, sweeps get another chance instead.
+    """
+    progress = part.progress
+    progress.last_squares = INFINITY  # the changes are about to be overwritten
+    progress.exact = 0
     status: int = SOLVING
-    while status == SOLVING and progress[EXACT] == 0.0:
-        if progress[PRICE] > limit:
+    while status == SOLVING and not progress.exact:
+        if progress.price > limit:
             status = EVALUATE
         else:
-            status = evaluate_exactly(rows, plan, system, v, policy, lo, hi)
-            if progress[EXACT] == 0.0 and plan.follows and progress[EVALUATIONS] == 0.0:
+            status = eliminate(rows, plan, system, part)
+            if not progress.exact and plan.follows and not progress.evaluations:
                 return status
-    progress[EVALUATIONS] += 1.0
-    progress[SPENT] = 0.0
+    progress.evaluations += 1
+    progress.spent = 0.0
     return status
 
 
 @inline
-def begin_component(rows: Rows, plan: Descent, v: Floats, lo: int, hi: int, price: float) -> None:
-    plan.progress[PRICE] = price
-    plan.progress[EXCESS] = plan.progress[LEAST_EXCESS] = INFINITY
-    plan.progress[BEST_TOTAL] = -INFINITY
-    for i in range(hi - lo):
+def begin_component(rows: Rows, plan: Descent, part: Component, price: float) -> None:
+    progress = part.progress
+    progress.price = price
+    progress.exact = progress.evaluations = progress.idle = progress.switches = 0
+    progress.spent = progress.recent_work = progress.recent_digits = 0.0
+    progress.last_squares = progress.mismatch = progress.known_ratio = 0.0
+    progress.narrowing = 0
+    progress.excess = progress.least_excess = INFINITY
+    progress.best_total = -INFINITY
+    for i in range(part.hi - part.lo):
         plan.change[i] = 0.0
     if not plan.warm:
-        start_low(rows, v, lo, hi)
+        start_low(rows, part.v, part.lo, part.hi)
 
 
 @kernel
@@ -218,61 +205,63 @@ def descend(
     rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints, pause: float
 ) -> int:
     """Goes on from `plan.progress` for about `pause` work, and returns why it stopped."""
-    progress = plan.progress
+    progress = plan.progress[0]
     done = 0.0
-    for component in range(as_int(progress[COMPONENT]), length(plan.bounds) - 1):
+    for component in range(progress.component, length(plan.bounds) - 1):
         lo = plan.bounds[component]
         hi = plan.bounds[component + 1]
+        part = Component(lo, hi, v, policy, progress)
         if hi == lo + 1:
-            best = improve_state(rows, plan, v, policy, lo)
+            best = improve_state(rows, plan, part, lo)
             v[hi] = best
             continue
-        progress[COMPONENT] = as_float(component)
+        progress.component = component
         actions = (rows.first[hi] - rows.first[lo]) / (hi - lo)
         width = (rows.start[rows.first[hi]] - rows.start[rows.first[lo]]) / (actions * (hi - lo))
         improving_work = (actions * (width + 2.0) + 3.0) * (hi - lo)
         policy_work = (width + 5.0) * (hi - lo)
-        if progress[SWEEPS] == 0.0 and done <= pause:
-            begin_component(rows, plan, v, lo, hi, plan.first_price[component] * policy_work)
+        if progress.sweeps == 0 and done <= pause:
+            begin_component(rows, plan, part, plan.first_price[component] * policy_work)
 
         while True:
             if done > pause:
                 return PAUSED
             trapped = 0
-            if progress[EXACT] > 0.0 and rows.gamma == 1.0:
-                trapped = leave_traps(plan, v, policy, lo, hi)
+            if progress.exact and rows.gamma == 1.0:
+                trapped = leave_traps(plan, part)
             if trapped < 0:
                 return TRAPPED
             if not trapped:
-                before = progress[EXCESS]
-                improve_component(rows, plan, v, policy, lo, hi, plan.two_way[component])
-                if not progress[SIZE] <= plan.ceiling:
+                before = progress.excess
+                improve_component(rows, plan, part)
+                if not progress.size <= plan.ceiling:
                     return TOO_LARGE
-                if is_settled(plan, before):
+                if is_settled(plan, progress, before):
                     break
-                progress[EXACT] = 0.0
-                dear = progress[PRICE] > 12.0 * policy_work
-                if not evaluation_is_due(plan, hi - lo, dear):
+                progress.exact = 0
+                costly = progress.price > COSTLY * policy_work
+                if not evaluation_is_due(plan, part, costly):
+                    # A sweep of the policy alone reads one action of each state. With many actions
+                    # it is the cheap way to go on, unless improving sweeps converge fast anyway.
                     work = improving_work
-                    pays = dear and actions > 2.0 and progress[EXCESS] > before / 8
-                    if plan.follows and pays and progress[EVALUATIONS] == 0.0:
+                    slow = costly and progress.excess > before / 8
+                    if plan.follows and slow and actions > 2.0 and not progress.evaluations:
                         for _ in range(as_int(min(actions + 1.0, 8.0))):
-                            sweep_in_place(rows, plan, v, policy, lo, hi, False, False)
+                            sweep_in_place(rows, plan, part, False, False)
                             work += policy_work
-                    progress[RECENT_DIGITS] *= 0.75
-                    progress[RECENT_WORK] = 0.75 * progress[RECENT_WORK] + work
-                    progress[SPENT] += work
+                    progress.recent_digits *= 0.75
+                    progress.recent_work = 0.75 * progress.recent_work + work
+                    progress.spent += work
                     done += work
                     continue
             limit = min(KERNEL_PRICE * policy_work, KERNEL_WORK)
-            status = evaluate_component(rows, plan, system, v, policy, lo, hi, limit)
+            status = evaluate_component(rows, plan, system, part, limit)
             if status != SOLVING:
                 return status
-            done += progress[PRICE]
+            done += progress.price
 
         done += improving_work
-        plan.first_price[component] = progress[PRICE] / policy_work
-        progress[MOST_SWEEPS] = max(progress[MOST_SWEEPS], progress[SWEEPS])
-        for k in range(PRICE, length(progress)):
-            progress[k] = 0.0
+        plan.first_price[component] = progress.price / policy_work
+        progress.most_sweeps = max(progress.most_sweeps, progress.sweeps)
+        progress.sweeps = progress.evaluations = 0
     return FINISHED

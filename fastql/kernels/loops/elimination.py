@@ -5,8 +5,9 @@ from its outcomes rather than subtracted from 1 (Grassmann, Taksar and Heyman 19
 are lost however long episodes last.
 
 Each pass brings the remaining rows up to date, and removes those that are narrow enough. That
-approximates the minimum-degree order, and needs no list of who leads where. The work stops when
-its budget or its space runs out.
+approximates the minimum-degree order, and needs no list of each state's predecessors. The work
+stops when its budget or its space runs out. SciPy's sparse LU can neither stop early nor avoid
+subtraction, which is why it is not used.
 """
 
 from __future__ import annotations
@@ -15,13 +16,6 @@ from ..arrays import Floats, Int32s, Ints
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, length
 from ..structs import (
-    EFFORT,
-    FORWARD_STEPS,
-    HALF,
-    NONZEROS,
-    REMAINING,
-    REMOVED,
-    WIDEST,
     Additions,
     Elimination,
     Rows,
@@ -29,7 +23,7 @@ from ..structs import (
 
 REMAINS = -1  # as a rank
 LONGEST_CHAIN = 48  # of removed rows that refer to one another, within a pass
-CLIQUE = 16  # wider rows than this mostly list the same states as their neighbours
+CLIQUE = 16  # wider rows mostly list the same states as their neighbours, so they add little fill
 LEAST_CHANCE = 1e-300  # a possible move never becomes impossible by underflow
 
 
@@ -58,12 +52,12 @@ def load_rows(
         system.remaining[i] = i
         system.rank[i] = REMAINS
         system.weight[i] = 0.0
-    for k in range(length(system.counts)):
-        system.counts[k] = 0
-    system.counts[REMAINING] = hi - lo
-    system.counts[NONZEROS] = filled
-    system.counts[WIDEST] = 2
-    system.counts[HALF] = 1
+    counts = system.counts[0]
+    counts.removed = counts.forward_steps = counts.effort = 0
+    counts.remaining = hi - lo
+    counts.nonzeros = filled
+    counts.widest = 2
+    counts.half = 1
     system.row_start[0] = 0
 
 
@@ -92,7 +86,9 @@ def heap_drop_least(heap: Int32s, size: int) -> None:
 
 @inline
 def enlist(system: Elimination, state: int, end: int, queued: int) -> int:
-    """A state that is new to a row goes to its `end` (1), or is queued for substitution (0)."""
+    """Takes a state that is new to a row. A remaining one is put at the row's `end`, and the result
+    is 1. A removed one is queued for substitution, and the result is 0.
+    """
     if system.rank[state] == REMAINS:
         system.target[end] = state
         return 1
@@ -106,6 +102,7 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
 
     Removed states are substituted in the order of their removal, so that each is met once.
     """
+    counts = system.counts[0]
     end = at
     queued = 0
     system.weight[state] = 1.0  # so that a return to the state is never listed
@@ -118,7 +115,7 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
         system.weight[other] += max(system.p[j], LEAST_CHANCE)
     effort = system.end[state] - system.begin[state] + 4
     leak = system.leak[state]
-    steps = system.counts[FORWARD_STEPS]
+    steps = counts.forward_steps
     while queued:
         rank = system.heap[0]
         queued -= 1
@@ -147,24 +144,26 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
     system.begin[state] = at
     system.end[state] = end
     system.leak[state] = leak
-    system.counts[FORWARD_STEPS] = steps
-    system.counts[EFFORT] += effort
+    counts.forward_steps = steps
+    counts.effort += effort
     return end
 
 
 @inline
 def remove_state(system: Elimination, state: int) -> None:
     """A state that can never be left gets a scale of 0, and counts as an exit for the others."""
+    counts = system.counts[0]
     total = system.leak[state]
     for j in range(system.begin[state], system.end[state]):
         total += system.p[j]
     scale = 1.0 / total if total > 0.0 else 0.0
     system.scale[state] = scale
     system.leak[state] = system.leak[state] * scale if total > 0.0 else 1.0
-    # A chain of rows that branch would reach far more states than any of them has.
+    # Substituting a removed row brings in the removed rows that it lists, and so on. If those each
+    # list several states, the result is far wider than any of them. So `chain` limits the depth.
     width = system.end[state] - system.begin[state]
     link = 1 if width == 1 else 2 if width > CLIQUE else LONGEST_CHAIN
-    rank = system.counts[REMOVED]
+    rank = counts.removed
     at = system.row_start[rank]
     for j in range(system.begin[state], system.end[state]):
         other = system.target[j]
@@ -176,26 +175,27 @@ def remove_state(system: Elimination, state: int) -> None:
     system.row_start[rank + 1] = at
     system.rank[state] = rank
     system.removed[rank] = state
-    system.counts[REMOVED] = rank + 1
+    counts.removed = rank + 1
 
 
 @inline
 def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
     """False if the budget or the space ran out, after which the system is of no further use."""
+    counts = system.counts[0]
     capacity = length(system.p) // 2
-    first = at = system.counts[HALF] * capacity
-    before = system.counts[REMAINING]
+    first = at = counts.half * capacity
+    before = counts.remaining
     kept = 0
     narrowest = before
     for i in range(before):
         system.chain[system.remaining[i]] = 0
     for i in range(before):
         state = system.remaining[i]
-        removed = system.counts[REMOVED]
+        removed = counts.removed
         used = max(at - first, system.row_start[removed])
-        if used + before > capacity or system.counts[FORWARD_STEPS] + removed > capacity:
+        if used + before > capacity or counts.forward_steps + removed > capacity:
             return False
-        if system.counts[EFFORT] > budget:
+        if counts.effort > budget:
             return False
         end = refresh_row(system, state, at)
         if end - at <= widest and system.chain[state] < LONGEST_CHAIN:
@@ -205,12 +205,12 @@ def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
             system.remaining[kept] = state
             kept += 1
             at = end
-    system.counts[REMAINING] = kept
-    system.counts[NONZEROS] = at - first
-    system.counts[HALF] = 1 - system.counts[HALF]
+    counts.remaining = kept
+    counts.nonzeros = at - first
+    counts.half = 1 - counts.half
     if widest >= 0 and 4 * kept > 3 * before:
         usual = (at - first) // kept
-        system.counts[WIDEST] = max(narrowest + narrowest // 4 + 1, 5 * usual // 8)
+        counts.widest = max(narrowest + narrowest // 4 + 1, 5 * usual // 8)
     return True
 
 
@@ -228,7 +228,7 @@ def substitute(system: Elimination, n: int, b: Floats) -> int:
     Where play may go on for ever at a loss, that is -inf. If it does so at no loss, one of those
     states is returned instead. Otherwise the result is -1.
     """
-    add_in_turn(system.forward, system.counts[FORWARD_STEPS], False, b)
+    add_in_turn(system.forward, system.counts[0].forward_steps, False, b)
     for state in range(n):
         if system.scale[state] == 0.0 and b[state] >= 0.0:
             return state

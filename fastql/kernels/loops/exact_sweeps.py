@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from ..arrays import Flags, Floats, Ints
+from ..arrays import Flags, Floats, Ints, Many
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, length, prefetch
-from ..structs import Rows
+from ..structs import Changes, Rows
 
 IN_CACHE = 1000000  # outcomes
 AHEAD = 12  # states
 STREAM = 384  # outcomes; amid random reads of v, the hardware prefetcher falls behind
-
-# The entries of a sweep's summary: the range of its changes, and the largest new value in size.
-LOWEST = 0
-HIGHEST = 1
-LARGEST = 2
 
 
 @inline
@@ -68,7 +63,7 @@ def improve(
     new: Floats,
     q: Floats,
     policy: Ints,
-    summary: Floats,
+    summary: Many[Changes],
     first: int,
     last: int,
 ) -> None:
@@ -89,9 +84,9 @@ def improve(
         low = min(low, best - v[state + 1])
         high = max(high, best - v[state + 1])
         size = max(size, max(best, -best))
-    summary[LOWEST] = low
-    summary[HIGHEST] = high
-    summary[LARGEST] = size
+    summary[0].lowest = low
+    summary[0].highest = high
+    summary[0].size = size
 
 
 @kernel

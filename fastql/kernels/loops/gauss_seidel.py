@@ -1,22 +1,15 @@
-"""Sweeps of one component in place, which carry a change far, and their extrapolation."""
+"""Gauss-Seidel sweeps of one component, and their extrapolation.
+
+Each new value is used at once, so in a good order of states one sweep carries a change a long way.
+"""
 
 from __future__ import annotations
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats
 from ..compiler import inline
 from ..primitives import INFINITY, prefetch
 from ..structs import (
-    BEYOND_ROUNDING,
-    EVALUATIONS,
-    EXCESS,
-    KNOWN_RATIO,
-    LAST_SQUARES,
-    MISMATCH,
-    NARROWING,
-    PRICE,
-    SIZE,
-    SWITCHES,
-    TOTAL,
+    Component,
     Descent,
     Rows,
 )
@@ -28,9 +21,10 @@ ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
 
 @inline
 def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
-    """What solves the row's own equation, if its state's entry in v is 0.
+    """The state's value if it always takes this row. The caller has set its entry in v to 0.
 
-    A sweep waits on the value that it has just written, so short rows do little after reading v.
+    `boost` then accounts for the row's moves back to the state. Each state must wait for the value
+    of the one before it, so short rows do all other arithmetic before they read v.
     """
     j = rows.start[row]
     width = rows.start[row + 1] - j
@@ -47,8 +41,14 @@ def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
 
 
 @inline
-def improve_state(rows: Rows, plan: Descent, v: Floats, policy: Ints, state: int) -> float:
-    """The best value. Only a gain that matters counts as a switch, or upsets an exact policy."""
+def improve_state(rows: Rows, plan: Descent, part: Component, state: int) -> float:
+    """The state's best value.
+
+    A gain within the tolerance does not count as a switch. After an evaluation it does not change
+    the action either, since rounding could then make policy iteration go round in circles.
+    """
+    v = part.v
+    policy = part.policy
     v[state + 1] = 0.0
     best = held = -INFINITY
     choice = former = policy[state]
@@ -58,54 +58,54 @@ def improve_state(rows: Rows, plan: Descent, v: Floats, policy: Ints, state: int
         choice = row if value > best else choice
         best = value if value > best else best
     if best - held > plan.relative * max(best, -best) + 0.5 * plan.goal:
-        plan.progress[SWITCHES] += 1.0
+        part.progress.switches += 1
         policy[state] = choice
-    elif best > held and plan.progress[EVALUATIONS] == 0.0:
+    elif best > held and part.progress.evaluations == 0:
         policy[state] = choice
     return best
 
 
 @inline
-def extrapolate(
-    plan: Descent, v: Floats, lo: int, hi: int, squares: float, products: float
-) -> None:
-    """If one slow mode has made the last two changes, sums its series at once (Aitken)."""
-    progress = plan.progress
-    ratio = products / (progress[LAST_SQUARES] + 1e-300)
+def extrapolate(plan: Descent, part: Component, squares: float, products: float) -> None:
+    """Aitken's method: if each sweep's changes are `ratio` times the last, sums the series at once.
+
+    `squares` and `products` are the inner products of the last changes with themselves and with
+    the ones before. The nearer the ratio is to 1, the more closely the two must be in proportion.
+    """
+    progress = part.progress
+    ratio = products / (progress.last_squares + 1e-300)
     mismatch = 1.0 - ratio * products / (squares + 1e-300)
-    narrows = 0.0 < mismatch < 0.6 * progress[MISMATCH]
-    progress[NARROWING] = 3.0 if narrows else progress[NARROWING] - 1.0
-    progress[MISMATCH] = mismatch
+    narrows = 0.0 < mismatch < 0.6 * progress.mismatch
+    progress.narrowing = 3 if narrows else progress.narrowing - 1
+    progress.mismatch = mismatch
     rest = 1.0 - ratio
     if not (1e-7 < rest < 0.7 and mismatch < 0.01 * rest * rest):
-        # Near the end, rounding blurs a ratio that was clear before.
-        shift = ratio - progress[KNOWN_RATIO]
-        if narrows or progress[KNOWN_RATIO] == 0.0 or not shift * shift < mismatch < 1e-3:
+        # Near the end, rounding errors hide the proportion. An earlier ratio serves if it still
+        # fits.
+        shift = ratio - progress.known_ratio
+        if narrows or progress.known_ratio == 0.0 or not shift * shift < mismatch < 1e-3:
             return
-        ratio = progress[KNOWN_RATIO]
-    progress[KNOWN_RATIO] = ratio
-    for state in range(lo, hi):
-        v[state + 1] += plan.change[state - lo] * (ratio / (1.0 - ratio))
-        plan.change[state - lo] = 0.0
+        ratio = progress.known_ratio
+    progress.known_ratio = ratio
+    for state in range(part.lo, part.hi):
+        part.v[state + 1] += plan.change[state - part.lo] * (ratio / (1.0 - ratio))
+        plan.change[state - part.lo] = 0.0
 
 
 @inline
 def sweep_in_place(
-    rows: Rows,
-    plan: Descent,
-    v: Floats,
-    policy: Ints,
-    lo: int,
-    hi: int,
-    improving: bool,
-    backward: bool,
+    rows: Rows, plan: Descent, part: Component, improving: bool, backward: bool
 ) -> None:
+    """An improving sweep takes each state's best action, and any other keeps to the policy."""
+    lo = part.lo
+    hi = part.hi
+    v = part.v
     excess = beyond_rounding = size = total = squares = products = 0.0
-    progress = plan.progress
+    progress = part.progress
     if improving:
-        progress[SWITCHES] = 0.0
-    # A large component that is dear to eliminate has its moves all over v.
-    scattered = improving and not backward and VALUES_IN_CACHE < hi - lo < progress[PRICE] / 1000.0
+        progress.switches = 0
+    # If a large component is costly to eliminate, its moves lead all over v, and so miss the cache.
+    scattered = improving and not backward and VALUES_IN_CACHE < hi - lo < progress.price / 1000.0
     for i in range(lo, hi):
         state = lo + hi - 1 - i if backward else i
         old = v[state + 1]
@@ -115,11 +115,11 @@ def sweep_in_place(
             ):
                 prefetch(v, rows.target[j] + 1)
         if improving:
-            new = improve_state(rows, plan, v, policy, state)
+            new = improve_state(rows, plan, part, state)
         else:
-            fetch_ahead(rows, policy, state + AHEAD)
+            fetch_ahead(rows, part.policy, state + AHEAD)
             v[state + 1] = 0.0
-            new = own_value(rows, plan.boost, policy[state], v)
+            new = own_value(rows, plan.boost, part.policy[state], v)
         v[state + 1] = new
         total += new
         change = new - old
@@ -130,12 +130,12 @@ def sweep_in_place(
         excess = max(excess, max(change, -change) - plan.relative * max(new, -new))
         beyond_rounding = max(beyond_rounding, max(change, -change) - ROUNDING * max(new, -new))
     if improving:
-        progress[EXCESS] = excess
-        progress[BEYOND_ROUNDING] = beyond_rounding
-        progress[SIZE] = size
-        progress[TOTAL] = total
-    if improving and progress[SWITCHES] > 0.0:
-        progress[KNOWN_RATIO] = 0.0
+        progress.excess = excess
+        progress.beyond_rounding = beyond_rounding
+        progress.size = size
+        progress.total = total
+    if improving and progress.switches > 0:
+        progress.known_ratio = 0.0
     elif plan.follows and excess > plan.goal:
-        extrapolate(plan, v, lo, hi, squares, products)
-    progress[LAST_SQUARES] = squares
+        extrapolate(plan, part, squares, products)
+    progress.last_squares = squares

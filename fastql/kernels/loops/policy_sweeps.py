@@ -6,11 +6,11 @@ outcomes of chance 0. A sweep then reads one stream, in whole vectors and withou
 
 from __future__ import annotations
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Many
 from ..compiler import inline, kernel
 from ..primitives import INFINITY, LANES, length, load, look_up, prefetch, store
-from ..structs import BLOCK, TERMINAL, PackedPolicy, Rows
-from .exact_sweeps import AHEAD, HIGHEST, LOWEST, STREAM, expected, fetch_ahead
+from ..structs import BLOCK, TERMINAL, Changes, PackedPolicy, Rows
+from .exact_sweeps import AHEAD, STREAM, expected, fetch_ahead
 
 
 @kernel
@@ -67,7 +67,7 @@ def follow(
     sweeps: int,
     v: Floats,
     new: Floats,
-    summary: Floats,
+    summary: Many[Changes],
     first: int,
     last: int,
 ) -> None:
@@ -85,5 +85,5 @@ def follow(
     for node in range(first * BLOCK + 1, min(last * BLOCK, length(policy)) + 1):
         low = min(low, new[node] - v[node])
         high = max(high, new[node] - v[node])
-    summary[LOWEST] = low if sweeps & 1 else -high
-    summary[HIGHEST] = high if sweeps & 1 else -low
+    summary[0].lowest = low if sweeps & 1 else -high
+    summary[0].highest = high if sweeps & 1 else -low

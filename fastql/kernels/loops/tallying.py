@@ -8,12 +8,23 @@ outcome has a place.
 from __future__ import annotations
 
 from ..arrays import Floats, Ints
-from ..compiler import kernel
-from ..primitives import as_float, as_int, length, prefetch
-from ..structs import ENTRY, FIRST_REWARD, SQUARES, SUM, TARGET, TERMINAL, TIMES, Draws, Seen
+from ..compiler import inline, kernel
+from ..primitives import as_int, length, prefetch
+from ..structs import TERMINAL, Draws, Seen, SeenOutcome
 
 PAIRS_AHEAD = 32
-OUTGROWN = 1e30
+OUTGROWN = 1e30  # a difference of this many units would soon overflow when it is squared
+
+
+@inline
+def fill_outcome(
+    entry: SeenOutcome, target: int, times: int, first_reward: float, total: float, squares: float
+) -> None:
+    entry.target = target
+    entry.times = times
+    entry.first_reward = first_reward
+    entry.total = total
+    entry.squares = squares
 
 
 @kernel
@@ -33,10 +44,17 @@ def tally_draws(
     for pair in range(pairs):
         begin = end
         for i in range(old.start[pair], old.start[pair + 1]):
-            place[as_int(old.entries[i * ENTRY + TARGET]) - TERMINAL] = end
-            for k in range(ENTRY):
-                new.entries[end + k] = old.entries[i * ENTRY + k]
-            end += ENTRY
+            kept = old.entries[i]
+            place[kept.target - TERMINAL] = end
+            fill_outcome(
+                new.entries[end],
+                kept.target,
+                kept.times,
+                kept.first_reward,
+                kept.total,
+                kept.squares,
+            )
+            end += 1
         scale = unit[pair]
         line = first_line * draws.pitch
         repeat = 0
@@ -50,29 +68,28 @@ def tally_draws(
             at = place[target - TERMINAL]
             if at < begin:  # it was last seen from an earlier pair, or never
                 at = place[target - TERMINAL] = end
-                new.entries[at + TARGET] = as_float(target)
-                new.entries[at + TIMES] = new.entries[at + SUM] = new.entries[at + SQUARES] = 0.0
-                new.entries[at + FIRST_REWARD] = reward
-                end += ENTRY
-            new.entries[at + TIMES] += 1.0
+                fill_outcome(new.entries[at], target, 0, reward, 0.0, 0.0)
+                end += 1
+            entry = new.entries[at]
+            entry.times += 1
             earned[column] += reward
-            offset = reward - new.entries[at + FIRST_REWARD]
+            offset = reward - entry.first_reward
             if offset != 0.0:
                 size = max(offset, -offset)
                 if size > scale * OUTGROWN:  # the pair needs a larger unit, or its first
-                    for k in range(begin, end, ENTRY):
-                        new.entries[k + SUM] *= scale / size
-                        new.entries[k + SQUARES] *= (scale / size) * (scale / size)
+                    for k in range(begin, end):
+                        new.entries[k].total *= scale / size
+                        new.entries[k].squares *= (scale / size) * (scale / size)
                     scale = size
                 offset = offset / scale
-                new.entries[at + SUM] += offset
-                new.entries[at + SQUARES] += offset * offset
+                entry.total += offset
+                entry.squares += offset * offset
             repeat += 1
             if repeat == repeats:
                 repeat = 0
                 line += draws.pitch
         unit[pair] = scale
-        new.start[pair + 1] = end // ENTRY
+        new.start[pair + 1] = end
 
 
 @kernel
