@@ -83,10 +83,6 @@ PRIMITIVE Vector splat(double x) { return (Vector)EACH(SAME); }
 PRIMITIVE Words splat_word(uint64_t x) { return (Words)EACH(SAME); }
 PRIMITIVE Words lane_numbers(void) { return (Words)EACH(NUMBER); }
 PRIMITIVE Vector look_up(Floats a, int64_t base, Int32s index, int64_t i) { return (Vector)EACH(LISTED); }
-PRIMITIVE Words look_up_words(Ints a, int64_t base, Int32s index, int64_t i) {
-    return (Words)look_up((Floats){(double *)a.data, a.size}, base, index, i);
-}
-
 #define PICKED(lane) (int32_t)index[lane] < 0 ? 0.0 : v[index[lane] % LANES]
 PRIMITIVE Vector pick_lanes(Vector v, Words index) {
 #if LANES == 8

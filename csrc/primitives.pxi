@@ -49,7 +49,6 @@ cdef extern from "primitives.h" nogil:
     Words splat_word(int64_t)
     Words lane_numbers()
     Vector look_up(Floats, int64_t, Int32s, int64_t)
-    Words look_up_words(Ints, int64_t, Int32s, int64_t)
     Vector pick_lanes(Vector, Words)
     Words bits_of(Vector)
     Vector from_bits(Words)

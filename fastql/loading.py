@@ -19,6 +19,7 @@ from .models.stored_labels import restore_names
 from .models.table import MDP
 from .online.qtable import QTable
 from .results import History, Result, Solution
+from .run import migrations
 from .sampling.tally import UNRECORDED, Tally
 
 GENERATORS = "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"
@@ -51,7 +52,7 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
     fields["q"] = checks.floats("q", fields["q"])
     if holds == "Solution":
         return Solution(**fields)
-    described = fields.get("algorithm")
+    described = fields["algorithm"]
     try:
         fields["algorithm"] = rebuild(described, (fields["names"] or [()])[0])
     except NotStored:
@@ -59,7 +60,7 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
     if fields["history"] is not None:
         recorded = {name.removeprefix("history."): a for name, a in arrays.items() if "." in name}
         fields["history"] = History(**fields["history"], **recorded)
-    return Result(_policy=fields.pop("policy"), _visits=fields.pop("visits", None), **fields)
+    return Result(_policy=fields.pop("policy"), _visits=fields.pop("visits"), **fields)
 
 
 def _fit(header: dict[str, Any], arrays: dict[str, Any]) -> Fit:
@@ -103,18 +104,18 @@ def _q_table(
             raise CheckpointError(f"{path} was saved with another {name}; {advice}")
         return rebuild(saved) if given is None else given
 
-    algorithm = again("algorithm", algorithm, header.get("algorithm"))
+    algorithm = again("algorithm", algorithm, header["algorithm"])
     states, actions = restore_names(header["names"], arrays["q"].shape)
     kind = header["rng"]["bit_generator"]
     bits = getattr(np.random, GENERATORS[GENERATORS.index(kind)])()
     table = QTable(states, actions, header["gamma"], algorithm=algorithm, q0=arrays["q"], rng=bits)
     algorithms_own = getattr(algorithm, "lr", None) and describe(table.lr, "lr") == header["lr"]
-    if lr is not None or not (algorithms_own or header.get("default_lr")):
+    if lr is not None or not (algorithms_own or header["default_lr"]):
         table.lr = again("lr", lr, header["lr"])
     bits.state = header["rng"]
     visits = checks.indices("visits", arrays["visits"], checks.MAX_COUNT).reshape(1, -1)
     state = {name.removeprefix("state."): a for name, a in arrays.items() if "." in name}
-    table.restore(header.get("root", 0), {"visits": visits, "steps": visits.sum()} | state)
+    table.restore(header["root"], {"visits": visits, "steps": visits.sum()} | state)
     return table
 
 
@@ -128,7 +129,7 @@ def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
     Raises:
         CheckpointError: The file is damaged, or is from a later release.
     """
-    holds, header, arrays = archives.read(path)
+    holds, header, arrays = migrations.read(path)
     if holds == "Learner":
         raise CheckpointError(
             f"{path} holds a run, which needs its model; use Learner.load(path, model)"

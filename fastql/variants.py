@@ -2,7 +2,7 @@
 
 from .algorithms.algorithm import Algorithm
 from .algorithms.rule import Rule
-from .engines.synchronous.backup import Backup
+from .engines.backup import Backup
 from .kernels.structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM
 
 __all__ = [

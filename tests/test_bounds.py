@@ -18,7 +18,8 @@ from zoo import MODELS, ragged
 import fastql as fq
 from fastql import kernels
 from fastql._util.threads import Team
-from fastql.confidence import advantages, robust_backup
+from fastql.confidence import proven as advantages
+from fastql.confidence import robust as robust_backup
 from fastql.confidence.evidence import Evidence
 from fastql.confidence.proven import Proven
 from fastql.exact.optimum import Optimum
@@ -173,7 +174,7 @@ def test_the_proof_does_not_trust_the_search(gamma, monkeypatch):
     def lost(bellman, *_):
         return Optimum(np.full(len(bellman.q), 0.3), bellman.rows.first[:-1], 0.0)
 
-    monkeypatch.setattr("fastql.confidence.robust_values.optimum", lost)
+    monkeypatch.setattr("fastql.confidence.robust.optimum", lost)
     result, exact = proven(table(gamma=gamma), 1000), fq.solve(table(gamma=gamma))
     assert (result.lower <= exact.q).all() and (exact.q <= result.upper).all()
 

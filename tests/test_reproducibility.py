@@ -74,8 +74,8 @@ def test_many_windows_of_draws(backend):
 def test_drawing_on_other_threads_while_the_backup_runs(
     successors, backend, monkeypatch, eager_threads
 ):
-    monkeypatch.setattr("fastql.sampling.drawers.PIPELINED", 2**12)
-    monkeypatch.setattr("fastql.sampling.drawers.IN_CACHE", 1)
+    monkeypatch.setattr("fastql.sampling.table_draws.PIPELINED", 2**12)
+    monkeypatch.setattr("fastql.sampling.table_draws.IN_CACHE", 1)
     monkeypatch.setattr("fastql._util.threads.WORK_PER_THREAD", 1000)
     started, start = [], Team.start
     monkeypatch.setattr(Team, "start", lambda *given: started.append(1) or start(*given))

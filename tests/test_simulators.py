@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zoo import ALGORITHMS
 
 import fastql as fq
-from fastql.sampling import generators
+from fastql.sampling import streams as generators
 
 S, A = 11, 2
 AVAILABLE = np.arange(S * A).reshape(S, A) % 5 != 2

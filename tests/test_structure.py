@@ -18,7 +18,7 @@ def outside_models(pattern):
 
 
 def test_one_place_asks_whether_a_model_is_a_table():
-    assert outside_models(r"isinstance\([^)]*\b(MDP|Simulator)\b") == ["sampler.py"]
+    assert outside_models(r"isinstance\([^)]*\b(MDP|Simulator)\b") == ["__init__.py"]  # of sampling
 
 
 def test_a_models_private_names_stay_in_models():

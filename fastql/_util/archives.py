@@ -1,5 +1,6 @@
 """Saved files: a plain .npz with a JSON header. docs/checkpoints.md gives the formats."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -70,3 +71,10 @@ def read(path: Where) -> tuple[str, dict[str, Any], dict[str, Any]]:
                 f"{FORMATS.get(holds, 0)}; upgrade fastql"
             )
         return holds, header, {name: stored[name] for name in header["arrays"]}
+
+
+def digest(*arrays: Any) -> str:
+    found = hashlib.sha256()
+    for array in arrays:
+        found.update(np.ascontiguousarray(array + 0).data)  # adding 0 turns -0.0 into 0.0
+    return found.hexdigest()

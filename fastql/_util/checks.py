@@ -133,3 +133,17 @@ def columns(named: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         raise ValueError(f"these must be 1-D and of one length, but their shapes are: {listed}")
     shape = next(iter(shapes.values()), (1,))
     return [np.ascontiguousarray(a) if a.ndim else np.full(shape, a) for a in named.values()]
+
+
+class Slotted:
+    """Subclasses list their attributes in `__slots__`, so assigning any other one is an error."""
+
+    __slots__ = ("__weakref__",)
+
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        return (state[0] or {}) | state[1]
+
+    def __setstate__(self, state: Any) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..engines.backup import Backup
 from ..engines.engine import Setup
-from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import AVERAGED, GREEDY
 from .algorithm import Algorithm, LoopSafety

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..engines.backup import DriftingBackup
 from ..engines.engine import Setup
-from ..engines.synchronous.drifting import DriftingBackup
 from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from .algorithm import Algorithm, Conclusion, LoopSafety

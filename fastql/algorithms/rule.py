@@ -9,7 +9,7 @@ import numpy as np
 
 from .._util import checks
 from ..engines.engine import Setup
-from ..engines.synchronous.rule_engine import RuleEngine
+from ..engines.rule_engine import RuleEngine
 from ..exact.errors import SolveError
 from ..kernels.arrays import Floats
 from .algorithm import Algorithm

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..engines.backup import Backup
 from ..engines.engine import Setup
-from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import MOMENTUM
 from .algorithm import Algorithm

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._util import checks
+from ..engines.backup import Backup
 from ..engines.engine import Setup
-from ..engines.synchronous.backup import Backup
 from ..kernels.arrays import Floats
 from ..kernels.structs import CENTRED, FROZEN, GREEDY
 from ..models.criterion import Kind

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from .. import kernels
 from .._util import checks
 from ..exact.errors import SolveError
-from ..exact.probing import loops_of
+from ..exact.zero_loops import loops_of
 from ..models.criterion import Kind
 from ..models.labelled import by_pair
-from ..models.model import Model, read_q, require_model
-from ..sampling.environment_sampler import refuse_sampling
-from ..sampling.sampler import sampler_for, team_for
+from ..models.model import Model, require_model
+from ..models.validation import read_q
+from ..sampling import sampler_for, team_for
+from ..sampling.protocols import generative
 from ..sampling.streams import CERTIFICATE_STREAMS, Streams, root_seed
 from .evidence import evidence_of
 from .proven import Proven
@@ -21,9 +22,7 @@ from .proven import Proven
 
 def require_bounds(model: Model, guarantee: str, may_probe: bool = True) -> None:
     """Refuses a model on which no number of samples gives finite bounds."""
-    sampler, proven = sampler_for(model), guarantee == "proven"
-    if sampler.is_live:
-        refuse_sampling()
+    sampler, proven = generative(sampler_for(model)), guarantee == "proven"
     if model.average:
         raise ValueError(
             "bounds from samples need a discount, a horizon or episodes that end: with "
@@ -80,7 +79,7 @@ def certify(
     read = read_q("q", given, model.available, model.shape, replicates)
     tables = np.broadcast_to(read, (replicates or 1, *model.shape))
     require_bounds(model, "proven")
-    sampler, root = sampler_for(model), root_seed(rng) ^ CERTIFICATE_STREAMS
+    sampler, root = generative(sampler_for(model)), root_seed(rng) ^ CERTIFICATE_STREAMS
     found = np.empty(len(tables))
     with team_for(sampler, threads) as team:
         for r, table in enumerate(tables):

@@ -12,7 +12,7 @@ from ..kernels import Kernels
 from ..kernels.arrays import Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Criterion, Kind
-from ..sampling.counter import Counter
+from ..sampling.protocols import Counter
 from ..sampling.tally import Tally
 
 

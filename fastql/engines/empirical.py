@@ -7,24 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from .._util.undo import Undo
 from ..confidence.evidence import evidence_of, solver_method
 from ..exact.errors import SolveError, Unbounded, overflow
-from ..exact.probing import SAMPLES_TO_ACCEPT, loops_of
 from ..exact.solver import solve
+from ..exact.zero_loops import SAMPLES_TO_ACCEPT, loops_of
 from ..kernels.arrays import Floats
 from ..models.criterion import Criterion, Kind
 from ..models.table import MDP
 from ..results import Solution
-from ..sampling.counter import Counter
-from .engine import Engine, Setup
+from ..sampling.protocols import Counter
+from .engine import Engine, Setup, Undo
 
 
 class Empirical(Engine):
     grain = 16
 
     def __init__(self, setup: Setup) -> None:
-        self.counter = setup.sampler.counter(setup.streams, setup.team)
+        self.counter = setup.generative.counter(setup.streams, setup.team)
         super().__init__(setup)
 
     @property

@@ -1,21 +1,33 @@
 """What every kind of run holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._util import checks
 from .._util.threads import Team
-from .._util.undo import Undo
 from ..kernels.arrays import NO_FLOATS, NO_INTS, Floats, Ints
 from ..models.model import Model
 from ..sampling.drawers import whole_chunk
-from ..sampling.sampler import Sampler
+from ..sampling.protocols import Generative, Sampler, generative
 from ..sampling.streams import Streams
+
+Undo: TypeAlias = Callable[[], None]
+
+
+def remember(arrays: Iterable[Any]) -> Undo:
+    """A function that puts the present contents back into these arrays."""
+    saved = [(array, array.copy()) for array in arrays]
+
+    def undo() -> None:
+        for array, contents in saved:
+            array[...] = contents
+
+    return undo
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,11 @@ class Setup:
     streams: Streams
     team: Team
     q0: Floats
+
+    @property
+    def generative(self) -> Generative:
+        """The sampler, for an engine that samples every pair. An environment is refused."""
+        return generative(self.sampler)
 
 
 class Snapshots:

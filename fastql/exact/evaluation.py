@@ -13,10 +13,10 @@ from ..kernels.arrays import Floats
 from ..models.labelled import is_answer
 from ..models.model import require_model
 from ..models.policies import as_array
-from ..models.table import MDP
+from ..models.table import MDP, as_table
+from .average import optimal_gain
 from .bellman import EPS, Bellman
 from .errors import Unbounded, unbounded
-from .gains import optimal_gain
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
 from .solver import aim_for, require_within, solve
@@ -114,7 +114,7 @@ def evaluate(
         SolveError: With gamma = 1, gains and losses go on for ever and cancel on average.
     """
     require_model(mdp)
-    mdp = mdp.as_table()
+    mdp = as_table(mdp)
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
     given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.shape, mdp.names))

@@ -7,8 +7,9 @@ import numpy as np
 from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
-from ..models.model import read_start, require_model
-from ..models.table import MDP
+from ..models.model import require_model
+from ..models.table import MDP, as_table
+from ..models.validation import read_start
 from .bellman import rows_of_stage
 from .equations import Equations
 from .errors import SolveError
@@ -71,7 +72,7 @@ def stationary(mdp: MDP, policy: Any, *, start: Any = None) -> Floats:
             terminates, or if the policy can settle in several sets of states.
     """
     require_model(mdp)
-    if mdp.as_table().horizon:
+    if as_table(mdp).horizon:
         raise ValueError(
             "a model with a horizon has no long run; simulate it, or leave the horizon out"
         )

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.arrays import Floats, Ints
+from ..kernels.arrays import Flags, Floats, Ints
 from ..models.criterion import Kind
 from ..results import greedy
-from .bellman import EPS, Bellman
-from .discounted import refine, solve_discounted
+from .bellman import EPS, UNDERFLOW, Bellman
+from .discounted import Search, refine, solve_discounted
 from .errors import overflow
+from .graph import Graph
 from .total import solve_total
 
 ORDINARY = 2.0**200  # within this factor of 1, no step of a solver overflows or underflows
@@ -62,3 +63,84 @@ def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = Fal
         if bound < 4 * EPS * bellman.size:
             break
     return Optimum(q, bellman.rows.first[:-1] + greedy(q.reshape(bellman.n, -1))[1], bound)
+
+
+# An optimal policy where values are too small for one error bound to tell actions apart.
+#
+# Far from a reward, values shrink geometrically. So sweeps go on until each value has settled for
+# its own size.
+
+TIE = 1e-9  # actions count as tied if their values differ by less than this fraction
+FAINT = 1e-280  # values near underflow, whose order cannot be trusted
+
+
+def _undecided(bellman: Bellman, found: Optimum) -> Flags | None:
+    """The states in which the bound leaves the best action open, or None if there are none."""
+    marks = np.empty(bellman.n, np.bool_)
+    any_marked = bellman.kernels.mark_undecided(
+        bellman.rows, found.q, found.policy, 2 * found.bound, marks
+    )
+    return marks if any_marked else None
+
+
+def _finer(
+    bellman: Bellman, coarse: Optimum, undecided: Flags, method: str
+) -> tuple[Optimum, Flags]:
+    """The optimum to nine digits of each undecided value, and where `coarse` chose wrongly."""
+    v = coarse.q[coarse.policy]
+    small = abs(v) * TIE < coarse.bound
+    if not (undecided & small).any():
+        return coarse, np.zeros(bellman.n, np.bool_)
+    search = Search(bellman, 0.0, method)
+    bellman.q = np.empty_like(coarse.q)
+    bellman.values[:] = np.where(abs(v) <= coarse.bound, 0.0, v)  # noise would wear off slowly
+    search.descend(True, UNDERFLOW, TIE / 10 * (1 - bellman.rows.gamma))
+    policy = bellman.rows.first[:-1] + greedy(bellman.q.reshape(bellman.n, -1))[1]
+    fine = Optimum(bellman.q, policy, search.bound(shifted=False))
+    _head_for_rewards(bellman, fine)
+    best = fine.q[fine.policy]
+    better = best - fine.q[coarse.policy] > 2 * TIE * abs(best)
+    return fine, (better | (abs(best) < FAINT)) & (fine.policy != coarse.policy)
+
+
+def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
+    """Where values have underflowed, breaks ties towards the nearest state that is worth more."""
+    v = found.q[found.policy]
+    faint = abs(v) < FAINT
+    if faint.any() and ((v >= FAINT) & (v < 1e30 * FAINT)).any():
+        graph = Graph(bellman.rows)
+        tied = faint[graph.owner] & (found.q > -FAINT)
+        graph.head_for(np.flatnonzero(v >= FAINT) + 1, found.policy, tied)
+
+
+def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[Bellman, Optimum]:
+    """The same choices, with values measured from that of earning `reward` for ever."""
+    rows, for_ever = bellman.rows, reward / (1 - bellman.rows.gamma)
+    ending = bellman.chances_of_ending()
+    shifted = bellman.with_reward((rows.reward - reward) - rows.gamma * for_ever * ending)
+    shifted.ordered = bellman.ordered
+    return shifted, found._replace(q=found.q - for_ever)
+
+
+def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Optimum:
+    """What `optimum` finds, unless its policy can be improved."""
+    if bellman.kind is Kind.TOTAL:
+        return Optimum(*solve_total(bellman, aim, method, sharp=True))
+    found = optimum(bellman, aim, method, warm)
+    if (undecided := _undecided(bellman, found)) is None:
+        return found
+    fine, wrong = _finer(bellman, found, undecided, method)
+    if wrong.any():
+        within = fine.bound <= max(aim, found.bound)
+        found = fine if within else found._replace(policy=fine.policy)
+
+    # With a cost for each step, it is the distance from a constant value that shrinks.
+    rewards = np.sort(bellman.rows.reward[found.policy[undecided]])
+    if usual := float(rewards[len(rewards) // 2]):
+        for_ever = usual / (1 - bellman.rows.gamma)
+        if (abs(found.q[found.policy[undecided]] - for_ever) < abs(for_ever) / 100).any():
+            shifted, start = _less_a_constant(bellman, found, usual)
+            fine, wrong = _finer(shifted, start, undecided, method)
+            bellman.iterations += shifted.iterations
+            found = found._replace(policy=np.where(wrong, fine.policy, found.policy))
+    return found

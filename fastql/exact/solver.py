@@ -1,5 +1,6 @@
-"""`solve`."""
+"""`solve`: the choice of a method for each criterion, and backward induction."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -13,14 +14,28 @@ from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from ..models.labelled import by_state
 from ..models.model import require_model
-from ..models.table import MDP
+from ..models.table import MDP, as_table
 from ..results import Solution, greedy
 from .average import average_optimum
-from .bellman import Bellman
+from .bellman import Bellman, rows_of_stage
 from .errors import SolveError
-from .horizon import backward_induction
-from .optimum import in_ordinary_units, optimum
-from .sharpening import sharp_optimum
+from .optimum import in_ordinary_units, optimum, sharp_optimum
+
+
+def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
+    checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
+    bellman.values[:] = mdp.criterion.final_values(mdp.n_states)
+    q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
+    for stage in reversed(range(len(q))):
+        if len(mdp.available_by_stage) > 1:
+            bellman.rows = rows_of_stage(mdp, stage)
+        bellman.q = q[stage].reshape(-1)
+        bellman.improve()
+        bellman.accept()
+        bound = mdp.gamma * bound + bellman.noise
+        worst = max(worst, bound)
+    return Solution(q, *greedy(q), float(worst), len(q), None, mdp.names)
+
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 DEFAULT_TOLERANCE = 1e-8
@@ -82,7 +97,7 @@ def solve_table(
     Unless it `insists`, a tolerance beyond float64 means as near to that as possible.
     """
     require_model(mdp)
-    kind = mdp.as_table().criterion.kind
+    kind = as_table(mdp).criterion.kind
     if method not in METHODS:
         raise ValueError(f"method is {method!r}; choose one of {', '.join(map(repr, METHODS))}")
     if kind in ONLY_METHOD:

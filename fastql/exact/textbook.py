@@ -10,20 +10,20 @@ from numpy.typing import ArrayLike
 
 from .. import kernels
 from .._util import checks
-from .._util.hashing import digest
+from .._util.archives import digest
 from .._util.threads import Team
 from ..kernels.arrays import Flags, Floats, Ints
 from ..models.criterion import Kind
 from ..models.model import require_model
 from ..models.policies import read_policy
-from ..models.table import MDP
+from ..models.table import MDP, as_table
 from ..results import Solution, greedy
 from .bellman import Bellman, rows_of_stage
 from .equations import Equations
 from .errors import SolveError
 from .evaluation import evaluate
 from .graph import Graph
-from .sharpening import TIE
+from .optimum import TIE
 from .solver import aim_for, read_v0, solve
 
 
@@ -149,7 +149,7 @@ def iterates(
         SolveError: With gamma = 1, the values are unbounded, or value iteration cycles.
     """
     require_model(mdp)
-    kind = mdp.as_table().criterion.kind
+    kind = as_table(mdp).criterion.kind
     if method not in ("value_iteration", "policy_iteration"):
         raise ValueError(f"method is {method!r}; choose 'value_iteration' or 'policy_iteration'")
     if kind is Kind.AVERAGE:

@@ -14,7 +14,7 @@ from ..models.labelled import by_pair, by_state, policy_of_answer
 from ..models.labels import Grid, in_order, is_numbered
 from ..models.model import Model, require_model
 from ..models.outcomes import rows_of
-from ..sampling.sampler import sampler_for
+from ..sampling import sampler_for
 from .plots import axes_or_new
 
 COMPASS = {"up": (-1, 0), "north": (-1, 0), "down": (1, 0), "south": (1, 0)}

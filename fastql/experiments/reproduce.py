@@ -14,7 +14,6 @@ import fastql as fq
 
 from .._util.interactive import Progress
 from .fits import bootstrap_means, fit_exponent, last_records, slope
-from .one_trajectory import UNBROKEN, least_share, recurrent_hard
 from .plots import plot_errors, plot_scaling
 from .sweeps import sweep
 
@@ -290,3 +289,25 @@ def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
     for name, figure in study.figures.items():
         figure.savefig(out / f"{name}.png", dpi=110)
     print(f"\nWrote exponents.csv, errors.csv and {len(study.figures)} figures to {out}")
+
+
+# Every action is as likely as another, and nothing ever resets the trajectory.
+UNBROKEN = fq.AsyncQ(epsilon=1, time_limit=None)
+
+
+def recurrent_hard(horizon: int, weight: float = 1.0) -> fq.MDP:
+    """The hard instance, in which a step jumps to a random state with probability 1 / (3 H).
+
+    One trajectory then keeps coming back to every pair, and their shares of its steps do not depend
+    on H. A jump picks state 1 `weight` times as often as each other state.
+    """
+    hard, jump = fq.problems.hard(1 - 1 / horizon), 1 / (3 * horizon)
+    landing = np.array([1, weight, 1, 1]) / (3 + weight)
+    moves = (1 - jump) * hard.P.toarray().reshape(4, 2, 4) + jump * landing
+    return fq.MDP(moves * hard.available[..., None], hard.r, hard.gamma, available=hard.available)
+
+
+def least_share(model: fq.MDP) -> float:
+    """mu_min: the least stationary probability of a pair, under uniformly random actions."""
+    policy = model.available / model.available.sum(axis=1, keepdims=True)
+    return float((fq.stationary(model, policy)[:, None] * policy)[model.available].min())

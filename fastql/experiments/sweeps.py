@@ -21,7 +21,7 @@ from ..models.table import MDP
 from ..results import Result, Solution, greedy, reference
 from ..run.learner import Learner
 from ..run.records import EachEpisode, Record, read_record
-from ..sampling.sampler import sampler_for
+from ..sampling import sampler_for
 from ..sampling.streams import Root, root_seed
 
 Metric = Callable[[Result, Solution], ArrayLike]

@@ -8,15 +8,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import register_jitable
 
 from .numba_arrays import numba_type
-from .numba_helpers import register_helper
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., Any]] = {}
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+try:
+    from .numba_helpers import register_helper
+except Exception:  # it compiles faster, but uses private parts of Numba that may have changed
+    register_helper = register_jitable(forceinline=True, **_OPTIONS)
 
 
 def inline(function: F) -> F:

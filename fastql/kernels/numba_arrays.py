@@ -26,8 +26,7 @@ from numba.extending import (
 )
 
 from . import structs, trajectory_structs
-from .arrays import Record
-from .pinning import Pinned, field_kinds
+from .arrays import Pinned, Record, field_kinds
 
 INT64 = ir.IntType(64)
 STRUCTS = vars(structs) | vars(trajectory_structs)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import types
+from numba import njit, types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
@@ -26,16 +26,24 @@ class _Unoptimised(JITCodeLibrary):
         self._finalized = True
 
 
+def _unoptimised(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    flags, target = compiler.Flags(), cpu_target.target_context
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
+    library = _Unoptimised(target.codegen(), function.__name__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, target, function, arguments, None, flags, {}, library
+    )
+
+
 def register_helper(function: Callable[..., Any]) -> None:
     @cache
     def compiled(arguments: tuple[Any, ...]) -> Any:
-        flags, target = compiler.Flags(), cpu_target.target_context
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.forceinline, flags.nrt, flags.error_model = True, False, "numpy"
-        library = _Unoptimised(target.codegen(), function.__name__)
-        return compiler.compile_extra(
-            cpu_target.typing_context, target, function, arguments, None, flags, {}, library
-        )
+        try:
+            return _unoptimised(function, arguments)
+        except Exception:  # the public route gives the same code, more slowly
+            public = njit(arguments, forceinline=True, error_model="numpy", _nrt=False)(function)
+            return public.overloads[arguments]
 
     class Template(AbstractTemplate):
         key = function

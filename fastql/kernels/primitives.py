@@ -181,7 +181,6 @@ sum_words = _primitive(_INT(_WORDS), _sum)
 
 # array[base + index[i + lane]]
 look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
-look_up_words = _primitive(_WORDS(_INTS, _INT, _INT32S, _INT), _look_up)
 
 # vector[index], or 0 where the index, which is the low half of a word, is negative
 pick_lanes = _primitive(_VECTOR(_VECTOR, _WORDS), _pick_lanes)

@@ -39,12 +39,6 @@ class Panels(NamedTuple):
     entry: Ints  # a cut in the high half, and the next state that lies above it in the low half
     reward: Floats  # laid out like `entry`, or empty
     wide: Flags  # by row: whether any lane has more than NARROW outcomes
-    alias: Ints  # like `cut`, with the two next states in place of the alias; or empty
-    alias_start: Ints  # by row and lane, into `alias`
-    alias_width: Ints  # likewise; 0 throughout a row that does not use it
-
-
-PASS = 32  # iterations that `draw_packed` works on at a time
 
 
 class Placement(NamedTuple):

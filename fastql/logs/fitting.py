@@ -14,9 +14,9 @@ from ..confidence.proven import Proven
 from ..kernels.arrays import Floats, Ints
 from ..models.criterion import Criterion
 from ..models.labels import either
-from ..models.model import read_only
 from ..models.policies import as_array, read_policy
 from ..models.stored_labels import describe_names
+from ..models.validation import read_only
 from ..results import Answer, Solution
 from .log import Log, read_log
 from .logged_model import LoggedModel

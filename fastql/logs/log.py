@@ -12,7 +12,6 @@ from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL
 from ..models.containers import factorised, is_blank
 from ..models.labels import Names, is_numbered
-from ..models.model import read_available, read_start
 from ..models.outcomes import starts
 from ..models.readers.columns import (
     BLANK,
@@ -22,6 +21,7 @@ from ..models.readers.columns import (
     require_one_order,
     require_tidy,
 )
+from ..models.validation import read_available, read_start
 from ..sampling.tally import UNRECORDED, Tally
 from .first_states import count_first_states
 

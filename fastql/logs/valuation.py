@@ -21,9 +21,8 @@ from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Kind
 from ..results import Solution
-from .backups import Backups
 from .log import Log
-from .logged_model import LoggedModel
+from .logged_model import Backups, LoggedModel
 
 FOLDS = 5
 # These three were set by measuring coverage, as bench/logs.py does.

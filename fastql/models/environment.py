@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 
 from .criterion import Criterion
 from .labels import Names, Renumbered
-from .model import Model, read_available
+from .model import Model
+from .validation import read_available
 
 
 def _require_gymnasium(env: Any) -> None:
@@ -50,6 +51,11 @@ class Environment(Model):
     """
 
     __slots__ = ("_env", "_is_vector", "_make")
+    instead_of_table = (
+        "an Environment has no table to solve; use learn(model, episodes=...) for a policy, "
+        "and simulate(model, policy, episodes) for what one earns; if the environment does "
+        "have a table, read it with MDP.from_gymnasium(env)"
+    )
 
     def __init__(self, env: Any, gamma: float | None = None, bins: Any = None) -> None:
         from gymnasium.vector import VectorEnv
@@ -97,13 +103,6 @@ class Environment(Model):
         if len({id(env.unwrapped) for env in made}) < n:
             raise ValueError("the function gives the same environment twice; make a new one in it")
         return made
-
-    def as_table(self) -> NoReturn:
-        raise TypeError(
-            "an Environment has no table to solve; use learn(model, episodes=...) for a policy, "
-            "and simulate(model, policy, episodes) for what one earns; if the environment does "
-            "have a table, read it with MDP.from_gymnasium(env)"
-        )
 
     def save(self, path: Any) -> NoReturn:
         raise TypeError(

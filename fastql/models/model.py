@@ -2,89 +2,19 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._util import checks
-from .._util.slotted import Slotted
+from .._util.checks import Slotted
 from ..kernels.arrays import Flags, Floats
 from .criterion import Criterion, Kind
-from .index import Index
 from .labelled import by_state
-from .labels import MAX_STATES, Named, Names, about, is_numbered
-
-if TYPE_CHECKING:
-    from .table import MDP
+from .labels import Named, Names
+from .validation import read_only, read_start, require_actions
 
 T = TypeVar("T")
-
-SUM_TOLERANCE = 2e-4  # admits three times 0.3333
-
-
-def read_only(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def read_available(available: ArrayLike | None, n_states: int, n_actions: int) -> Flags:
-    if n_states > MAX_STATES:
-        raise ValueError(f"there are {n_states} states; the limit is {MAX_STATES}")
-    checks.fits_in_memory(
-        f"{n_states} states x {n_actions} actions",
-        32 * n_states * n_actions,
-        "number them from 0 without gaps, or list their labels with states= and actions=",
-    )
-    if available is None:
-        return np.ones((n_states, n_actions), np.bool_)
-    mask = checks.flags("available", available)
-    if mask.shape != (n_states, n_actions):
-        raise ValueError(f"available has shape {mask.shape}; expected {(n_states, n_actions)}")
-    return mask.copy(order="C")
-
-
-def require_actions(available: Flags) -> None:
-    if not available.all() and not (has_one := available.any(axis=-1)).all():
-        raise about(
-            ValueError,
-            "state {state} has no available action; if episodes end there, mark the transitions "
-            "into it as terminated; if you only lack data for it, leave out the actions that lead "
-            "to it, since any value made up for it would steer the policy; if there is no such "
-            "state, list those that there are with states=",
-            has_one.argmin() % available.shape[-2],
-        )
-
-
-def read_distributions(name: str, value: ArrayLike) -> Floats:
-    """Probabilities along the last axis, scaled to sum to 1."""
-    p = checks.finite(name, value)
-    if (p < 0).any():
-        at = (p < 0).argmax()
-        raise ValueError(f"{checks.place(name, at, p.shape)} is {p.flat[at]}; it must be >= 0")
-    total = p.sum(axis=-1)
-    if (wrong := abs(total - 1) > SUM_TOLERANCE).any():
-        at = wrong.argmax()
-        raise ValueError(
-            f"{checks.place(name, at, total.shape)} sums to {total.flat[at]:.6g}; it must sum to 1"
-        )
-    return p / total[..., None]
-
-
-def read_start(start: Any, names: Names) -> Floats:
-    """One state, or a probability for each, as a distribution. States that are left out get 0."""
-    states, start = names.states, by_state("start", start, names, "start", needed=False)
-    n = len(states)
-    if np.ndim(start) == 0 if is_numbered(states) else isinstance(start, Hashable):
-        first = start.item() if isinstance(start, np.ndarray) else start
-        return (np.arange(n) == Index("start", states).of(first)).astype(np.float64)
-    if np.shape(start) != (n,):
-        raise ValueError(
-            f"start has shape {np.shape(start)}; give one state, a dictionary of probabilities, "
-            f"or {n} of them"
-        )
-    return read_distributions("start", start)
 
 
 def _with_terminal_values(criterion: Criterion, names: Names) -> Criterion:
@@ -104,22 +34,11 @@ def _with_terminal_values(criterion: Criterion, names: Names) -> Criterion:
     return replace(criterion, terminal=values.copy())
 
 
-def read_q(
-    name: str, q: Any, available: Flags, shape: tuple[int, ...], replicates: int = 0
-) -> Floats:
-    """A Q-table, or one for each replicate, with 0 in place of unavailable actions."""
-    table = checks.floats(name, q)
-    shapes = [(), shape[-2:], shape] + [(replicates, *shape)] * bool(replicates)
-    if table.shape not in shapes:
-        expected = " or ".join(map(str, dict.fromkeys(shapes[1:])))
-        raise ValueError(f"{name} has shape {table.shape}; expected a number, or {expected}")
-    return checks.finite(name, np.where(available, table, 0.0) if table.ndim else table)
-
-
 class Model(Slotted, Named):
     """The sizes, the criterion and the available actions of any model."""
 
     __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_names", "_start")
+    instead_of_table: ClassVar[str]  # what to tell a user who wants a table, if there is none
 
     def __init__(
         self, available: Flags, criterion: Criterion, start: Any, names: Names | None
@@ -223,12 +142,6 @@ class Model(Slotted, Named):
             raise ValueError("episodes start in states worth inf and -inf, which have no mean")
         mean = first @ self._start[self._start > 0]
         return mean if mean.ndim else float(mean)
-
-    def as_table(self) -> "MDP":
-        raise TypeError(
-            "a Simulator has no table to solve; use learn(model, ...) for its optimum, and "
-            "learn(model.with_policy(policy), ...) for a policy's values"
-        )
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """Something that depends on the model alone, made when first asked for."""

@@ -11,7 +11,7 @@ from .. import kernels
 from ..kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
 from .labels import about
-from .model import SUM_TOLERANCE
+from .validation import SUM_TOLERANCE
 
 ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within this
 

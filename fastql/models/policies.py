@@ -12,8 +12,8 @@ from .containers import columns_of, is_column, is_default, is_frame, pandas_inde
 from .index import ABSENT, Index
 from .labelled import axes_of, each_stage, is_answer, policy_of_answer
 from .labels import Names, about, is_numbered, plain
-from .model import SUM_TOLERANCE, read_distributions
 from .outcomes import Outcomes, positions
+from .validation import SUM_TOLERANCE, read_distributions
 
 
 def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str) -> Any:

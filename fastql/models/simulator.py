@@ -13,8 +13,9 @@ from .criterion import Criterion
 from .index import ABSENT, Index, UnknownState, as_it_is, compiles
 from .labelled import available_in_order
 from .labels import Grid, Names, is_numbered, labels_at
-from .model import Model, read_available
+from .model import Model
 from .policies import read_policy
+from .validation import read_available
 
 
 class SimulatorError(ValueError):
@@ -98,6 +99,10 @@ class Simulator(Model):
     """
 
     __slots__ = ("_reward_range", "_staged", "_step", "_takes_labels", "_vectorized")
+    instead_of_table = (
+        "a Simulator has no table to solve; use learn(model, ...) for its optimum, and "
+        "learn(model.with_policy(policy), ...) for a policy's values"
+    )
 
     def __init__(
         self,

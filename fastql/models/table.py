@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,17 +11,18 @@ from numpy.typing import ArrayLike
 from .._util import archives
 from .._util.archives import Where
 from ..kernels.arrays import Flags, Floats
+from ..kernels.structs import TERMINAL
 from .criterion import Criterion
 from .labels import Names, either
-from .model import Model, read_only
+from .model import Model
 from .outcomes import Outcomes, rows_of
 from .policies import follow, read_policy
+from .readers.columns import read_transitions
 from .readers.functions import read_function
 from .readers.gymnasium import read_gymnasium
-from .readers.matrices import read_matrices
-from .readers.quantecon import read_quantecon
-from .readers.transitions import read_transitions
+from .readers.matrices import read_matrices, read_quantecon
 from .stored_labels import describe_names
+from .validation import read_only
 
 
 class MDP(Model):
@@ -281,10 +283,7 @@ class MDP(Model):
         """An environment that plays this model. Observations and actions are their numbers."""
         from .table_env import TableEnv
 
-        return TableEnv(self)
-
-    def as_table(self) -> Self:
-        return self
+        return TableEnv(self, self.outcomes, with_rests_as_ends(self).outcomes.target == TERMINAL)
 
     @property
     def outcomes(self) -> Outcomes:
@@ -305,3 +304,50 @@ class MDP(Model):
         """The expected rewards, shaped like `available`, with -inf for unavailable actions."""
         mean = self.outcomes.mean_reward.reshape(self.available.shape)
         return read_only(np.where(self.available, mean, -np.inf))
+
+
+def as_table(model: Model) -> MDP:
+    if not isinstance(model, MDP):
+        raise TypeError(model.instead_of_table)
+    return model
+
+
+def absorbing(table: MDP) -> Flags:
+    """The states that no action can leave."""
+    if table.horizon:
+        return np.zeros(table.n_states, np.bool_)
+    # Outcomes are sorted by next state, so a row's first and last show whether it stays.
+    first, target = table.outcomes.start, table.outcomes.target
+    state, rows = np.arange(table.n_states)[:, None], np.minimum(first, len(target) - 1)
+    stays = (target[rows[:-1]] == target[first[1:] - 1]).reshape(table.shape)
+    stays &= target[rows[:-1]].reshape(table.shape) == state
+    return np.asarray((stays | ~table.available).all(axis=1))
+
+
+def rests_of(table: MDP) -> Flags:
+    """The states that only loop to themselves at reward 0, such as goals. They are called rests.
+
+    A move into one ends an episode, whether or not it is marked as terminated. With a horizon there
+    are none, since the stages move on.
+    """
+
+    def find() -> Flags:
+        if (rests := absorbing(table)).any():
+            paying = table.outcomes.each_reward() != 0
+            rests[rows_of(table.outcomes.start)[paying] // table.n_actions] = False
+        return rests
+
+    return table.cached("rests", find)
+
+
+def with_rests_as_ends(table: MDP) -> MDP:
+    """The same table, in which every move into a rest is terminated."""
+
+    def make() -> MDP:
+        outcomes, ends = table.outcomes, np.append(rests_of(table), True)
+        target = np.where(ends[outcomes.target], np.int32(TERMINAL), outcomes.target)
+        return table.from_outcomes(
+            replace(outcomes, target=target), table.available, table.criterion, None, table.names
+        )
+
+    return table.cached("rests as ends", make) if rests_of(table).any() else table

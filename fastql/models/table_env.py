@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
 
+from ..kernels.arrays import Flags
 from ..kernels.structs import TERMINAL
-from .endings import with_rests_as_ends
 from .labels import Listed
-
-if TYPE_CHECKING:
-    from .table import MDP
+from .model import Model
+from .outcomes import Outcomes
 
 
 class _Whole(int):
@@ -43,8 +42,9 @@ class TableEnv(gymnasium.Env[Any, Any]):
     loops to itself at reward 0 terminates too.
     """
 
-    def __init__(self, mdp: "MDP") -> None:
-        self.mdp, n = mdp, mdp.n_states
+    def __init__(self, mdp: Model, table: Outcomes, ends: Flags) -> None:
+        """`ends` marks the outcomes that end an episode."""
+        self.mdp, self._table, self._ends, n = mdp, table, ends, mdp.n_states
         self.observation_space = gymnasium.spaces.Discrete(n)
         self.action_space = gymnasium.spaces.Discrete(mdp.n_actions)
         # `Environment` reads these, so that what it learns is matched to the table by label.
@@ -54,14 +54,13 @@ class TableEnv(gymnasium.Env[Any, Any]):
         self.initial_state_distrib = np.full(n, 1 / n) if mdp.start is None else mdp.start
         self._starts = self.initial_state_distrib.cumsum()
         self._final = mdp.gamma * mdp.criterion.final_values(n)
-        self._ends = with_rests_as_ends(mdp).outcomes.target == TERMINAL
         self._state: int | None = None
         self._stage = 0
 
     def _outcomes(
         self, state: int, action: int, stage: int
     ) -> list[tuple[float, int, float, bool]]:
-        mdp, table = self.mdp, self.mdp.outcomes
+        mdp, table = self.mdp, self._table
         stage %= len(mdp.available_by_stage)
         has = mdp.available_by_stage[stage, state]
         row = (stage * mdp.n_states + state) * mdp.n_actions + (

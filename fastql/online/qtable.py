@@ -9,22 +9,20 @@ from numpy.typing import ArrayLike
 from .. import kernels
 from .._util import archives, checks
 from .._util.archives import Where
-from .._util.slotted import Slotted
+from .._util.checks import Slotted
 from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.descriptions import describe
-from ..algorithms.rate_tables import is_scheduled
 from ..algorithms.schedules import Rate, check_rate
-from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
-from ..answers import frame_of
+from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm, is_scheduled
 from ..kernels.arrays import NO_FLAGS, Floats, Ints
 from ..kernels.trajectory_structs import NO_PAIR, SARSA
 from ..models.criterion import Criterion
 from ..models.index import Index
 from ..models.labelled import available_in_order, by_pair
 from ..models.labels import Named, Names, labels_at
-from ..models.model import read_available, read_only, read_q, require_actions
 from ..models.stored_labels import describe_names
-from ..results import Result, Solution, greedy
+from ..models.validation import read_available, read_only, read_q, require_actions
+from ..results import Result, Solution, frame_of, greedy
 from ..sampling.streams import root_seed
 from .arguments import ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent

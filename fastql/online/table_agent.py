@@ -6,13 +6,16 @@ import numpy as np
 
 from .. import kernels
 from .._util import checks
-from ..algorithms.rate_tables import RateTable, RateTables, is_scheduled
 from ..algorithms.schedules import Rate
-from ..algorithms.trajectory_algorithm import TrajectoryAlgorithm
-from ..engines.trajectory.agents import AgentArrays
-from ..engines.trajectory.episodes import NO_EPISODES, NO_LOGS
-from ..kernels.arrays import Floats
-from ..kernels.pinning import pin
+from ..algorithms.trajectory_algorithm import (
+    RateTable,
+    RateTables,
+    TrajectoryAlgorithm,
+    is_scheduled,
+)
+from ..engines.agents import AgentArrays
+from ..engines.trajectories import NO_EPISODES, NO_LOGS
+from ..kernels.arrays import Floats, pin
 from ..kernels.trajectory_structs import CONSTANT, DOUBLE_Q, TRIAL_PERIOD, Walk
 from ..models.criterion import Criterion
 from ..sampling.streams import Streams

@@ -9,13 +9,12 @@ from ..algorithms.qlearning import QLearning
 from ..algorithms.relative import RelativeQ
 from ..algorithms.variance_reduced import VarianceReducedQ
 from ..exact.errors import SolveError
-from ..exact.probing import loops_of
 from ..exact.solver import solve
-from ..exact.zero_loops import has_cheap_loop
+from ..exact.zero_loops import has_cheap_loop, loops_of
 from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from ..models.model import Model
-from ..sampling.sampler import sampler_for
+from ..sampling import sampler_for
 
 
 def _trapping_state(model: Model, safety: LoopSafety) -> int | None:

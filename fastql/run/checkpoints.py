@@ -2,28 +2,52 @@
 
 import json
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 
 from .. import kernels
 from .._util import archives, checks
-from .._util.archives import CheckpointError
+from .._util.archives import CheckpointError, digest
 from .._util.threads import Team
 from ..algorithms.algorithm import Algorithm
 from ..algorithms.descriptions import NotStored, describe, rebuild
-from ..algorithms.variance_reduced import VarianceReducedQ
-from ..exact.errors import SolveError
+from ..models.labels import Names
 from ..models.model import Model
 from ..models.simulator import SimulatorError
-from ..sampling.sampler import sampler_for
-from ..sampling.simulator_sampler import Probe
-from . import checkpoint_files
-from .admission import admit
+from ..models.stored_labels import describe_labels
+from ..sampling import sampler_for
+from ..sampling.protocols import Probe
+from . import migrations
 from .driver import Driver, Options, Plan, read_replicates
-from .fingerprints import describe_model
 from .records import Record, read_record
+
+
+def _hash_of_labels(names: Names) -> str:
+    """A user's own objects may print differently in each process, so they all count as one."""
+    text = json.dumps([describe_labels(labels, lambda _: None) for labels in names])
+    return digest(np.frombuffer(text.encode(), np.uint8))
+
+
+def _fingerprint(model: Model) -> dict[str, Any]:
+    sampler = sampler_for(model)
+    return {
+        "kind": None,  # first, so that an error names it before what follows from it
+        "n_states": model.n_states,
+        "n_actions": model.n_actions,
+        "gamma": model.gamma,
+        "horizon": model.horizon,
+        "terminal values": None if model.terminal is None else digest(model.terminal),
+        "average": model.average or None,  # as in checkpoints that do not list it
+        "labels": None if model.names.numbered else _hash_of_labels(model.names),
+        "available actions": digest(model.available_by_stage),
+        "start": None if model.start is None else digest(model.start.astype(np.float32)),
+        **sampler.fingerprint(),
+    }
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    return dict(model.cached("fingerprint", lambda: _fingerprint(model)))
 
 
 def _require_same_model(header: dict[str, Any], model: Model, name: str) -> None:
@@ -37,16 +61,15 @@ def _require_same_model(header: dict[str, Any], model: Model, name: str) -> None
 
 
 def _require_same_answers(
-    header: dict[str, Any], arrays: dict[str, Any], probe: Probe, name: str
+    header: dict[str, Any], arrays: dict[str, Any], model: Model, probe: Probe, name: str
 ) -> None:
     """A simulator that does not repeat its own answers cannot be held to the saved ones."""
-    answers, repeatable, hashed = probe
     if header["format"] == 1:
-        same, numpy = not repeatable or hashed == header["model"]["simulated outcomes"], None
+        same, numpy = migrations.hashed_answers_match(header, probe, model), None
     else:
         saved, numpy = arrays["simulator.answers"], header["simulator"]["numpy"]
         # Functions such as exp may round differently on another machine.
-        close = np.isclose(answers, saved, rtol=[0, 1e-6, 0], atol=0, equal_nan=True)
+        close = np.isclose(probe.answers, saved, rtol=[0, 1e-6, 0], atol=0, equal_nan=True)
         same = not header["simulator"]["repeatable"] or close.all()
     if not same:
         cause = "step has changed"
@@ -65,14 +88,12 @@ def _saved_algorithm(
     header: dict[str, Any], given: Algorithm | None, model: Model, name: str
 ) -> Algorithm:
     saved = header["algorithm"]
-    # In format 1 the default ran Wainwright's epochs, which must now be asked for.
-    if given is None or (given == VarianceReducedQ() and header["format"] == 1):
+    if given is None:
         rebuilt: Algorithm = rebuild(saved, model.states)
-        if given is None or rebuilt == VarianceReducedQ(growth=2):
-            return rebuilt
+        return rebuilt
+    if header["format"] == 1 and (meant := migrations.algorithm_of_format_1(saved, given)):
+        return meant
     described = describe(given)
-    if "custom" in saved and "settings" not in saved:  # format 1 holds only the name
-        described.pop("settings")
     if json.dumps(described, sort_keys=True) != json.dumps(saved, sort_keys=True):
         old, new = saved.get("settings", {}), described.get("settings", {})
         changed = [f", with {key}={old[key]!s:.80}" for key in old if old[key] != new.get(key)]
@@ -130,11 +151,11 @@ def resume(
         model, algorithm, int(header["root"]), replicates, header["replicated"], read_record(record)
     )
     driver = Driver(plan, np.zeros(()), options)
-    driver.count_in(bool(header.get("counts_episodes")))
-    if (limit := header.get("limit")) is not None:
+    driver.count_in(bool(header["counts_episodes"]))
+    if (limit := header["limit"]) is not None:
         driver.setup.streams.limit = checks.count("limit", limit)
     fresh = driver.engine.export()
-    state = checkpoint_files.completed(header, state, fresh)
+    state = migrations.completed(header, state, fresh)
     _require_like(state, fresh)
     driver.engine.done = checks.count("iterations", header["iterations"])
     driver.engine.restore(state)
@@ -159,11 +180,13 @@ def load(
 ) -> Driver:  # fmt: skip
     # These are tried first, so that a mistake in them is not blamed on the file.
     kernels.load(options.backend), Team(options.threads)
-    header, arrays = checkpoint_files.read(path)
+    holds, header, arrays = migrations.read(path)
+    if holds != "Learner":
+        raise CheckpointError(f"{path} holds a saved {holds}, not a run; open it with fastql.load")
     try:
         _require_same_model(header, model, str(path))
         if check_simulator and (probe := sampler_for(model).probe()):
-            _require_same_answers(header, arrays, probe, str(path))
+            _require_same_answers(header, arrays, model, probe, str(path))
         algorithm = _saved_algorithm(header, algorithm, model, str(path))
         driver = resume(model, algorithm, header, arrays, options)
     except NotStored as error:
@@ -175,9 +198,6 @@ def load(
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise CheckpointError(f"{path} is damaged: {error!r}") from error
-    if header["format"] == 1:  # such a run may be one that would now be refused
-        try:
-            admit(model, algorithm, np.zeros(()))
-        except (ValueError, SolveError) as error:
-            warnings.warn(f"{path} holds a run that will not converge: {error}", stacklevel=3)
+    if header["format"] == 1:
+        migrations.warn_if_inadmissible(path, model, algorithm)
     return driver

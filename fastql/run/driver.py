@@ -15,10 +15,9 @@ from ..exact.errors import overflow
 from ..kernels.arrays import Floats
 from ..models.model import Model
 from ..results import Result
-from ..sampling.sampler import sampler_for, team_for
+from ..sampling import sampler_for, team_for
 from ..sampling.streams import Streams
-from .recording import recorder_for
-from .records import Record
+from .records import Record, recorder_for
 
 CHUNK_SECONDS = 0.04
 

@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._util import checks
-from .._util.slotted import Slotted
+from .._util.checks import Slotted
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..confidence.certificate import require_bounds
 from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from ..models.labelled import by_pair
-from ..models.model import Model, read_q, require_model
+from ..models.model import Model, require_model
 from ..models.simulator import SimulatorError
+from ..models.validation import read_q
 from ..results import Result, Solution
-from ..sampling.sampler import sampler_for
+from ..sampling import sampler_for
 from ..sampling.streams import root_seed
 from . import checkpoints
 from .admission import admit, default_algorithm

@@ -12,23 +12,22 @@ from .. import kernels
 from .._util import checks
 from .._util.interactive import Progress
 from .._util.threads import Team
-from ..answers import label_columns
 from ..engines.engine import Setup
-from ..engines.trajectory.episodes import EpisodeSettings
-from ..engines.trajectory.trajectories import Trajectories
+from ..engines.trajectories import EpisodeSettings, Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
 from ..kernels.trajectory_structs import CONSTANT, NO_LEARNING, Rates, Total, UpdateRule
 from ..models.criterion import Kind
-from ..models.endings import rests_of
 from ..models.labels import labels_at
-from ..models.model import Model, read_start, require_model
+from ..models.model import Model, require_model
 from ..models.outcomes import Outcomes, positions, starts
 from ..models.policies import read_policy
-from ..models.table import MDP
-from ..sampling.sampler import sampler_for
+from ..models.table import MDP, rests_of
+from ..models.validation import read_start
+from ..results import label_columns
+from ..sampling import sampler_for
 from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
 CHUNK = 2**15  # steps

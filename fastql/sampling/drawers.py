@@ -1,28 +1,28 @@
 """Drawing every pair's outcome ahead of the backup, a window of iterations at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._util.threads import Team
-from ..kernels import Kernels
-from ..kernels.arrays import MAX_LANES, NO_FLOATS, NO_INT32S, aligned_zeros
-from ..kernels.structs import PASS, Draws, DrawTable
-from ..models.table import MDP
-from .draw_tables import NO_DRAW_TABLE
+from ..kernels.arrays import (
+    MAX_LANES,
+    NO_FLOATS,
+    NO_INT32S,
+    NO_INTS,
+    aligned_zeros,
+)
+from ..kernels.structs import Draws, DrawTable
 from .layout import Layout
-from .panels import panels_of
 from .streams import Streams
 
-IN_CACHE = 2**17  # draws
+NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
+
+
 AT_MOST = 2**24
-PIPELINED = 2**20  # draws in a window that goes from one thread to another
-LEAST_WINDOWS = 2  # of that size, for the handing over to pay
-NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
 
 
 class Window(NamedTuple):
@@ -67,19 +67,6 @@ class Drawer(ABC):
     def chunk_size(self, done: int, wanted: int) -> int:
         """About `wanted` iterations, in a number that wastes no draws and idles no thread."""
         return whole_chunk(wanted)
-
-
-class InKernel(Drawer):
-    """The backup draws outcomes as it needs them: where lanes are replicates, or all states."""
-
-    def __init__(self, table: DrawTable) -> None:
-        self.table = table
-
-    def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
-        yield NO_DRAWS, chunk
-
-    def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
-        raise TypeError("draws are stored only where lanes are states")
 
 
 class Buffered(Drawer):
@@ -136,79 +123,3 @@ class Buffered(Drawer):
             yield draws, window
             self._spare.append(draws)
             done += window.n
-
-
-class TableDrawer(Buffered):
-    def __init__(
-        self, model: MDP, table: DrawTable, layout: Layout, kernels: Kernels, streams: Streams
-    ) -> None:
-        super().__init__(layout, streams, with_rewards=len(table.reward) > 0)
-        self._draw = kernels.draw
-        self._held = range(0)  # the iterations that a single replicate's buffer holds
-        self._ahead: tuple[range, Callable[[], None] | None] = range(0), None  # those being drawn
-        panels = model.cached(("panels", layout.lanes), lambda: panels_of(table, layout))
-        self._inputs = table, panels, layout.placement, streams.seed, streams.increment
-
-        # A window must be long enough to pay for reading each row, and should fit in the cache.
-        width = len(table.cut) * layout.placement.repeats / model.n_pairs
-        wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
-        lines = min(wanted, 4096, AT_MOST // self.slots)
-        self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
-
-    def in_kernel(self) -> Drawer:
-        panels = self._inputs[1]
-        return InKernel(DrawTable(panels.start, NO_INT32S, panels.entry, panels.reward))
-
-    def _draw_rows(self, draws: Draws, window: Window, lo: int, hi: int) -> None:
-        scratch = (np.empty(window.n + PASS * MAX_LANES, kind) for kind in (np.int64, np.int32))
-        self._draw(*self._inputs, draws, *scratch, *window[:4], lo, hi)
-
-    def fill(self, draws: Draws, window: Window, team: Team) -> None:
-        work = self.slots * window.n * (window.last_group - window.first_group)
-        team.split(self.layout.placement.rows, work, partial(self._draw_rows, draws, window))
-
-    def _hold(self, t: int, until: int, team: Team) -> None:
-        """Puts a single replicate's next window into `_spare[0]`.
-
-        While the caller applies it, other threads draw the one after, unless they are needed for
-        the sweeps themselves.
-        """
-        (ahead, finish), self._ahead, self._held = self._ahead, (range(0), None), range(0)
-        if finish:
-            finish()
-        if finish and t in ahead:
-            self._spare.reverse()
-        else:
-            ahead = range(t, min(t + self.lines, until))
-            draws = self._borrow(len(ahead))
-            self.fill(draws, Window(0, 1, t, len(ahead)), team)
-            self._spare = [draws]
-        self._held, left = ahead, until - ahead.stop
-        if team.worth(self.slots * left // LEAST_WINDOWS) > team.worth(self.slots):
-            n = min(left, max(self.lines, whole_chunk(PIPELINED // self.slots)))
-            held = self._spare.pop(0)
-            draws = self._borrow(n)
-            job = partial(self._draw_rows, draws, Window(0, 1, ahead.stop, n))
-            self._spare = [held, draws]
-            self._ahead = (
-                range(ahead.stop, ahead.stop + n),
-                team.start(self.layout.placement.rows, job),
-            )
-
-    def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
-        if len(self.streams) > 1:
-            yield from super().filled(chunk, until, team)
-            return
-        # A single replicate keeps its window from chunk to chunk, so short chunks cost no more.
-        t, end = chunk.done, chunk.done + chunk.n
-        while t < end:
-            if t not in self._held:
-                self._hold(t, max(until, end), team)
-            n = min(self._held.stop, end) - t
-            yield self._spare[0], Window(0, 1, t, n, t - self._held.start)
-            t += n
-        # At the end of a run a large buffer is freed, so that the result can reuse its pages.
-        size = len(self._spare[0].target)
-        large = size > self.lines * self.pitch or (size >= AT_MOST // 2 and self.lines > 1)
-        if end == until and (large or len(self._spare) > 1) and not self._ahead[1]:
-            self._spare, self._held = [], range(0)

@@ -1,25 +1,295 @@
-"""Sampling a live environment, which can only be stepped. sampler.py describes the methods."""
+"""Following trajectories through a live environment."""
 
 import json
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._util.hashing import digest
+from .._util.archives import digest
+from ..kernels.structs import LARGEST_REWARD, TERMINAL
+from ..kernels.trajectory_structs import NO_PAIR
 from ..models.environment import Environment
+from ..models.index import Index
+from ..models.labelled import read_mask
 from ..models.labels import plain
-from .environment_stepper import EnvironmentStepper
+from ..models.observations import Observations
+from ..models.simulator import SimulatorError
+from .protocols import Sampler, Stepper
+from .simulator_drawer import PYTHON_COST
 from .streams import Streams
 
+# What a live environment does, as one stream of moves, whether it is single or a vector.
+#
+# A move is (walker, state, reward, truncated, mask). Its state is TERMINAL on termination, and its
+# reward is None if it begins an episode. Before asking for the next move, the caller writes that
+# walker's next action into `chosen`, or a negative number if the episode is over.
+
+Move: TypeAlias = tuple[int, int, Any, Any, Any]
+MASK = "action_mask"
+
+
+def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
+    """The quickest way for observations that are like the first."""
+    index = Index("the observation", states)
+    try:
+        hash(first)
+    except TypeError:
+        if isinstance(states, Observations):
+            return states.index
+        return lambda observation: index[np.asarray(observation).item()]
+    return index.__getitem__ if getattr(states, "are_finite", True) else states.index
+
+
+def single_moves(
+    env: Any, states: Sequence[Any], actions: Sequence[Any], chosen: list[int], seed: int | None
+) -> Iterator[Move]:
+    from gymnasium.spaces import MultiBinary, MultiDiscrete
+
+    labels: Any = list(actions)
+    if isinstance(env.action_space, MultiDiscrete | MultiBinary):
+        labels = np.array(labels, env.action_space.dtype)
+        labels.flags.writeable = False
+    observation, info = env.reset(seed=seed)
+    step, number = env.step, _numbering(states, observation)
+    while True:
+        yield 0, number(observation), None, False, info.get(MASK)
+        while (action := chosen[0]) >= 0:
+            observation, reward, terminated, truncated, info = step(labels[action])
+            if terminated:
+                yield 0, TERMINAL, float(reward), False, None
+            else:
+                yield 0, number(observation), float(reward), truncated, info.get(MASK)
+        observation, info = env.reset()
+
+
+def _numbers(states: Any, batch: Any, unread: Any) -> list[int]:
+    """Of each environment's observation. Those that are to stay `unread` may lie anywhere."""
+    if isinstance(states, Observations):
+        found = states.numbers(batch, len(unread))
+    else:
+        found = np.where(batch < states.stop, batch - np.int64(states.start), -1)
+    if found.min() < 0 and (wrong := (found < 0) & ~np.asarray(unread)).any():
+        raise ValueError(f"the observation of environment {wrong.argmax()} is not in {states}")
+    return found.tolist()
+
+
+def _each(info: Any, key: str, n: int) -> list[Any]:
+    """Each environment's entry, or None. `info` is a dict of batches, or else a list of dicts."""
+    if isinstance(info, list | tuple):
+        return [own.get(key) for own in info]
+    if key not in info:
+        return [None] * n
+    batch = info[key]
+    if isinstance(batch, dict):  # which is a batch by being a dict of batches
+        parts = {name: _each(batch, name, n) for name in batch if not str(name).startswith("_")}
+        batch = [{name: part[w] for name, part in parts.items()} for w in range(n)]
+    given = info.get(f"_{key}", [True] * n)
+    return [entry if has else None for entry, has in zip(batch, given, strict=True)]
+
+
+def vector_moves(
+    env: Any, states: Sequence[Any], actions: Sequence[Any], chosen: list[int], seed: int | None
+) -> Iterator[Move]:
+    """Under each of Gymnasium's modes of autoreset, no step is learned across a reset."""
+    from gymnasium.spaces import Tuple
+    from gymnasium.vector import AutoresetMode
+
+    # Before Gymnasium 1.4, all vectors of one class of environment share their metadata.
+    listed = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", listed))
+    n, labels = env.num_envs, np.array(list(actions), env.single_action_space.dtype)
+    in_tuples = isinstance(env.single_action_space, Tuple)
+
+    def beginnings(batch: Any, info: Any, among: Any) -> Iterator[Move]:
+        found, masks = _numbers(states, batch, [False] * n), _each(info, MASK, n)
+        return ((w, found[w], None, False, masks[w]) for w in among)
+
+    batch, info = env.reset(seed=seed)
+    yield from beginnings(batch, info, range(n))
+    while True:
+        taken = labels[chosen]
+        batch, *columns, info = env.step(tuple(taken.T) if in_tuples else taken)
+        rewards, terminated, truncated = (
+            np.asarray(column, kind).tolist()
+            for column, kind in zip(columns, (float, bool, bool), strict=True)
+        )
+        masks = _each(info, MASK, n)
+        for w, state in enumerate(_numbers(states, batch, terminated)):
+            if chosen[w] < 0:  # this step was spent on a reset
+                yield w, state, None, False, masks[w]
+            elif terminated[w]:
+                yield w, TERMINAL, rewards[w], False, None
+            elif truncated[w] and mode is AutoresetMode.SAME_STEP:
+                last = Index("the observation", states).of(_each(info, "final_obs", n)[w])
+                yield w, last, rewards[w], True, (_each(info, "final_info", n)[w] or {}).get(MASK)
+            else:
+                yield w, state, rewards[w], truncated[w], masks[w]
+        if mode is not AutoresetMode.NEXT_STEP and min(chosen) < 0:
+            over = np.less(chosen, 0)
+            if mode is AutoresetMode.DISABLED:
+                batch, info = env.reset(options={"reset_mask": over})
+            yield from beginnings(batch, info, np.flatnonzero(over).tolist())
+
+
+OLD_INTERFACE = (
+    "; reset must return (observation, info), and step (observation, reward, terminated, "
+    "truncated, info)"
+)
+HALF = 2**64  # PCG64's state and increment are two such words each
+
+
+class Live:
+    """One replicate's environment, and where its episodes stand."""
+
+    def __init__(self, env: Any, walkers: int) -> None:
+        self.env, self.chosen = env, [NO_PAIR] * walkers
+        self.moves: Iterator[Move] | None = None  # None if it must be reset first
+        self.masks: dict[int, Any] = {}  # the latest, by state
+        self.left_at: list[Any] = []  # the states of its generators, after the last chunk
+        self.left_as: Any = None  # its `appearance` then
+
+    def appearance(self) -> Any:
+        """What changes if other code plays it: its generators, and the count of any `TimeLimit`."""
+        from ..models.copies import layers_of
+
+        clocks = [vars(layer).get("_elapsed_steps") for layer in layers_of(self.env)]
+        return repr(self.generator_states()), clocks
+
+    def generator_states(self) -> list[Any]:
+        found = self.env.np_random
+        return [g.bit_generator.state for g in (found if isinstance(found, tuple) else [found])]
+
+
+def _fingerprint(mask: Any) -> Any:
+    """A copy of a list, of a tuple of arrays or of a dictionary, which can be compared."""
+    if isinstance(mask, Mapping):
+        return dict(mask)
+    return [part.tobytes() if type(part) is np.ndarray else part for part in mask]
+
+
+class EnvironmentStepper(Stepper):
+    cost = PYTHON_COST
+
+    def __init__(self, model: Environment, streams: Streams) -> None:
+        self._model, self._streams = model, streams
+        self.walkers = model.env.num_envs if model.is_vector else 1
+        self._live = [Live(env, self.walkers) for env in model.for_replicates(len(streams))]
+        self._after_reset = streams.kernels.after_reset
+        self._after_step = streams.kernels.after_step
+
+    def require(self, own_start: bool, time_limit: int) -> None:
+        if own_start:
+            raise ValueError("an Environment starts where its reset puts it; leave out start")
+        if time_limit and self._model.is_vector:
+            raise ValueError(
+                "a vector environment resets itself, so leave out time_limit, and make it with "
+                "max_episode_steps="
+            )
+
+    def attach(self, agents: Any) -> None:
+        self._agents = agents
+        agents.take_masks()
+
+    def _is_between_episodes(self, r: int) -> bool:
+        return not self._model.is_vector and self._agents.struct.walkers["node"][r] == TERMINAL
+
+    def _begin(self, r: int) -> Iterator[Move]:
+        """Between episodes, a single environment's state is taken to be that of its generator."""
+        live, model = self._live[r], self._model
+        seed: int | None = (
+            int(self._streams.step_seeds(r, int(self._agents.steps[r]), 1)[0]) % 2**31
+        )
+        if self._can_resume(r):
+            seed, live.env.np_random = None, np.random.default_rng(0)
+            live.env.np_random.bit_generator.state = live.left_at[0]
+        elif not model.is_vector:  # for a `reset` that forgets to pass its seed on
+            live.env.np_random = np.random.default_rng(seed)
+        self._agents.abandon_episodes(r)
+        moves = vector_moves if model.is_vector else single_moves
+        return moves(live.env, model.states, model.actions, live.chosen, seed)
+
+    def _can_resume(self, r: int) -> bool:
+        kinds = [state["bit_generator"] for state in self._live[r].left_at]
+        return kinds == ["PCG64"] and self._is_between_episodes(r)
+
+    def _take_mask(self, r: int, state: int, mask: Any) -> None:
+        n_actions = self._model.n_actions
+        flags = read_mask('info["action_mask"]', mask, self._model.actions)
+        if flags.shape != (n_actions,) or not flags.any():
+            raise ValueError(
+                f'info["action_mask"] is {mask!r} in state {self._model.states[state]!r}; it needs '
+                f"an entry for each of the {n_actions} actions, and must allow one"
+            )
+        self._agents.struct.tables.allowed[r].reshape(-1, n_actions)[state] = flags
+
+    def _follow(self, walk: Any, r: int, moves: Iterator[Move]) -> None:
+        after_reset, after_step = self._after_reset, self._after_step
+        chosen, masks, first = self._live[r].chosen, self._live[r].masks, r * self.walkers
+        steps = int(walk.struct.until[0] - self._agents.steps[r])
+        episodes = walk.struct.goal - int(self._agents.finished[r])
+        lowest, highest = -LARGEST_REWARD, LARGEST_REWARD
+        for w, state, reward, truncated, mask in moves:
+            if mask is not None:
+                key = mask.tobytes() if type(mask) is np.ndarray else _fingerprint(mask)
+                if masks.get(state) != key:
+                    self._take_mask(r, state, mask)
+                    masks[state] = key
+            if reward is None:
+                chosen[w] = after_reset(walk, r, first + w, state)
+                continue
+            if not lowest <= reward <= highest:
+                raise ValueError(f"step returned the reward {reward}; it must be finite")
+            chosen[w] = action = after_step(walk, r, first + w, state, reward, truncated)
+            steps -= 1
+            if not steps or (action < 0 and not (episodes := episodes - 1)):
+                return
+
+    def run(self, walk: Any, lo: int, hi: int) -> None:
+        for r, live in enumerate(self._live[lo:hi], lo):
+            if (
+                self._agents.steps[r] >= walk.struct.until[0]
+                or self._agents.finished[r] >= walk.struct.goal
+            ):
+                continue
+            if live.moves is None or live.left_as != live.appearance():
+                live.moves = self._begin(r)
+            moves, live.moves, live.left_at = live.moves, None, []
+            try:
+                self._follow(walk, r, moves)
+            except Exception as error:
+                hint = OLD_INTERFACE * ("unpack" in str(error))
+                raise SimulatorError(
+                    f"the environment failed after {self._agents.steps[r]:,} steps, "
+                    f"with {error!r}{hint}"
+                ) from error
+            live.moves, live.left_at, live.left_as = (
+                moves,
+                live.generator_states(),
+                live.appearance(),
+            )
+
+    def export(self) -> dict[str, Any]:
+        words = np.zeros((len(self._live), 6), np.uint64)  # zeros where a new seed is to be drawn
+        for r in filter(self._can_resume, range(len(words))):
+            (saved,) = self._live[r].left_at
+            state = divmod(saved["state"]["state"], HALF)
+            increment = divmod(saved["state"]["inc"], HALF)
+            words[r] = *state, *increment, saved["has_uint32"], saved["uinteger"]
+        return {"generators": words}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        for live, (a, b, c, d, has, spare) in zip(
+            self._live, arrays["generators"].tolist(), strict=True
+        ):
+            if d:  # an increment is odd
+                state = {"state": a * HALF + b, "inc": c * HALF + d}
+                live.left_at = [
+                    {"bit_generator": "PCG64", "state": state, "has_uint32": has, "uinteger": spare}
+                ]
+
+
 ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"  # and not about the task
-
-
-def refuse_sampling(*_: Any, **__: Any) -> NoReturn:
-    raise ValueError(
-        "synchronous algorithms and bounds sample every state at will, but an Environment can only "
-        "go on from where it is; learn it with AsyncQ(), Sarsa() or UCBQ() and episodes= or "
-        "iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
-    )
 
 
 def _with_json_keys(value: Any) -> Any:
@@ -32,12 +302,8 @@ def _with_json_keys(value: Any) -> Any:
     return {key if are_numbers else str(plain(key)): _with_json_keys(x) for key, x in value.items()}
 
 
-class EnvironmentSampler:
-    table = None
-    runs_user_code = runs_python = is_live = True
-    rewards_are_bounded = False
-    draw_kernels = ()
-    lanes_are_states = layout = drawer = counter = sample = refuse_sampling
+class EnvironmentSampler(Sampler):
+    runs_python = True
 
     def __init__(self, model: Environment) -> None:
         self.model = model
@@ -57,6 +323,3 @@ class EnvironmentSampler:
             "kind": f"{name} x {env.num_envs}" if self.model.is_vector else name,
             "arguments": digest(np.frombuffer(text.encode(), np.uint8)),
         }
-
-    def probe(self) -> None:
-        return None

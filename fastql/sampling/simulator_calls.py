@@ -13,7 +13,7 @@ from ..kernels.structs import TERMINAL
 from ..models.index import UnknownState
 from ..models.labels import labels_at, plain
 from ..models.simulator import Simulator, SimulatorError
-from .generators import Reseedable, reseed
+from .streams import Reseedable, reseed
 
 LARGEST = float(np.finfo(np.float64).max)
 Mark = tuple[int, bytes]  # how many calls have finished, and the generator's state after them

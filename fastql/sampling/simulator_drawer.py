@@ -12,11 +12,11 @@ from .._util.threads import WORK_PER_THREAD, Team
 from ..kernels.arrays import Floats, Int32s
 from ..kernels.structs import TERMINAL, Draws
 from ..models.simulator import Simulator
-from .drawers import IN_CACHE, Buffered, Window
-from .generators import Reseedable, reseed
+from .drawers import Buffered, Window
 from .layout import Layout
 from .simulator_calls import Mark, PairCaller, call_batch, refuse_shared_draws, require_own_draws
-from .streams import Streams, batch_of, longest_batch
+from .streams import Reseedable, Streams, batch_of, longest_batch, reseed
+from .table_draws import IN_CACHE
 
 # Python code gets threads only on request, and may be slow, so each call is worth a thread.
 PYTHON_COST = WORK_PER_THREAD

@@ -1,26 +1,148 @@
-"""Sampling a model whose table is known. sampler.py describes the methods."""
+"""Sampling a model whose table is known."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .. import kernels
-from .._util.hashing import digest
+from .._util import checks
+from .._util.archives import digest
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import Floats, Int32s, Ints
-from ..kernels.structs import NARROW, DrawTable
+from ..kernels.arrays import NO_INT32S, Floats, Int32s, Ints, pin
+from ..kernels.structs import NARROW, TERMINAL, DrawTable
+from ..kernels.trajectory_structs import (
+    BY_STEP,
+    BY_VISIT,
+    CONSTANT,
+    DOUBLE_Q,
+    EXPECTED_SARSA,
+    Q_LEARNING,
+    SARSA,
+    TransitionTable,
+)
+from ..models.outcomes import Outcomes
 from ..models.table import MDP
-from .draw_tables import draw_table
-from .drawers import Drawer, InKernel, TableDrawer
+from .drawers import Drawer
 from .layout import Layout
-from .steppers import TableStepper
-from .streams import Streams
-from .table_counter import TableCounter
+from .protocols import Counter, Generative, Stepper
+from .streams import Streams, stride
+from .table_draws import InKernel, TableDrawer, draw_table, evened, labelled
+from .tally import Tally
+
+SCRATCH = 1024  # words drawn at a time, which stay in the first-level cache
+
+
+class TableCounter(Counter):
+    def __init__(self, model: MDP, table: DrawTable, streams: Streams, team: Team) -> None:
+        super().__init__(model, streams, team)
+        self._outcomes, self._draw_table = model.outcomes, table
+        checks.fits_in_memory(
+            f"counts for {self.replicates} replicates of {len(table.cut):,} transitions",
+            8 * self.replicates * (len(table.cut) + math.prod(model.shape)),
+            "run fewer replicates at a time",
+        )
+        self._counts = np.zeros((self.replicates, len(table.cut)), np.int64)
+
+    def add(self, n: int) -> None:
+        by_replicate, streams = self.replicates >= self.team.size, self.streams
+        kernel = streams.kernels.count_outcomes
+
+        def share(lo: int, hi: int) -> None:
+            which = slice(lo, hi) if by_replicate else slice(self.replicates)
+            pairs = (0, self.pairs) if by_replicate else (lo, hi)
+            stream = streams.seed[which], streams.increment[which], stride(self.model.n_pairs)
+            scratch, counts = np.empty(SCRATCH, np.int64), self._counts[which]
+            for offset in range(0, self.model.n_pairs, self.pairs):
+                kernel(self._draw_table, *stream, offset, self.done, n, *pairs, counts, scratch)
+
+        work = n * self.replicates * self.model.n_pairs / 2
+        self.team.split(self.replicates if by_replicate else self.pairs, work, share)
+        self.done += n
+
+    def tally(self, replicate: int) -> Tally:
+        rows, times = self._outcomes, self._counts[replicate].astype(np.float64)
+        reward = rows.each_reward()
+        zero_mean = (rows.mean_reward == 0) & self.model.available_by_stage.ravel()
+        limits = float(reward.min()), float(reward.max())
+        return Tally(
+            rows.start, rows.target, times, reward, np.zeros(len(times)), limits, zero_mean
+        )
+
+    def frequencies(self, replicate: int) -> Outcomes:
+        times, table = self._counts[replicate], self._draw_table
+        start, target = table.start[:-1], table.target
+        if len(table.reward):
+            mean, share = np.empty(self.pairs), times / (self.done * self.repeats)
+            self.streams.kernels.row_totals(table.start, share * table.reward, mean)
+            # Outcomes that differed only in reward are now the same, and must be listed once.
+            new = np.append(True, target[1:] != target[:-1])
+            new[start] = True
+            heads = np.flatnonzero(new)
+            start, target = heads.searchsorted(start), target[heads]
+            times = np.add.reduceat(times, heads)
+        else:
+            mean = self._outcomes.mean_reward[self.model.available_by_stage.ravel()]
+        drawn = times > 0
+        width = np.add.reduceat(drawn, start, dtype=np.int64)
+        return self._table(width, target[drawn], times[drawn], mean)
+
+    def export(self) -> dict[str, Any]:
+        return {"counts": self._counts}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        self._counts[...] = arrays["counts"]
+
+
+FAST_WALKS = {
+    Q_LEARNING: "walk_q",
+    SARSA: "walk_sarsa",
+    EXPECTED_SARSA: "walk_expected",
+    DOUBLE_Q: "walk_double",
+}
+
+
+def _transitions(model: MDP, table: DrawTable) -> Any:
+    if len(table.cut) >= 2**31:
+        raise ValueError(
+            f"the model has {len(table.cut):,} transitions; a trajectory takes up to 2**31"
+        )
+    if len(table.reward):
+        labels = np.arange(len(table.cut), dtype=np.int32)
+        target = table.target
+        reward = table.reward
+    else:
+        labels, target = table.target - TERMINAL, NO_INT32S
+        reward = model.outcomes.mean_reward[model.available_by_stage.ravel()]
+    return pin(TransitionTable(*evened(labelled(table, labels)), target, reward))
+
+
+def _kernel_for(walk: Any) -> str:
+    agents, episodes, logs, rates = (part.struct for part in walk[:4])
+    plain = not (episodes.horizon or len(episodes.behavior.start) or len(logs.steps))
+    plain &= rates.lr_by == BY_VISIT and rates.epsilon_by in (CONSTANT, BY_STEP)
+    return FAST_WALKS.get(agents.rule.kind if plain and len(agents.tables.v) else -1, "walk_any")
+
+
+class TableStepper(Stepper):
+    cost = 15
+
+    def __init__(self, model: MDP, table: DrawTable, kernels: Kernels) -> None:
+        self._kernels = kernels
+        self._transitions = model.cached("transitions", lambda: _transitions(model, table))
+
+    def runner(self, walk: Any) -> Callable[[int, int], None]:
+        return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)
+
 
 WAIT = 30  # cycles from one sweep to the next, at the least
 
 
-class TableSampler:
-    runs_user_code = runs_python = is_live = False
+class TableSampler(Generative):
+    table: MDP
     rewards_are_bounded = True
     draw_kernels = ("draw",)
 
@@ -83,6 +205,3 @@ class TableSampler:
         rows = self.table.outcomes
         transitions = digest(rows.start, rows.target, rows.p)
         return {"kind": "MDP", "transitions": transitions, "rewards": digest(rows.each_reward())}
-
-    def probe(self) -> None:
-        return None

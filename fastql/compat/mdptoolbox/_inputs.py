@@ -7,10 +7,10 @@ import numpy as np
 from ..._util import checks
 from ...kernels.arrays import Flags
 from ...models.criterion import Criterion
-from ...models.model import SUM_TOLERANCE
 from ...models.outcomes import Outcomes
 from ...models.readers.matrices import is_sparse, read_matrices
 from ...models.table import MDP
+from ...models.validation import SUM_TOLERANCE
 from . import error
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...problems.forestry import forest_arrays
+from ...problems import forest_arrays
 from ._arguments import count, real, require
 
 

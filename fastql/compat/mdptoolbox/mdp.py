@@ -13,7 +13,7 @@ import numpy as np
 
 import fastql as fq
 
-from ...exact.mixing import Follower
+from ...exact.discounted import Follower
 from ...kernels.arrays import Floats, Ints
 from ...models.criterion import Criterion, Kind
 from ._arguments import Default, count, indices, real, require

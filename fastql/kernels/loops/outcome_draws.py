@@ -11,18 +11,20 @@ half and the alias in its high half.
 
 - `draw_label` for one word along a trajectory;
 - `draw_future` for one pair in several replicates, and `draw_held` for several pairs;
-- `draw_narrow` and `draw_packed` for several pairs over many iterations, and `draw_wide` for one;
+- `draw_narrow` for several pairs over many iterations, and `draw_wide` for one;
 - `count_pair` for the totals of one pair over many iterations.
 """
 
 from __future__ import annotations
 
-from ..arrays import Floats, Int32s, Ints
+from ..arrays import Floats, Ints
 from ..compiler import inline, kernel
 from ..primitives import (
     LANES,
     Vector,
     Words,
+    as_float,
+    as_int,
     from_bits,
     if_below,
     int_if_below,
@@ -30,7 +32,6 @@ from ..primitives import (
     length,
     load,
     load_words,
-    look_up_words,
     pick_lanes,
     prefetch,
     rarely,
@@ -41,7 +42,7 @@ from ..primitives import (
     sum_words,
     word_if_below,
 )
-from ..structs import NARROW, PASS, TERMINAL, Draws, DrawTable, Panels
+from ..structs import NARROW, Draws, DrawTable, Panels
 from .splitmix import mix
 
 LOW_HALF = 0xFFFFFFFF
@@ -228,33 +229,6 @@ def draw_wide(
 
 
 @inline
-def draw_packed(
-    panels: Panels, row: int, z: Words, leap: Words, n: int, draws: Draws, at: int, scratch: Ints,
-    columns: Int32s,
-) -> None:  # fmt: skip
-    """A whole row of lanes, whose alias tables are small enough to be in the cache together.
-
-    There are two passes, so that a look-up never waits for the store of its own index.
-    """
-    lo: Words = load_words(panels.alias_start, row * LANES)
-    width: Words = load_words(panels.alias_width, row * LANES)
-    for first in range(0, n, PASS):
-        size = min(PASS, n - first) * LANES
-        for i in range(0, size, LANES):
-            place: Words = alias_place(width, mix(z))
-            store_words(scratch, i, place & LOW_HALF)
-            store_int32(columns, i, lo + (place >> 32))
-            z = z + leap
-        for i in range(0, size, LANES):
-            entry: Words = look_up_words(panels.alias, 0, columns, i)
-            own: Words = (entry >> 32) & 0xFFFF
-            remainder: Words = load_words(scratch, i)
-            target: Words = word_if_below(remainder, entry & LOW_HALF, own, entry >> 48)
-            store_int32(draws.target, at, target + TERMINAL)
-            at += draws.pitch
-
-
-@inline
 def count_pair(
     cut: Ints,
     lo: int,
@@ -291,3 +265,46 @@ def count_pair(
         counts[at + j] += total - before
         before = total
     counts[at + lo + width - 1] += n - before
+
+
+HIGH_ONE = 0x100000000
+SIGN = 0x80000000
+
+
+@inline
+def build_alias(p: Floats, lo: int, width: int, cut: Ints, mass: Floats, stack: Ints) -> None:
+    """Vose's method. Light columns stack up from the bottom of `stack`, heavy ones from the top."""
+    light = 0
+    heavy = width
+    for k in range(width):
+        mass[k] = p[lo + k] * as_float(width)
+        cut[lo + k] = k << 32
+        is_light = 1 if mass[k] < 1.0 else 0
+        stack[light] = k
+        stack[heavy - 1] = k
+        light += is_light
+        heavy -= 1 - is_light
+    while light > 0 and heavy < width:
+        light -= 1
+        small = stack[light]
+        large = stack[heavy]
+        cut[lo + small] = (large << 32) | as_int(mass[small] * TWO_TO_32)
+        mass[large] = (mass[large] + mass[small]) - 1.0
+        if mass[large] < 1.0:
+            stack[light] = large
+            light += 1
+            heavy += 1
+
+
+@kernel
+def build_cuts(start: Ints, p: Floats, cut: Ints, mass: Floats, stack: Ints) -> None:
+    for pair in range(length(start) - 1):
+        lo = start[pair]
+        width = start[pair + 1] - lo
+        if width > NARROW:
+            build_alias(p, lo, width, cut, mass, stack)
+        else:
+            total = 0.0
+            for j in range(lo, lo + width):
+                total += p[j]
+                cut[j] = (as_int(min(total * TWO_TO_32 + 0.5, TWO_TO_32 - 1.0)) - SIGN) * HIGH_ONE

@@ -1,23 +1,149 @@
-"""Reading a model from a function that lists each pair's outcomes."""
+"""Reading a model from a function that lists each pair's outcomes, in Python or under `@njit`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import kernels
 from ..._util import checks
-from ...kernels.arrays import Flags, Ints
-from ...kernels.structs import TERMINAL
+from ..._util.threads import Team
+from ...kernels.arrays import Flags, Floats, Int32s, Ints
+from ...kernels.structs import MOST_REWARDS, TERMINAL
 from ..cells import Cells
 from ..index import Index, compiles
 from ..labelled import carries_labels
 from ..labels import Names, in_order, plain, read_labels
-from ..model import read_available, require_actions
 from ..outcomes import Outcomes, rows_of
-from .batches import MOST_OUTCOMES, Batch, require_memory, thinned
-from .compiled_functions import read_compiled
+from ..validation import read_available, require_actions
+
+MOST_OUTCOMES = 2**20  # of one pair
+
+
+class Batch(NamedTuple):
+    """Outcomes that are possible, by row, in any order and with repeats."""
+
+    start: Ints
+    target: Int32s
+    p: Floats
+    reward: Floats
+
+
+def thinned(batch: Batch, n_states: int) -> Batch:
+    """In place. Very many outcomes with one next state become two, of like mean and spread."""
+    if np.diff(batch.start).max(initial=0) <= MOST_REWARDS:
+        return batch
+    space = np.zeros(n_states + 1, np.int32), np.empty(n_states + 1, np.int64)
+    kept = kernels.nearest().thin_rewards(*batch, *space, np.empty(len(batch.p), np.int64))
+    return Batch(batch.start, batch.target[:kept], batch.p[:kept], batch.reward[:kept])
+
+
+def require_memory(outcomes: int, copies: int) -> None:
+    """For putting together the outcomes that are held so far."""
+    checks.fits_in_memory(
+        f"over {outcomes:,} outcomes", 20 * copies * outcomes, "use fewer states, or a Simulator"
+    )
+
+
+FIRST_STATES = 16  # which show how many outcomes a state has
+SHARE = 2**19  # outcomes, for one thread at a time
+
+
+class Faulty(Exception):
+    pass
+
+
+def _collect(
+    outcomes: Any, state_of: Any, action_of: Any, number_of: Any, available: Flags, first: int,
+    n_states: int, done: Ints, start: Ints, target: Int32s, p: Floats, reward: Floats,
+) -> None:  # fmt: skip
+    """The rows from state `first` on, counted in `done[0]`, until the arrays are full."""
+    count = 0
+    for s in range(len(available)):
+        state = state_of(first + s)
+        for a in range(available.shape[1]):
+            if available[s, a]:
+                for outcome in outcomes(state, action_of(a)):
+                    if outcome[0] != 0:
+                        if count == len(p):
+                            return
+                        ended = len(outcome) == 4 and outcome[-1] != 0
+                        following = number_of(outcome[1], ended)
+                        fits = ended or (0 <= following < n_states and following // 1 == following)
+                        if not (
+                            fits
+                            and outcome[0] > 0
+                            and abs(outcome[2]) < np.inf
+                            and len(outcome) < 5
+                        ):
+                            raise Faulty
+                        target[count] = TERMINAL if ended else int(following)
+                        p[count], reward[count] = outcome[0], outcome[2]
+                        count += 1
+            done[0] += 1
+            start[done[0]] = count
+
+
+@cache
+def _compiled_loop() -> Any:
+    import numba
+
+    return numba.njit(nogil=True, error_model="numpy")(_collect)
+
+
+def read_compiled(
+    outcomes: Any, names: Names, available: Flags, explain: Callable[[Any, Any], None]
+) -> Outcomes:
+    """Pairs without outcomes are taken out of `available`. `explain` raises for a faulty pair."""
+    (state_of, number_of), (action_of, _) = (Index("a label", x).compiled() for x in names)
+    n_states, n_actions = available.shape
+
+    def part(lo: int, hi: int, capacity: int) -> tuple[Outcomes, int]:
+        """With the number of outcomes before merging."""
+        own, done = available[lo:hi], np.zeros(1, np.int64)
+        batch = Batch(
+            np.zeros(own.size + 1, np.int64), np.empty(capacity, np.int32), *np.empty((2, capacity))
+        )
+        try:
+            _compiled_loop()(
+                outcomes, state_of, action_of, number_of, own, lo, n_states, done, *batch
+            )
+        except Exception:
+            explain(names.states[lo + done[0] // n_actions], names.actions[done[0] % n_actions])
+            raise
+        if done[0] < own.size:
+            if capacity - batch.start[done[0]] > MOST_OUTCOMES:
+                explain(names.states[lo + done[0] // n_actions], names.actions[done[0] % n_actions])
+            require_memory(4 * capacity, 1)
+            return part(lo, hi, 4 * capacity)
+        count = int(batch.start[-1])
+        batch = thinned(
+            Batch(batch.start, batch.target[:count], batch.p[:count], batch.reward[:count]),
+            n_states,
+        )
+        own &= np.diff(batch.start).reshape(own.shape) > 0
+        with names.in_errors(first_state=lo):
+            require_actions(own)
+            return Outcomes.from_list(rows_of(batch.start), *batch[1:], own), count
+
+    def after(done: int, lo: int, hi: int) -> tuple[Outcomes, int]:
+        return part(done + lo, done + hi, 2 * SHARE)
+
+    first, count = part(0, min(FIRST_STATES, n_states), 2**16)
+    parts, done, size = [first], min(FIRST_STATES, n_states), 0
+    per_state = count / done
+    with Team(None) as team:
+        while done < n_states:
+            share = min(int(SHARE / per_state) + 1, 8 * done)
+            states = min(share * team.size, n_states - done)
+            made = team.split(states, 1e9, partial(after, done))
+            parts += [table for table, _ in made]
+            done, per_state = done + states, sum(count for _, count in made) / states
+            require_memory(size := size + sum(len(table.p) for table, _ in made), 1)
+    return Outcomes.concatenate(parts)
+
 
 BATCH = 2**13  # outcomes
 ENDS = {True: TERMINAL, False: 0}  # anything else is no key, and so an error

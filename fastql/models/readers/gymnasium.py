@@ -12,8 +12,7 @@ from ...kernels.arrays import Flags, Floats, Ints
 from ..containers import is_blank
 from ..labels import MAX_STATES, Names, read_labels
 from ..outcomes import Outcomes
-from .columns import LARGEST_ACTION
-from .transitions import read_transitions
+from .columns import LARGEST_ACTION, read_transitions
 
 LIBRARIES = ("gymnasium", "gym", "stable_baselines3")
 # The wrappers of those libraries that pass on observations, actions and rewards as they are.

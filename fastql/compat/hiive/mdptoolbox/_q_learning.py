@@ -10,13 +10,12 @@ import numpy as np
 from .... import kernels
 from ...._util.threads import Team
 from ....engines.engine import Setup
-from ....engines.trajectory.episodes import EpisodeSettings
-from ....engines.trajectory.trajectories import Trajectories
+from ....engines.trajectories import EpisodeSettings, Trajectories
 from ....kernels.arrays import Floats, Ints
 from ....kernels.structs import Watch
 from ....kernels.trajectory_structs import BY_STEP, Q_LEARNING, Rates, Replayed, UpdateRule
 from ....results import greedy
-from ....sampling.sampler import sampler_for
+from ....sampling import sampler_for
 from ....sampling.streams import Streams, root_seed
 from ...mdptoolbox._arguments import count, finite, real, require
 from ...mdptoolbox._solver import MDP

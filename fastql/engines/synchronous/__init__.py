@@ -1,1 +1,0 @@
-"""Engines in which each iteration samples every pair."""

@@ -1,0 +1,299 @@
+"""A run along trajectories, and how its episodes start, go on and end."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .. import kernels
+from .._util import checks
+from ..exact.bellman import rows_of_stage
+from ..exact.graph import Graph
+from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats, Ints, pin
+from ..kernels.trajectory_structs import (
+    DOUBLE_Q,
+    EXPECTED_SARSA,
+    NO_LEARNING,
+    UCB_Q,
+    Episodes,
+    LoggedStep,
+    Logs,
+    Rates,
+    UpdateRule,
+    Walk,
+)
+from ..models.model import Model
+from ..models.outcomes import starts
+from ..models.table import MDP, absorbing
+from ..sampling.drawers import NO_DRAW_TABLE
+from ..sampling.protocols import Sampler
+from ..sampling.table_draws import choice_table
+from .agents import AgentArrays, Standing, TrajectorySnapshots, longest_trace, widened
+from .engine import Engine, Setup
+
+NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
+NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
+TIME_LIMIT = 1000
+
+
+class EpisodeSettings(NamedTuple):
+    start: Floats | None  # by state; None for the model's own, or else uniform
+    behavior: Floats | None  # the chances of the actions; None for epsilon-greedy play
+    time_limit: int  # 0 for none
+    limit_grows: bool = False
+    stops: Flags = NO_FLAGS  # by state, whether entering it cuts an episode short
+
+
+def _always_ends(table: MDP) -> bool:
+    """Whether its episodes end under every policy."""
+    return not Graph(rows_of_stage(table)).end_components(table.available.ravel())[0].any()
+
+
+def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -> EpisodeSettings:
+    """A limit gets a trajectory out of a trap, and spreads it over the first states.
+
+    It must not hide a state or cut short an episode that would end, so mostly it is one that grows.
+    """
+    table = sampler.table
+    if model.horizon or sampler.is_live:
+        return given
+    start = model.start if given.start is None else given.start
+    starts_anywhere = start is None or bool(start.all())
+    if table and table.outcomes.terminates:
+        if table.cached("always ends", lambda: _always_ends(table)):
+            return given
+    elif (
+        table and given.behavior is not None and (table.n_states == 1 or not absorbing(table).any())
+    ):
+        return given  # one unbroken trajectory, as in the theory
+    elif table and starts_anywhere:
+        return given._replace(time_limit=TIME_LIMIT)
+    least = TIME_LIMIT if starts_anywhere else max(TIME_LIMIT, 10 * model.n_states)
+    return given._replace(time_limit=least, limit_grows=True)
+
+
+def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> Episodes:
+    start = model.start if settings.start is None else settings.start
+    if start is None:
+        start = np.full(model.n_states, 1 / model.n_states)
+    behavior, chance = NO_DRAW_TABLE, NO_FLOATS
+    if settings.behavior is not None:
+        shape = model.criterion.stages, *model.shape[-2:]
+        has = np.broadcast_to(model.available, shape).reshape(-1, model.n_actions)
+        weights = np.broadcast_to(settings.behavior, shape).reshape(has.shape)
+        behavior = choice_table(weights, has.cumsum().reshape(has.shape) - 1)
+        chance = weights[has] if with_chances else NO_FLOATS
+    horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
+    return Episodes(
+        start=choice_table(start[None], np.arange(model.n_states)[None]),
+        behavior=behavior,
+        chance=chance,
+        horizon=horizon,
+        time_limit=settings.time_limit,
+        limit_grows=int(settings.limit_grows),
+        stops=settings.stops,
+        stage_size=model.n_states if horizon else 0,
+        shared_pairs=model.n_pairs // horizon if horizon and not stages_differ else 0,
+        terminal=NO_FLOATS if model.terminal is None else model.terminal.copy(),
+    )
+
+
+LIMIT = "time_limit", "limit_grows"  # which a checkpoint keeps, since their defaults may change
+
+
+class Observer(Protocol):
+    """Something that looks at a run within its chunks."""
+
+    def pauses(self, done: int, until: int) -> Sequence[int]:
+        """The steps of this chunk after which it wants to look."""
+
+    def on_pause(self, lo: int, hi: int) -> Callable[[int], None]:
+        """What to call with each pause's number, in the thread that runs replicates lo to hi."""
+
+
+class Trajectories(Engine):
+    """Tables hold the available pairs only, in order, so that choosing one needs no mask.
+
+    Each replicate counts its own steps. They differ where the run counts episodes, or after an
+    error in the user's code. `done` is then that of the hindmost one that has further to go.
+    """
+
+    samples_every_pair = False
+
+    def __init__(
+        self, setup: Setup, rule: UpdateRule, settings: EpisodeSettings, kept_steps: int = 0
+    ) -> None:
+        """With `kept_steps`, no chunk may be longer than that, and `steps` tells of the last."""
+        super().__init__(setup)
+        model, replicates = self.model, self.replicates
+        nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
+        by_pair = 3 + (rule.kind in (DOUBLE_Q, UCB_Q)) + 4 * bool(rule.planning)
+        self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
+        self.samples_per_iteration, self._table = 1, setup.sampler.table
+        self.work_per_iteration = 1 + rule.planning + traced // 4
+        self._mask = np.broadcast_to(model.available, model.shape)
+        self._episodes = pin(
+            episodes_of(model, settings, rule.kind == EXPECTED_SARSA or setup.sampler.is_live)
+        )
+        self._stepper = setup.sampler.stepper(setup.streams)
+        self._stepper.require(settings.start is not None, settings.time_limit)
+
+        q = np.ascontiguousarray(
+            np.broadcast_to(setup.q0, (replicates, *model.shape))[:, self._mask]
+        )
+        first = starts(self._mask.reshape(nodes, -1).sum(axis=1))
+        walkers, cached = self._stepper.walkers, rule.kind != NO_LEARNING
+        self.agents = AgentArrays(rule, first, q, setup.streams, walkers, cached)
+        self._standing = Standing(self._mask, self.agents)
+        self.agents.struct.replicates["deadline"] = settings.time_limit
+        self._stepper.attach(self.agents)
+        self._refresh()
+
+        self._logs = pin(NO_LOGS._replace(steps=LoggedStep.zeros(kept_steps)))
+        self.keeps_episodes = False
+        self.goal = checks.MAX_COUNT  # in episodes
+        self._effort = 0
+        self.observer: Observer | None = None
+
+    def _refresh(self) -> None:
+        """Works out each node's value and greedy action from `q`."""
+        kernels.nearest().refresh_all(pin(self.agents.struct.tables))
+
+    def count_episodes(self) -> None:
+        episodes, table = self._episodes.struct, self._table
+        if table and not (table.outcomes.terminates or episodes.horizon or episodes.time_limit):
+            raise ValueError(
+                "this model's episodes never end; give iterations=, or the algorithm a time_limit"
+            )
+        self.counts_episodes, self.observer = True, None  # snapshots are taken at steps
+
+    def keep_episodes(self) -> None:
+        self.keeps_episodes = True
+        self._log_episodes(*(np.zeros((self.replicates, 0), kind) for kind in (float, np.int64)))
+
+    def _log_episodes(self, returns: Floats, lengths: Ints) -> None:
+        logs = self._logs.struct._replace(returns=returns, lengths=lengths)
+        self._logs = pin(logs._replace(capacity=returns.shape[1]))
+
+    def _make_room(self, n: int) -> None:
+        self.agents.make_room(n)
+        if not self.keeps_episodes:
+            return
+        logs, used = self._logs.struct, int(self.agents.finished.max())
+        if (needed := min(used + n, self.goal)) > logs.capacity:
+            size = needed + used // 2
+            checks.fits_in_memory(
+                f"{needed:,} episodes of {self.replicates} replicates",
+                16 * (size + used) * self.replicates,
+                "record less often, as with Record(every=1000)",
+            )
+            self._log_episodes(widened(logs.returns, used, size), widened(logs.lengths, used, size))
+
+    def episode_log(self) -> tuple[Floats, Ints]:
+        """The returns and lengths of finished episodes, and zeros where a replicate has fewer."""
+        logs, used = self._logs.struct, self.agents.finished.max()
+        return logs.returns[:, :used], logs.lengths[:, :used]
+
+    @property
+    def clock(self) -> int:
+        return int(self.agents.finished.min()) if self.counts_episodes else self.done
+
+    def aim_at(self, stop: int) -> int:
+        if not self.counts_episodes:
+            return stop - self.done
+        self.goal = stop
+        self._find_hindmost()
+        return checks.MAX_COUNT
+
+    def _find_hindmost(self) -> None:
+        steps = self.agents.steps
+        self.done = int(steps.min(where=self.agents.finished < self.goal, initial=steps.max()))
+
+    def run(self, rates: Rates, n: int) -> None:
+        """Up to n steps from `done` on, for which `rates` are."""
+        self._make_room(n)
+        parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
+        observer, last = self.observer, self.done + n
+        pauses = observer.pauses(self.done, last) if observer else ()
+
+        def share(lo: int, hi: int) -> None:
+            stop = np.array([last])
+            run = self._stepper.runner(pin(Walk(*parts, self.done, stop, self.goal)))
+            if observer:
+                look = observer.on_pause(lo, hi)
+                for k, step in enumerate(pauses):
+                    stop[0] = step
+                    run(lo, hi)
+                    look(k)
+            stop[0] = last
+            run(lo, hi)
+
+        before, work = self.agents.steps.sum(), self._stepper.cost * self.work_per_iteration * n
+        try:
+            self.team.split(self.replicates, work * self.replicates, share)
+        finally:
+            self._find_hindmost()
+            self._effort += -int((before - self.agents.steps.sum()) // self.replicates)
+
+    @property
+    def effort(self) -> int:
+        return self._effort
+
+    def steps(self, n: int) -> Any:
+        """The last chunk, of this length, as `LoggedStep` records. The next one overwrites it."""
+        return self._logs.struct.steps[:n]
+
+    def _barred(self) -> Any:
+        """The pairs that a mask forbids, and that were never taken."""
+        tables = self.agents.struct.tables
+        return ~tables.allowed & (tables.visits == 0) if tables.allowed.size else False
+
+    def tables(self) -> Floats:
+        """New Q-tables, with replicates in front."""
+        q = self._standing.tables()
+        if self.agents.struct.tables.allowed.size:  # so every pair is available
+            q[self._barred().reshape(q.shape)] = -np.inf
+        return q
+
+    @property
+    def n_estimates(self) -> int:
+        return super().n_estimates - int(np.count_nonzero(self._barred()))
+
+    def visits(self) -> Ints:
+        return self._standing.visits()
+
+    def all_or_nothing(self) -> AbstractContextManager[None]:
+        """The user's code fails between steps, so there is nothing to take back."""
+        return nullcontext()
+
+    def statistics(self) -> dict[str, Any]:
+        return self._standing.statistics()
+
+    def take_snapshots(self) -> TrajectorySnapshots | None:
+        snapshots = TrajectorySnapshots(self._mask, self.agents)
+        if snapshots.capacity <= 1:
+            return None
+        self.observer = snapshots
+        return snapshots
+
+    def export(self) -> dict[str, Any]:
+        arrays = self.agents.export() | self._stepper.export()
+        if self.keeps_episodes:
+            arrays["returns"], arrays["lengths"] = self.episode_log()
+        limit = {name: getattr(self._episodes.struct, name) for name in LIMIT}
+        return arrays | {name: np.array([value]) for name, value in limit.items()}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]
+        self.agents.restore(arrays)
+        checks.indices("the episode's age", age, episodes.horizon or checks.MAX_COUNT)
+        if episodes.horizon and (np.maximum(node, 0) // episodes.stage_size != age).any():
+            raise ValueError("the trajectory's state and stage disagree")
+        self._episodes = pin(episodes._replace(**{name: int(arrays[name][0]) for name in LIMIT}))
+        if self.keeps_episodes:
+            shape = self.replicates, self.agents.finished.max()
+            self._log_episodes(*(arrays[k].reshape(shape).copy() for k in ("returns", "lengths")))
+        self._stepper.restore(arrays)
+        self._find_hindmost()
+        self._refresh()

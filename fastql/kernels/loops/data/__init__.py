@@ -1,0 +1,1 @@
+"""Building tables, and counting what was drawn or logged."""

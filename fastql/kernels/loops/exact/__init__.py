@@ -1,0 +1,1 @@
+"""Exact solves, graph searches and confidence bounds."""

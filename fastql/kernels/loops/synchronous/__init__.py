@@ -1,0 +1,1 @@
+"""Sampling and updating every pair in each iteration."""

@@ -1,0 +1,175 @@
+"""What a model offers to those who sample it: steps, and perhaps also draws and counts of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._util.threads import Team
+from ..kernels import Kernels
+from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
+from ..models.model import Model
+from ..models.outcomes import Outcomes, starts
+from ..models.table import MDP
+from .drawers import Drawer, whole_chunk
+from .layout import Layout
+from .streams import Streams
+from .tally import Tally
+
+
+class Stepper:
+    cost: int  # of a step, in updates
+    walkers = 1  # the trajectories of a replicate
+
+    def require(self, own_start: bool, time_limit: int) -> None:
+        """Refuses a start or a time limit that it cannot impose."""
+
+    def attach(self, agents: Any) -> None:
+        """Is told of the engine's `AgentArrays`, before the first step."""
+
+    def run(self, walk: Any, lo: int, hi: int) -> None:
+        """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""
+        raise NotImplementedError
+
+    def runner(self, walk: Any) -> Callable[[int, int], None]:
+        """`run`, to be called many times."""
+        return partial(self.run, walk)
+
+    def export(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        """The inverse of `export`, once the agents are restored."""
+
+
+class Counter(ABC):
+    """The stages of a time-invariant model pool their samples.
+
+    Whatever happens while drawing, the counts are those of exactly `done` iterations.
+    """
+
+    runs_user_code = False
+
+    def __init__(self, model: Model, streams: Streams, team: Team) -> None:
+        self.model, self.streams, self.team, self.replicates = model, streams, team, len(streams)
+        self.repeats = model.criterion.stages // len(model.available_by_stage)
+        self.pairs = model.n_pairs // self.repeats
+        self.done = 0
+
+    @abstractmethod
+    def add(self, n: int) -> None:
+        """Counts n more iterations."""
+
+    def listen(self) -> None:  # noqa: B027
+        """From now on another engine draws from these streams, and no draw may be made twice.
+
+        A table's draws are cheap to make again, so it has nothing to do.
+        """
+
+    def catch_up(self, done: int) -> None:
+        """Counts whichever of the first `done` iterations have not been counted yet."""
+        while self.done < done:
+            wanted = self.chunk_size(max(8, 50_000_000 // (self.replicates * self.model.n_pairs)))
+            self.add(min(wanted, done - self.done))
+
+    def chunk_size(self, wanted: int) -> int:
+        return whole_chunk(wanted)
+
+    @abstractmethod
+    def tally(self, replicate: int) -> Tally: ...
+
+    @abstractmethod
+    def frequencies(self, replicate: int) -> Outcomes:
+        """The table whose probabilities are the observed frequencies."""
+
+    def _by_row(self, by_pair: Any) -> Any:
+        """Spreads an array over the available pairs out over all, with zeros between."""
+        available = self.model.available_by_stage.ravel()
+        spread = np.zeros(len(available), by_pair.dtype)
+        spread[available] = by_pair
+        return spread
+
+    def _table(self, width: Ints, target: Any, times: Any, mean_reward: Floats) -> Outcomes:
+        p, start = times / (self.done * self.repeats), starts(self._by_row(width))
+        return Outcomes(start, target.astype(np.int32), p, self._by_row(mean_reward), NO_FLOATS)
+
+    @abstractmethod
+    def export(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def restore(self, arrays: dict[str, Any]) -> None: ...
+
+
+class Probe(NamedTuple):
+    """A function cannot be compared, but its answers to fixed calls can."""
+
+    answers: Floats  # a row of next state, reward and terminated for each call
+    repeatable: bool  # false if the simulator has randomness of its own
+
+
+class Sampler(ABC):
+    """Every model can be stepped. A sampler holds nothing of any run, so one serves them all."""
+
+    table: MDP | None = None  # the model, if its transitions can be read as well as sampled
+    runs_python = False  # if so, a sample holds the GIL and may not be thread-safe
+    rewards_are_bounded = False  # whether a range that holds every reward is known
+
+    @property
+    def runs_user_code(self) -> bool:
+        """If so, a sample may fail or be slow."""
+        return self.table is None
+
+    @property
+    def is_live(self) -> bool:
+        """If so, it has a state of its own, and cannot be sampled anywhere else."""
+        return not isinstance(self, Generative)
+
+    @abstractmethod
+    def stepper(self, streams: Streams) -> Stepper:
+        """For following trajectories."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """The kind of model, and hashes of what can be read of the transitions."""
+
+    def probe(self) -> Probe | None:
+        """Answers to fixed calls, or None if the fingerprint tells all."""
+        return None
+
+
+class Generative(Sampler):
+    """A generative model, which gives an outcome of any pair at any time."""
+
+    # The kernels that must come from the same back end as a layout whose lanes are states.
+    draw_kernels: tuple[str, ...] = ()
+
+    @abstractmethod
+    def lanes_are_states(self, replicates: int, lanes: int) -> bool:
+        """Picks the faster layout. Both give the same bits."""
+
+    @abstractmethod
+    def layout(self, lanes: int, by_state: bool) -> Layout: ...
+
+    @abstractmethod
+    def drawer(self, layout: Layout, kernels: Kernels, streams: Streams, team: Team) -> Drawer:
+        """For drawing every pair's outcome in each iteration."""
+
+    @abstractmethod
+    def counter(self, streams: Streams, team: Team) -> Counter:
+        """For counting those same draws."""
+
+    @abstractmethod
+    def sample(self, pairs: Ints, seed: int) -> tuple[Int32s, Floats]:
+        """One next state, or TERMINAL, and one reward for each `state * n_actions + action`."""
+
+
+def generative(sampler: Sampler) -> Generative:
+    if not isinstance(sampler, Generative):
+        raise ValueError(
+            "synchronous algorithms and bounds sample every state at will, but an Environment can "
+            "only go on from where it is; learn it with AsyncQ(), Sarsa() or UCBQ() and episodes= "
+            "or iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
+        )
+    return sampler

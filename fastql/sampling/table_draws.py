@@ -1,0 +1,184 @@
+"""The forms of a table from which kernels draw, and drawing ahead of the backup."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from .. import kernels
+from .._util.threads import Team
+from ..kernels import Kernels
+from ..kernels.arrays import (
+    MAX_LANES,
+    NO_FLOATS,
+    NO_INT32S,
+    NO_INTS,
+    Floats,
+    Int32s,
+    Ints,
+    aligned_zeros,
+)
+from ..kernels.structs import NARROW, Draws, DrawTable, Panels
+from ..models.outcomes import starts
+from ..models.table import MDP
+from .drawers import AT_MOST, Buffered, Drawer, Window, whole_chunk
+from .layout import Layout
+from .streams import Streams
+
+MOST_PADDING = 2.5  # times the entries
+
+
+def draw_table(start: Ints, target: Int32s, p: Floats, reward: Floats = NO_FLOATS) -> DrawTable:
+    """Empty rows are left out, so that rows are numbered like the available pairs."""
+    cut, width = np.empty(len(p), np.int64), np.diff(start)
+    start = start[np.append(width > 0, True)]
+    size = widest if (widest := width.max()) > NARROW else 0
+    kernels.nearest().build_cuts(start, p, cut, np.empty(size), np.empty(size, np.int64))
+    return DrawTable(start, target, cut, reward)
+
+
+def labelled(table: DrawTable, labels: Int32s) -> DrawTable:
+    """The form that the kernels' `draw_label` reads."""
+    width = np.diff(table.start)
+    packed = np.roll(table.cut, 1)
+    packed[table.start[:-1]] = 0
+    packed |= labels
+    if width.max() > NARROW:
+        np.copyto(packed, table.cut, where=np.repeat(width > NARROW, width))
+    return DrawTable(table.start, labels, packed, NO_FLOATS)
+
+
+def evened(labelled: DrawTable) -> tuple[DrawTable, int]:
+    """With each row's last entry repeated up to one width, and that width; or unchanged, and 0.
+
+    A few more comparisons cost less than a branch on the width, which no processor can foresee.
+    """
+    width = np.diff(labelled.start)
+    if (widest := int(width.max())) > NARROW or widest > MOST_PADDING * width.mean():
+        return labelled, 0
+    if widest > width.min():
+        within = np.minimum(np.arange(widest), width[:, None] - 1)
+        cut = labelled.cut[labelled.start[:-1, None] + within]
+        labelled = DrawTable(NO_INTS, NO_INT32S, cut, NO_FLOATS)
+    return labelled, widest
+
+
+def choice_table(weights: Floats, labels: Ints) -> DrawTable:
+    """For each row of probabilities, draws the label that lies where the chosen one does."""
+    possible = weights > 0
+    chosen = labels[possible].astype(np.int32)
+    return labelled(draw_table(starts(possible.sum(axis=1)), chosen, weights[possible]), chosen)
+
+
+def panels_of(table: DrawTable, layout: Layout) -> Panels:
+    placement, lanes = layout.placement, layout.lanes
+    width = np.append(np.minimum(np.diff(table.start), NARROW + 1), 1).astype(np.uint8)
+    by_lane = width[placement.pair].reshape(-1, lanes).T.copy()
+    wide = by_lane > NARROW
+    start = starts(np.where(wide, 1, by_lane).max(axis=0))
+    entry = aligned_zeros(start[-1] * lanes).view(np.int64)
+    reward = aligned_zeros(len(entry)) if len(table.reward) else NO_FLOATS
+    panels = Panels(start, entry, reward, wide.max(axis=0))
+    kernels.nearest().build_panels(table, placement, panels, lanes)
+    return panels
+
+
+IN_CACHE = 2**17  # draws
+
+
+PIPELINED = 2**20  # draws in a window that goes from one thread to another
+
+
+LEAST_WINDOWS = 2  # of that size, for the handing over to pay
+
+
+NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
+
+
+class InKernel(Drawer):
+    """The backup draws outcomes as it needs them: where lanes are replicates, or all states."""
+
+    def __init__(self, table: DrawTable) -> None:
+        self.table = table
+
+    def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
+        yield NO_DRAWS, chunk
+
+    def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
+        raise TypeError("draws are stored only where lanes are states")
+
+
+class TableDrawer(Buffered):
+    def __init__(
+        self, model: MDP, table: DrawTable, layout: Layout, kernels: Kernels, streams: Streams
+    ) -> None:
+        super().__init__(layout, streams, with_rewards=len(table.reward) > 0)
+        self._draw = kernels.draw
+        self._held = range(0)  # the iterations that a single replicate's buffer holds
+        self._ahead: tuple[range, Callable[[], None] | None] = range(0), None  # those being drawn
+        panels = model.cached(("panels", layout.lanes), lambda: panels_of(table, layout))
+        self._inputs = table, panels, layout.placement, streams.seed, streams.increment
+
+        # A window must be long enough to pay for reading each row, and should fit in the cache.
+        width = len(table.cut) * layout.placement.repeats / model.n_pairs
+        wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
+        lines = min(wanted, 4096, AT_MOST // self.slots)
+        self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
+
+    def in_kernel(self) -> Drawer:
+        panels = self._inputs[1]
+        return InKernel(DrawTable(panels.start, NO_INT32S, panels.entry, panels.reward))
+
+    def _draw_rows(self, draws: Draws, window: Window, lo: int, hi: int) -> None:
+        scratch = np.empty(window.n + MAX_LANES, np.int64)
+        self._draw(*self._inputs, draws, scratch, *window[:4], lo, hi)
+
+    def fill(self, draws: Draws, window: Window, team: Team) -> None:
+        work = self.slots * window.n * (window.last_group - window.first_group)
+        team.split(self.layout.placement.rows, work, partial(self._draw_rows, draws, window))
+
+    def _hold(self, t: int, until: int, team: Team) -> None:
+        """Puts a single replicate's next window into `_spare[0]`.
+
+        While the caller applies it, other threads draw the one after, unless they are needed for
+        the sweeps themselves.
+        """
+        (ahead, finish), self._ahead, self._held = self._ahead, (range(0), None), range(0)
+        if finish:
+            finish()
+        if finish and t in ahead:
+            self._spare.reverse()
+        else:
+            ahead = range(t, min(t + self.lines, until))
+            draws = self._borrow(len(ahead))
+            self.fill(draws, Window(0, 1, t, len(ahead)), team)
+            self._spare = [draws]
+        self._held, left = ahead, until - ahead.stop
+        if team.worth(self.slots * left // LEAST_WINDOWS) > team.worth(self.slots):
+            n = min(left, max(self.lines, whole_chunk(PIPELINED // self.slots)))
+            held = self._spare.pop(0)
+            draws = self._borrow(n)
+            job = partial(self._draw_rows, draws, Window(0, 1, ahead.stop, n))
+            self._spare = [held, draws]
+            self._ahead = (
+                range(ahead.stop, ahead.stop + n),
+                team.start(self.layout.placement.rows, job),
+            )
+
+    def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
+        if len(self.streams) > 1:
+            yield from super().filled(chunk, until, team)
+            return
+        # A single replicate keeps its window from chunk to chunk, so short chunks cost no more.
+        t, end = chunk.done, chunk.done + chunk.n
+        while t < end:
+            if t not in self._held:
+                self._hold(t, max(until, end), team)
+            n = min(self._held.stop, end) - t
+            yield self._spare[0], Window(0, 1, t, n, t - self._held.start)
+            t += n
+        # At the end of a run a large buffer is freed, so that the result can reuse its pages.
+        size = len(self._spare[0].target)
+        large = size > self.lines * self.pitch or (size >= AT_MOST // 2 and self.lines > 1)
+        if end == until and (large or len(self._spare) > 1) and not self._ahead[1]:
+            self._spare, self._held = [], range(0)
