@@ -1,9 +1,11 @@
 """Models and algorithms that between them reach every path of the kernels."""
 
+import itertools
 import subprocess
 import sys
 
 import numpy as np
+from scipy.stats import poisson
 
 import fastql as fq
 
@@ -84,3 +86,51 @@ def queue(n, arrival=0.3, **options):
     p = np.choose(event, [service, 1 - arrival - service, arrival])
     following, cost = np.clip(state + event - 1, 0, n - 1), state / 100 + 0.3 * action**2
     return fq.MDP.from_transitions(state, action, following, p, -cost, **options)
+
+
+def car_rental():
+    """Example 4.2 of Sutton and Barto (2018). Action 5 moves no car."""
+
+    def lot(requests, returns):
+        P, rented = np.zeros((21, 21)), np.zeros(21)
+        for cars, asked, back in itertools.product(range(21), range(30), range(30)):
+            p, out = requests[asked] * returns[back], min(cars, asked)
+            P[cars, min(cars - out + back, 20)] += p
+            rented[cars] += p * out
+        return P, rented
+
+    (P1, r1), (P2, r2) = (lot(*poisson.pmf(range(30), [[a], [b]])) for a, b in [(3, 3), (4, 2)])
+    first, second, moved = np.meshgrid(range(21), range(21), range(-5, 6), indexing="ij")
+    possible = (moved <= first) & (-moved <= second)
+    first, second = np.clip(first - moved, 0, 20), np.clip(second + moved, 0, 20)
+    r = np.where(possible, 10 * (r1[first] + r2[second]) - 2 * abs(moved), -np.inf)
+    P = P1[first][..., None] * P2[second][..., None, :]
+    return fq.MDP(P.reshape(441, 11, 441), r.reshape(441, 11), 0.9)
+
+
+STATE, ACTION = [0, 0, 0, 1, 1, 2, 2], [0, 1, 1, 0, 1, 0, 1]
+
+NEXT, P = [0, 1, 2, 0, 2, 1, 2], [1, 0.25, 0.75, 1, 1, 1, 1]
+
+REWARD, ENDS = [1, 0, 3, 2, -1, 0.5, 4], [False] * 6 + [True]
+
+LABELS = {
+    "strings": (["a", "b", "c"], ["go", "wait"]),
+    "tuples": ([(0, 1), (0, 2), (1, 0)], [("a", 1), ("b", 0)]),
+    "ragged tuples": ([(), (0,), (0, 1)], ["x", "y"]),
+    "ids": ([7, 10**12, 10**12 + 5], [10**9, 10**15]),
+    "mixed": (["end", (1, 2), 5], ["x", 3]),
+}
+
+
+def columns(states, actions, form=list):
+    return [
+        form([labels[i] for i in at])
+        for labels, at in [(states, STATE), (actions, ACTION), (states, NEXT)]
+    ]
+
+
+def labelled(kind="strings", **options):
+    states, actions = LABELS[kind]
+    options = {"gamma": 0.9, "start": states[1]} | options
+    return fq.MDP.from_transitions(*columns(states, actions), P, REWARD, ENDS, **options)

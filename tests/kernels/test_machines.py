@@ -109,3 +109,21 @@ print(table.q[0, 0])
     for file in cached:
         file.write_bytes(b"")
     assert python(code, env=env) == "0.5"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "import sys; sys.modules['fastql.kernels.numba_helpers'] = None",
+        "from fastql.kernels import numba_helpers; del numba_helpers._Unoptimised",
+    ],
+    ids=["missing", "failing"],
+)
+def test_numba_without_its_private_parts(damage, tmp_path):
+    code = """
+import fastql as fq
+table = fq.QTable(2, 1, 0.5, 0.5, q0=4.0, backend="numba")
+print(table.update([0, 1], [0, 0], [5.0, 1.0], [1, 0]), table.act(1))
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert python(damage + code, env=env) == "[ 3.   -0.25] 0"

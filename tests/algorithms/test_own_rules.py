@@ -9,37 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from own_rules import Averaged, Plain
 from saved_runs import TargetQ
 from scipy.special import logsumexp
 from scipy.stats import kstest
-from test_simulators import KINDS, simulator
+from simulated import KINDS, simulator
 from zoo import MODELS
 
 import fastql as fq
 from fastql import experiments
 from fastql.variants import FROZEN, GREEDY, Algorithm, Backup, Rule
-
-
-@dataclass(frozen=True)
-class Plain(Rule):
-    def update(self, q, draw, t):
-        return q + (draw.backup(q.max(axis=-1)) - q) / (1 + t / draw.model.effective_horizon)
-
-
-@dataclass(frozen=True)
-class Averaged(Rule):
-    lr: float = 0.5
-
-    def start(self, q):
-        return {"total": np.zeros_like(q)}
-
-    def update(self, q, draw, t, state):
-        q += self.lr * (draw.backup(q.max(axis=-1)) - q)
-        state.total += q
-        return q
-
-    def output(self, q, t, state):
-        return state.total / t
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from quantecon.markov import DiscreteDP
 from scipy import sparse
+from toolbox_runs import EXACT, ran, random_model
 
 import fastql as fq
 from fastql.compat import mdptoolbox
@@ -21,20 +22,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::scipy.sparse.SparseEfficiencyWarning", "ignore:the matrix subclass"
 )
 
-EXACT = ["ValueIteration", "ValueIterationGS", "PolicyIteration", "PolicyIterationModified"]
 ARGUMENTS = dict.fromkeys([*EXACT, "QLearning"], (0.9,))
 ARGUMENTS |= {"RelativeValueIteration": (), "FiniteHorizon": (0.9, 4)}
-
-
-def ran(package, name, *arguments, **options):
-    solver = getattr(package.mdp, name)(*arguments, **options)
-    solver.run()
-    return solver
-
-
-def random_model(seed, n_states=6, n_actions=3):
-    np.random.seed(seed)
-    return original.example.rand(n_states, n_actions)
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)

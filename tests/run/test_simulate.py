@@ -10,11 +10,10 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from test_horizons import MODEL as SALVAGED
-from test_horizons import staged, staged_table
-from test_labels import labelled
-from test_simulators import KINDS, simulator, table
-from zoo import MODELS, queue, sparse_model
+from simulated import KINDS, simulator, table
+from staged_models import MODEL as SALVAGED
+from staged_models import staged, staged_table
+from zoo import MODELS, labelled, queue, sparse_model
 
 import fastql as fq
 

@@ -1,9 +1,11 @@
 """Runs whose checkpoints are kept as fixtures. Each was saved with seed 1 after 12 iterations."""
 
+import hashlib
 import random
 from dataclasses import dataclass
 
-from test_simulators import simulator, table
+import numpy as np
+from simulated import simulator, table
 
 import fastql as fq
 from fastql.variants import FROZEN, Algorithm, Backup
@@ -46,3 +48,8 @@ RUNS = {
     "unseeded": (fq.Simulator(unseeded, 3, 2), fq.QLearning()),
     "looping": (waiting_room(), fq.QLearning()),
 }
+
+
+def digest(*arrays):
+    contents = b"".join(np.asarray(array, "<f8").tobytes() for array in arrays)
+    return hashlib.sha256(contents).hexdigest()[:16]

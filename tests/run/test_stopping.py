@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from test_rules import Plain
-from test_simulators import simulator, step, steps, table
+from own_rules import Plain
+from simulated import simulator, step, steps, table
 from zoo import ALGORITHMS
 
 import fastql as fq

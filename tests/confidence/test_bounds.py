@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
-from test_simulators import simulator, table
+from simulated import simulator, table
 from zoo import MODELS, ragged
 
 import fastql as fq

@@ -4,7 +4,6 @@ A hash that changes means that users' seeded results change. Make that change on
 where users gain, say so in CHANGELOG.md, and copy the new hash from the failure into the fixture.
 """
 
-import hashlib
 import json
 from functools import cache
 from pathlib import Path
@@ -12,14 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zoo
-from test_simulators import KINDS, simulator
+from saved_runs import digest
+from simulated import KINDS, simulator
 
 import fastql as fq
 
 pytestmark = pytest.mark.twice
 
 ALGORITHMS = zoo.ALGORITHMS | {"default variance-reduced": fq.VarianceReducedQ()}
-GOLDEN = json.loads((Path(__file__).with_name("fixtures") / "golden.json").read_text())
+GOLDEN = json.loads((Path(__file__).parents[1] / "fixtures" / "golden.json").read_text())
 
 
 def table(width, shift=0, varying=True, **options):
@@ -51,11 +51,6 @@ def models():
         for horizon in (None, 2)
     }
     return tables | simulators
-
-
-def digest(*arrays):
-    contents = b"".join(np.asarray(array, "<f8").tobytes() for array in arrays)
-    return hashlib.sha256(contents).hexdigest()[:16]
 
 
 def iterations_for(name, algorithm):

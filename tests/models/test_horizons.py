@@ -2,18 +2,21 @@
 
 import pickle
 
-import numba
 import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from staged_models import (
+    KINDS,
+    MODEL,
+    OPTIONS,
+    SALVAGE,
+    staged,
+    staged_table,
+)
 from zoo import ALGORITHMS, ragged
 
 import fastql as fq
-
-SALVAGE = np.array([5.0, -3, 0, 8, 1, 2, -7])
-OPTIONS = {"varying": True, "masked": True, "ends": True, "horizon": 3}
-MODEL = ragged(7, 2, 3, 0, terminal=SALVAGE, **OPTIONS)
 
 
 class PlainQ(fq.variants.Rule):
@@ -88,34 +91,6 @@ def test_a_checkpoint_knows_them(tmp_path):
     assert_array_equal(resumed.result().q, fq.learn(MODEL, iterations=10, rng=0).q)
     with pytest.raises(fq.CheckpointError, match="terminal values differ"):
         fq.Learner.load(tmp_path / "run", ragged(7, 2, 3, 0, **OPTIONS))
-
-
-def step(state, action, rng, stage):
-    return (state + action * stage + (rng.random() < 0.5)) % 7, stage * action - state / 7, False
-
-
-def steps(state, action, rng, stage):
-    coin = rng.random(len(state)) < 0.5
-    return (state + action * stage + coin) % 7, stage * action - state / 7, False
-
-
-KINDS = {"plain": step, "njit": numba.njit(step), "vectorized": steps}
-AVAILABLE = np.arange(42).reshape(3, 7, 2) % 5 != 0
-
-
-def staged(kind, function=None, **options):
-    options = {"horizon": 3, "terminal": SALVAGE, "available": AVAILABLE} | options
-    options |= {"staged": True, "vectorized": kind == "vectorized", "reward_range": (-1, 2)}
-    return fq.Simulator(function or KINDS[kind], 7, 2, **options)
-
-
-def staged_table():
-    s, a, coin = (x.ravel() for x in np.indices((7, 2, 2)))
-    rewards = [np.where(AVAILABLE[h, s, a], h * a - s / 7, -np.inf) for h in range(3)]
-    stages = [
-        fq.MDP.from_transitions(s, a, (s + a * h + coin) % 7, 0.5, rewards[h]) for h in range(3)
-    ]
-    return fq.MDP.from_stages(stages, terminal=SALVAGE)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
-from test_simulators import simulator, table
+from simulated import simulator, table
 
 import fastql as fq
 from fastql import experiments

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from test_simulators import KINDS, simulator
+from simulated import KINDS, simulator
 from zoo import ALGORITHMS, queue, ragged, sparse_model
 
 import fastql as fq

@@ -14,9 +14,9 @@ import pytest
 from bodies import TranslationError
 from translate import translate
 
-from fastql.kernels import compiler
+from fastql.kernels import compiler, numba_arrays
 
-CSRC = Path(__file__).parent.parent / "csrc"
+CSRC = Path(__file__).parents[2] / "csrc"
 pytestmark = pytest.mark.once
 
 IMPORTS = """\
@@ -63,6 +63,24 @@ BODIES = {
 }
 
 
+RECORDS = """
+class Account(PaddedRecord):
+    times: int
+    total: float
+class Deposit(NamedTuple):
+    account: Account
+    amount: float
+@inline
+def pay(deposit: Deposit) -> None:
+    deposit.account.times += 1
+    deposit.account.total += deposit.amount
+@kernel
+def pay_all(accounts: Many[Account], into: Int32s) -> None:
+    for i in range(length(into)):
+        pay(Deposit(accounts[into[i]], i / 2))
+"""
+
+
 def source(bodies):
     return IMPORTS + "".join(
         f"@kernel\ndef case_{n}({ARGUMENTS}) -> {kind}:\n{textwrap.indent(body, '    ')}\n"
@@ -80,7 +98,10 @@ def imported(path):
 def test_python_numba_and_cython_agree(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "KERNELS", {})
     (tmp_path / "cases.py").write_text(source(BODIES))
-    (tmp_path / "built.pyx").write_text(translate([tmp_path / "cases.py"]))
+    needed = "typing import NamedTuple", "fastql.kernels.arrays import PaddedRecord"
+    needed += ("fastql.kernels.primitives import length",)
+    (tmp_path / "records.py").write_text(IMPORTS + "".join(f"from {x}\n" for x in needed) + RECORDS)
+    (tmp_path / "built.pyx").write_text(translate([tmp_path / "cases.py", tmp_path / "records.py"]))
     script = f"""
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -100,6 +121,15 @@ setup(ext_modules=cythonize(module, include_path=[{str(CSRC)!r}]), py_modules=[]
         expected = [repr(getattr(python, name)(*given, small.tolist())) for given in inputs]
         for compiled in (numba.entry_point, getattr(cython, name)):
             assert [repr(compiled(*given, small)) for given in inputs] == expected, body
+
+    account = imported(tmp_path / "records.py").Account
+    monkeypatch.setitem(numba_arrays.STRUCTS, "Account", account)
+    (numba,) = compiler.compile_kernel("pay_all").overloads.values()
+    for compiled in (numba.entry_point, cython.pay_all):
+        compiled(accounts := account.zeros(3), np.array([2, 0, 2, 2], np.int32))
+        assert accounts.tolist() == [(1, 0.5), (0, 0.0), (3, 2.5)]
+        with pytest.raises(TypeError, match="wrong type"):
+            compiled(np.zeros(48), small[:0])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from test_peers import EXACT, ran, random_model
+from toolbox_runs import EXACT, ran, random_model
 from zoo import python
 
 import fastql as fq

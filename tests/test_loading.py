@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""`load`, and the `save` of models, answers and Q-tables."""
 
 import dataclasses
 import enum

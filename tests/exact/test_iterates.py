@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import poisson
-from zoo import ragged, sparse_model
+from zoo import car_rental, ragged, sparse_model
 
 import fastql as fq
 
@@ -23,26 +22,6 @@ def test_value_iteration_is_the_plain_backup():
         assert it.residual == pytest.approx(abs(it.v - v).max())
         v = it.v
     assert 0.5e-8 < it.residual <= 1e-8
-
-
-def car_rental():
-    """Example 4.2 of Sutton and Barto (2018). Action 5 moves no car."""
-
-    def lot(requests, returns):
-        P, rented = np.zeros((21, 21)), np.zeros(21)
-        for cars, asked, back in itertools.product(range(21), range(30), range(30)):
-            p, out = requests[asked] * returns[back], min(cars, asked)
-            P[cars, min(cars - out + back, 20)] += p
-            rented[cars] += p * out
-        return P, rented
-
-    (P1, r1), (P2, r2) = (lot(*poisson.pmf(range(30), [[a], [b]])) for a, b in [(3, 3), (4, 2)])
-    first, second, moved = np.meshgrid(range(21), range(21), range(-5, 6), indexing="ij")
-    possible = (moved <= first) & (-moved <= second)
-    first, second = np.clip(first - moved, 0, 20), np.clip(second + moved, 0, 20)
-    r = np.where(possible, 10 * (r1[first] + r2[second]) - 2 * abs(moved), -np.inf)
-    P = P1[first][..., None] * P2[second][..., None, :]
-    return fq.MDP(P.reshape(441, 11, 441), r.reshape(441, 11), 0.9)
 
 
 def test_the_car_rental_takes_the_textbooks_five_policies():

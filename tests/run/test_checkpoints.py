@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""`Learner.save` and `Learner.load`."""
 
 import copy
 import json
@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_runs import RUNS, TargetQ
-from test_golden import digest
-from test_rules import Averaged
-from test_simulators import simulator, step, table
+from own_rules import Averaged
+from saved_runs import RUNS, TargetQ, digest
+from simulated import simulator, step, table
 from zoo import ALGORITHMS, MODELS, python
 
 import fastql as fq
 from fastql.variants import Algorithm
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 HARD = MODELS["hard"]
 
 

@@ -10,39 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from zoo import ACTION, ENDS, LABELS, NEXT, REWARD, STATE, P, columns, labelled
 
 import fastql as fq
 
-STATE, ACTION = [0, 0, 0, 1, 1, 2, 2], [0, 1, 1, 0, 1, 0, 1]
-NEXT, P = [0, 1, 2, 0, 2, 1, 2], [1, 0.25, 0.75, 1, 1, 1, 1]
-REWARD, ENDS = [1, 0, 3, 2, -1, 0.5, 4], [False] * 6 + [True]
 NUMBERED = fq.MDP.from_transitions(STATE, ACTION, NEXT, P, REWARD, ENDS, 0.9, start=1)
-LABELS = {
-    "strings": (["a", "b", "c"], ["go", "wait"]),
-    "tuples": ([(0, 1), (0, 2), (1, 0)], [("a", 1), ("b", 0)]),
-    "ragged tuples": ([(), (0,), (0, 1)], ["x", "y"]),
-    "ids": ([7, 10**12, 10**12 + 5], [10**9, 10**15]),
-    "mixed": (["end", (1, 2), 5], ["x", 3]),
-}
 FORMS = {
     "list": list,
     "series": pd.Series,
     "categorical": lambda column: pd.Series(column).astype("category"),
     "objects": lambda column: np.fromiter(column, object),
 }
-
-
-def columns(states, actions, form=list):
-    return [
-        form([labels[i] for i in at])
-        for labels, at in [(states, STATE), (actions, ACTION), (states, NEXT)]
-    ]
-
-
-def labelled(kind="strings", **options):
-    states, actions = LABELS[kind]
-    options = {"gamma": 0.9, "start": states[1]} | options
-    return fq.MDP.from_transitions(*columns(states, actions), P, REWARD, ENDS, **options)
 
 
 @pytest.mark.parametrize("form", FORMS)
