@@ -141,13 +141,6 @@ TABLES = {
         "times the best rival",
         against_best_rival,
     ),
-    "interleaving": Table(
-        "Replicated trajectories on one thread, nanoseconds a step",
-        [Case(f"{n} replicates", both(walked, None, fq.AsyncQ(), n), 6.5) for n in (8, 32)],
-        "slower",
-        slower_back_end,
-        higher_is_better=False,
-    ),
     "td": Table(
         "The other rules, nanoseconds a step",
         [

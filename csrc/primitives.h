@@ -114,32 +114,20 @@ PRIMITIVE int64_t int_if_below(int64_t a, int64_t b, int64_t x, int64_t y) {
 }
 
 PRIMITIVE double float_if_equal(int64_t a, int64_t b, double x, double y) {
-#if LANES == 8
-    __asm__("vmovsd %1, %1, %0%{%2%}" : "+v"(y) : "v"(x), "Yk"((__mmask8)(a == b)));
-#else
     int64_t bits = int_if_below(0, a == b, float_bits(x), float_bits(y));
     memcpy(&y, &bits, 8);
-#endif
     return y;
 }
+
 PRIMITIVE int64_t int_if_greater(double a, double b, int64_t x, int64_t y) {
-#ifdef __AVX__
-    __asm__("vcomisd %2, %1; cmova %3, %0" : "+r"(y) : "x"(a), "xm"(b), "rm"(x) : "cc");
-    return y;
-#else
     return int_if_below(0, a > b, x, y);
-#endif
 }
 
 PRIMITIVE double float_if_greater(double a, double b, double x, double y) {
-#if LANES == 8
-    __mmask8 greater;
-    __asm__("vcmpgtsd %3, %2, %1; vmovsd %4, %4, %0%{%1%}"
-            : "+v"(y), "=Yk"(greater) : "v"(a), "v"(b), "v"(x));
-    return y;
-#else
-    return float_if_equal(a > b, 1, x, y);
-#endif
+    typedef double Two __attribute__((vector_size(16)));
+    typedef int64_t Mask __attribute__((vector_size(16)));
+    Mask greater = (Two){a, a} > (Two){b, b};
+    return ((Two)(((Mask)(Two){x, x} & greater) | ((Mask)(Two){y, y} & ~greater)))[0];
 }
 
 /* C has no ?: on vectors, and GCC does not reliably turn the portable form into a masked move. */

@@ -258,7 +258,7 @@ def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
     study = (
         Study(200_000, 512, (10, 20, 40, 80), seed)
         if quick
-        else Study(10**6, 1024, (10, 20, 40, 80, 160), seed)
+        else Study(10**6, 384, (10, 20, 40, 80, 160), seed)
     )
     parts = (
         study.theorem_2,

@@ -33,7 +33,7 @@ class DrawTable(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """A draw table's narrow rows side by side, where lanes are states; see loops/draw_ahead.py."""
+    """A draw table's narrow rows side by side, where lanes are states; see loops/synchronous/draw_ahead.py."""
 
     start: Ints  # the vectors of row i are start[i]:start[i + 1]
     entry: Ints  # a cut in the high half, and the next state that lies above it in the low half
@@ -135,7 +135,7 @@ BLOCK = 8  # states
 
 
 class PackedPolicy(NamedTuple):
-    """One policy's rows, with a lane for each state; see loops/policy_sweeps.py."""
+    """One policy's rows, with a lane for each state; see loops/exact/jacobi.py."""
 
     start: Ints  # the outcomes of block b are start[b]:start[b + 1]
     target: Int32s
@@ -181,7 +181,7 @@ class EliminationCounts(Record):
 
 
 class Elimination(NamedTuple):
-    """A chain's equations, as its states are removed; see loops/elimination.py."""
+    """A chain's equations, as its states are removed; see loops/exact/elimination.py."""
 
     counts: Many[EliminationCounts]  # just one
     remaining: Int32s  # the states that are not removed yet
@@ -247,7 +247,7 @@ class Progress(Record):
 
 
 class Descent(NamedTuple):
-    """How to solve a model component by component; see loops/component_descent.py."""
+    """How to solve a model component by component; see loops/exact/component_descent.py."""
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
     two_way: Flags  # by component, whether values may flow against its order too
@@ -276,7 +276,7 @@ class Component(NamedTuple):
 
 
 class Bets(NamedTuple):
-    """What turns observed frequencies into confidence bounds; see loops/betting.py."""
+    """What turns observed frequencies into confidence bounds; see loops/exact/betting.py."""
 
     sign: float  # 1 for upper bounds, and -1 for lower ones
     samples: Floats  # by row
@@ -294,7 +294,7 @@ class SeenOutcome(Record):
 
 
 class Seen(NamedTuple):
-    """One replicate's outcomes from a simulator; see loops/tallying.py."""
+    """One replicate's outcomes from a simulator; see loops/data/counting.py."""
 
     start: Ints  # the entries of pair i are start[i]:start[i + 1], in the order first seen
     entries: Many[SeenOutcome]

@@ -1,9 +1,9 @@
 """What Python hands to the kernels that follow trajectories.
 
 These structs are large, and some kernels are called once a step, so they are passed pinned; see
-pinning.py. A node is a state at a stage. Nodes and pairs are numbered through all replicates, one
-replicate after another. A walker is one trajectory: each replicate has one, or with a vector
-environment several, which share its table.
+`pin` in arrays.py. A node is a state at a stage. Nodes and pairs are numbered through all
+replicates, one replicate after another. A walker is one trajectory: each replicate has one, or with
+a vector environment several, which share its table.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The states of a live environment: its observations, with any real numbers put into bins."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,19 @@ class Observations(Grid):
         if found < 0:
             raise self._refusal(label)
         return found
+
+    def numbering(self, shape: tuple[int, ...]) -> Callable[[Any], int]:
+        """`index` for one thread, which is several times quicker on arrays of this shape."""
+        locate, axes, values = kernels.nearest().locate, self._axes, np.empty(shape)
+
+        def number(observation: Any) -> int:
+            if type(observation) is np.ndarray and observation.shape == shape:
+                values[...] = observation
+                if (found := locate(axes, values)) >= 0:
+                    return found
+            return self.index(observation)
+
+        return number
 
     def numbers(self, batch: Any, n: int) -> Ints:
         """Of a vector environment's n observations, with -1 for any that is not in the grid."""

@@ -36,7 +36,7 @@ def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
         hash(first)
     except TypeError:
         if isinstance(states, Observations):
-            return states.index
+            return states.numbering(getattr(first, "shape", ()))
         return lambda observation: index[np.asarray(observation).item()]
     return index.__getitem__ if getattr(states, "are_finite", True) else states.index
 
