@@ -22,7 +22,7 @@ class CheckpointError(ValueError):
 
 
 def write(path: Where, holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """The path holds the old file or the whole new one, whenever the process dies."""
+    """Saves atomically: if the process dies, the path holds the old file or the whole new one."""
     final = Path(path).resolve()
     if not final.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: the folder {final.parent} does not exist")
@@ -44,7 +44,10 @@ def write(path: Where, holds: str, header: dict[str, Any], arrays: dict[str, Any
 
 @contextmanager
 def blaming(path: Where) -> Iterator[None]:
-    """zipfile, NumPy, json and the checks on what they read each fail in several ways."""
+    """Turns errors in reading a file into a `CheckpointError` that names it.
+
+    It catches broadly, since zipfile, NumPy, json and the checks each raise several types.
+    """
     try:
         yield
     except (MemoryError, CheckpointError):
@@ -60,7 +63,7 @@ def read(path: Where) -> tuple[str, dict[str, Any], dict[str, Any]]:
         blaming(path),
         np.lib.npyio.NpzFile(file, allow_pickle=False) as stored,
     ):
-        # NumPy can stop short of a member's end, where its checksum is tested.
+        # A member's checksum is tested only on reading to its end, which NumPy may not do.
         if zipfile.ZipFile(file).testzip() is not None:
             raise ValueError("a checksum does not match")
         header = json.loads(stored["header"].tobytes())

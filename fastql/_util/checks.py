@@ -1,4 +1,4 @@
-"""Checks on arguments. Each error names the argument, the value and what would do instead."""
+"""Checks on arguments. Each error names the argument, its value and what is allowed."""
 
 import math
 import numbers
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .limits import free_memory
 
-MAX_COUNT = 2**53  # iterations are counted in floats too
+MAX_COUNT = 2**53  # iterations are also counted in floats, which are exact up to here
 
 
 def count(name: str, value: Any, least: int = 0) -> int:
@@ -64,7 +64,7 @@ def floats(name: str, value: ArrayLike) -> NDArray[np.float64]:
             and hasattr(value, "dtype")
             and not isinstance(value, np.ndarray | str)
         ):
-            array = array.astype(object)  # a polars column of text, as pandas would give it
+            array = array.astype(object)  # a polars column of text; treat it as a pandas one
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
         return array.astype(np.float64, copy=False)

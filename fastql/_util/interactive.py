@@ -1,4 +1,4 @@
-"""Being a good citizen of a terminal: Ctrl-C and progress bars."""
+"""Deferring Ctrl-C to a safe moment, and showing progress bars."""
 
 import ctypes
 import os
@@ -18,17 +18,17 @@ def _handle_interrupts_with(handler: Any) -> None:
     `signal.signal` sets both. That would remove the handler of a library such as polars, which
     installs its own in C and passes each signal on to Python's.
     """
-    action = ctypes.create_string_buffer(512)  # a struct sigaction, which is smaller everywhere
+    action = ctypes.create_string_buffer(512)  # larger than a struct sigaction on any system
     _sigaction(signal.SIGINT, None, action)
     signal.signal(signal.SIGINT, handler)
     _sigaction(signal.SIGINT, action, None)
 
 
 class Interrupts:
-    """Within this block, `held` keeps Ctrl-C back, so that it never lands in the middle of a chunk.
+    """Within this block, `held` defers Ctrl-C until its job ends, so that no chunk is cut short.
 
-    The handler is set once for a run, since that takes longer than a small chunk does. If a chunk
-    `may_hang`, a second Ctrl-C gets through.
+    The signal handler is installed once for a run, since that takes longer than a small chunk does.
+    With `may_hang`, a second Ctrl-C interrupts the job at once.
     """
 
     def __init__(self, active: bool, may_hang: bool = False) -> None:
@@ -67,7 +67,7 @@ class Interrupts:
 
 
 class Progress:
-    """A tqdm bar: always, never, or (None) once a job has kept a person waiting for a second."""
+    """A tqdm bar. If `show` is None, it appears after a second, in a terminal or notebook only."""
 
     def __init__(self, show: bool | None, total: int, unit: str) -> None:
         self._show, self._total, self._unit = show, total, unit

@@ -53,7 +53,7 @@ def _slurm_bytes(variable: str) -> float:
 
 
 def free_memory() -> float:
-    """In bytes."""
+    """The bytes that may still be allocated, under cgroup, Slurm and address-space limits too."""
     import psutil
 
     free, process = psutil.virtual_memory().available, psutil.Process()

@@ -13,7 +13,9 @@ T = TypeVar("T")
 
 # Handing work to a thread costs about as much as 100,000 updates.
 WORK_PER_THREAD = 400_000
-LONG_STEP = 1_500_000  # numbers, which one pass in any order reads within a third of a second
+# A pass over fewer numbers than this takes under a third of a second, even with random access, so
+# Ctrl-C can wait for it.
+LONG_STEP = 1_500_000
 
 
 class Team:
@@ -33,10 +35,10 @@ class Team:
             self._pool = None
 
     def run(self, job: Callable[[], T], size: float) -> T:
-        """Does a job of many steps, each of which may pass over `size` numbers.
+        """Runs a job of many steps, each of which may read `size` numbers, and stays responsive.
 
-        Python answers Ctrl-C only between steps. So if they are long the job goes to a thread,
-        which is abandoned on an interrupt, and ends at its next `check`.
+        Python handles Ctrl-C only between steps. So if the steps are long, the job runs on another
+        thread. On an interrupt the caller stops waiting, and that thread ends at its next `check`.
         """
         if size < LONG_STEP:
             with self:
@@ -44,7 +46,8 @@ class Team:
         pool = futures.ThreadPoolExecutor(1, "fastql")
         try:
             outcome = pool.submit(contextvars.copy_context().run, self.run, job, 0)
-            while not futures.wait([outcome], 0.05).done:  # Windows interrupts no longer wait
+            # The wait is short and repeated, because on Windows Ctrl-C cannot interrupt one.
+            while not futures.wait([outcome], 0.05).done:
                 pass
         except BaseException:
             self._interrupted = True

@@ -1,1 +1,1 @@
-"""One file an algorithm, each to be read beside its paper."""
+"""The algorithms, one in each file, and the base classes and step sizes that they share."""

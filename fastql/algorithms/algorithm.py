@@ -10,15 +10,18 @@ from .descriptions import BUILT_IN, describe
 
 
 class LoopSafety(Enum):
-    """With gamma = 1, which loops of zero reward an algorithm learns, by what may follow them."""
+    """With gamma = 1, the loops of zero reward whose values an algorithm learns correctly.
+
+    Loops are classed by the rewards that can be earned after leaving them.
+    """
 
     NO_REWARDS = auto()  # only rewards of zero, as in an absorbing state
-    NO_GAINS = auto()  # losses too, if each estimate is a mean of its start and its targets
+    NO_GAINS = auto()  # losses too; for estimates that are weighted means of q0 and their targets
     ANY = auto()
 
 
 class Conclusion(NamedTuple):
-    """Each has replicates in front."""
+    """What an algorithm reports. The first axis of each array is the replicates."""
 
     q: Floats
     policy: Ints | None = None  # if it is not simply the greedy one
@@ -29,8 +32,9 @@ class Algorithm(ABC):
     """Settings only, as a frozen dataclass. All that changes during a run lives in the engine."""
 
     loop_safety: ClassVar[LoopSafety] = LoopSafety.NO_REWARDS
-    learns_averages: ClassVar[bool] = True  # a user's own algorithm is taken on trust
-    __reads_snapshots: ClassVar[bool]  # private, since checkpoints take public ones for settings
+    learns_averages: ClassVar[bool] = True  # with average=True; assumed of a user's own algorithm
+    # It is private, since checkpoints treat public class attributes as settings.
+    __reads_snapshots: ClassVar[bool]
 
     def __init_subclass__(cls, snapshots: bool = False) -> None:
         """`snapshots` says that `estimate` also works on `Snapshots`.
@@ -55,12 +59,15 @@ class Algorithm(ABC):
 
     @abstractmethod
     def advance(self, engine: Any, n: int) -> None:
-        """At least one more iteration and at most n. The outcome may not depend on n."""
+        """Runs at least one iteration and at most n. How a run is split must not affect results."""
 
     @abstractmethod
     def estimate(self, engine: Any) -> Floats:
         """New Q-tables, with replicates in front."""
 
     def conclude(self, engine: Any, final: bool) -> Conclusion:
-        """A `final` one goes to the user as an answer, so it may be refused."""
+        """The estimate, with any policy and gain. If `final`, it may raise rather than mislead.
+
+        A final conclusion is the user's answer. The others serve records and stopping rules.
+        """
         return Conclusion(self.estimate(engine))

@@ -23,8 +23,8 @@ class AsyncQ(TrajectoryAlgorithm, snapshots=True):
     """Follows one trajectory and updates the pair it visits; an iteration is one step.
 
     An episode ends on termination, in a state of a table that only loops to itself at reward 0, at
-    the horizon, or at the time limit, which alone is bootstrapped through. While acting, ties are
-    broken at random.
+    the horizon, or at the time limit. Only at the time limit does the update still bootstrap from
+    the next state. While acting, ties are broken at random.
 
     Args:
         lr: As for `QLearning`, with the same default; with `double`, as for `DoubleQ`. Where the
@@ -55,8 +55,9 @@ class AsyncQ(TrajectoryAlgorithm, snapshots=True):
     trace: float = 0.0
     planning: int = 0
 
-    ending_weight = 0.5  # 1 is the most that converges as fast, so this leaves a margin
-    default_epsilon = 0.5  # high, since Q-learning learns the greedy policy whatever it does itself
+    # A weight above 1 would lower the rate enough to slow convergence, so 0.5 leaves a margin.
+    ending_weight = 0.5
+    default_epsilon = 0.5  # high, since Q-learning is off-policy: its target stays Q*
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,7 +74,7 @@ class AsyncQ(TrajectoryAlgorithm, snapshots=True):
 
     @property
     def loop_safety(self) -> LoopSafety:  # type: ignore[override]
-        """A trace would carry a later loss back into a loop, which would then keep it."""
+        """A trace would carry a later loss back into a loop, whose values would never recover."""
         return LoopSafety.NO_REWARDS if self.trace else LoopSafety.NO_GAINS
 
     @property

@@ -13,11 +13,11 @@ from . import schedules
 RATE_NAMES = ("lr", "rate", "epsilon")  # only functions under these names are safe to call
 BUILT_IN: dict[str, Any] = {
     name: kind for name, kind in vars(schedules).items() if dataclasses.is_dataclass(kind)
-}  # to which each built-in algorithm adds itself
+}  # each built-in algorithm adds itself, in `Algorithm.__init_subclass__`
 
 
 class NotStored(Exception):
-    """Its argument names what held the user's own code or objects."""
+    """A setting was the user's own code or object, so it was not saved. The argument names it."""
 
 
 def _settings(value: Any) -> dict[str, Any]:
@@ -37,13 +37,13 @@ def _settings(value: Any) -> dict[str, Any]:
 def _describe_rate(rate: Any) -> dict[str, Any]:
     try:
         rates = schedules.evaluate(rate, np.ldexp(1.0, np.arange(20)), 10.0, zero=True)
-    except Exception:  # it need be valid only for the iterations that are run
+    except Exception:  # a schedule may be invalid beyond the iterations that are run
         return {"custom": "schedule"}
     return {"custom": "schedule", "rates": rates.astype(np.float32).tolist()}
 
 
 def describe(value: Any, name: str = "") -> Any:
-    """Of an algorithm or of one of its settings."""
+    """An algorithm, or one of its settings, as values that JSON can hold."""
     kind = type(value)
     if BUILT_IN.get(kind.__name__) is kind:
         return {"type": kind.__name__, "settings": _settings(value)}
@@ -65,7 +65,10 @@ def describe(value: Any, name: str = "") -> Any:
 
 
 def rebuild(described: Any, states: Sequence[Any] = ()) -> Any:
-    """The inverse of `describe`. JSON has no tuples, so `states` tells whether a start was one."""
+    """The inverse of `describe`.
+
+    JSON turns tuples into lists, so a `start` that matches a tuple in `states` is turned back.
+    """
     if not isinstance(described, dict):
         return described
     if described.keys() != {"type", "settings"}:

@@ -15,8 +15,9 @@ from .algorithm import Algorithm, Conclusion, LoopSafety
 class ModelBased(Algorithm):
     """Counts the outcomes of every pair's samples, and solves that model exactly.
 
-    The stages of a time-invariant model pool their samples. Each record costs a solve. With gamma =
-    1, a model of n samples in which some episodes cannot end yet is solved at gamma = 1 - 1/n.
+    The stages of a time-invariant model pool their samples. Each record costs a solve. With
+    gamma = 1, the model from n samples may have episodes that cannot end yet, and it is then solved
+    at gamma = 1 - 1/n.
 
     Args:
         perturbation: Adds Uniform(0, perturbation) to each pair's reward, once, to separate tied

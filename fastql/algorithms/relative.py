@@ -18,9 +18,10 @@ ANY_MIXING_TIME = Polynomial(0.6)
 class RelativeQ(Algorithm):
     """Q-learning on the differences between values, for average reward or a discount near 1.
 
-    Those differences settle as fast as the chain mixes, whatever gamma is. The rule subtracts a
-    mean of Q from each target. A constant passes through the backup unchanged, so here that is done
-    once, in the estimate, and the rate at which Q drifts gives the gain or the missing constant.
+    Those differences settle as fast as the chain mixes, whatever gamma is. The published rule
+    subtracts a mean of Q from each target, which only shifts all of Q by a constant. So this runs
+    plain Q-learning and shifts Q once, in the estimate. The rate at which Q drifts gives the gain
+    or, with a discount, the constant that Q still lacks.
 
     Args:
         lr: As for `QLearning`, but the default is `Polynomial(0.6)`.
@@ -28,7 +29,7 @@ class RelativeQ(Algorithm):
 
     lr: Rate | None = None
 
-    loop_safety = LoopSafety.ANY  # `begin` refuses gamma = 1, with a better reason than loops
+    loop_safety = LoopSafety.ANY  # so that `begin` refuses gamma = 1, with a clearer message
 
     def __post_init__(self) -> None:
         check_rate(self.lr)
@@ -63,7 +64,7 @@ class RelativeQ(Algorithm):
         if backup.model.average:
             q -= backup.v.mean(axis=1)[:, None, None]
             return Conclusion(q, gain=gain)
-        # Unless every state still moves the same way, no constant is missing.
+        # A constant is added only if the values of all states are still drifting the same way.
         common = (gain > 0).all(axis=1) | (gain < 0).all(axis=1)
         q += np.where(common, gain.mean(axis=1) * backup.steps_left, 0.0)[:, None, None]
         return Conclusion(q)

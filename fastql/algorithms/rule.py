@@ -38,7 +38,7 @@ class Rule(Algorithm):
         return {}
 
     def output(self, q: Floats, t: int, *state: Any) -> Floats:
-        """The table to report after t iterations, if it is not q. It may change nothing."""
+        """The table to report after t iterations, if not q. It must have no side effects."""
         return q
 
     def begin(self, setup: Setup) -> RuleEngine:
@@ -60,7 +60,7 @@ class Rule(Algorithm):
         for stage, (q, state) in enumerate(
             zip(engine.q[: len(engine.stages)], engine.states, strict=False)
         ):
-            # Copies keep a careless `output` from making the run depend on its records.
+            # `output` gets copies, so that if it changes them, recording cannot alter the run.
             own = [copy(state)] if vars(state) else []
             shown = self.output(q.copy("F"), engine.done, *own) if engine.done else q.copy("F")
             tables.append(engine.checked(shown, stage, "output"))

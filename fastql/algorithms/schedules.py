@@ -155,7 +155,7 @@ class Theorem1Constant(_Theorem1):
 
 
 def default_rate(criterion: Criterion, scaled: Schedule) -> Schedule:
-    """With gamma = 1 nothing says how long episodes last, so the rate must suit any length."""
+    """`scaled`, unless H is infinite. Episodes may then have any length, so the rate omits H."""
     return Polynomial(0.6) if criterion.effective_horizon == math.inf else scaled
 
 
@@ -193,6 +193,7 @@ def evaluate(lr: Rate, t: Floats, horizon: float, name: str = "lr", zero: bool =
         refusal = ValueError(
             f"{name} gave {rates[at]} at t = {t[at]:.0f}; it must lie in {interval}"
         )
-        vars(refusal)["count"] = int(t[at])  # for callers that look further ahead than they may go
+        # Callers that evaluate rates in advance read this to find how far they are valid.
+        vars(refusal)["count"] = int(t[at])
         raise refusal
     return rates

@@ -1,4 +1,4 @@
-"""What the algorithms that follow a trajectory have in common."""
+"""The base class of algorithms that follow a trajectory, and the tables of their rates."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -22,14 +22,9 @@ from ..sampling import sampler_for
 from .algorithm import Algorithm
 from .schedules import Constant, Rate, RescaledLinear, Schedule, check_rate, default_rate, evaluate
 
-# The rates of a trajectory, as tables that a kernel can index.
-#
-# Counts of visits and of episodes are rounded down to 11 significant bits: exact up to 2,048, and
-# within 0.1% beyond. A table of 1,024 rates for each doubling then serves any schedule in memory
-# that does not grow with the counts, and a kernel indexes it with the bits of the count as a float.
-
-PER_DOUBLING = 1024
+PER_DOUBLING = 1024  # entries of a `RateTable` for each doubling of the count
 COUNTED = {"visit": BY_VISIT, "step": BY_STEP, "episode": BY_EPISODE}
+LONGEST_CHUNK = 2**22  # steps, unless a rate varies by step and so needs an entry for each
 
 
 def is_scheduled(rate: Rate | None) -> bool:
@@ -37,7 +32,12 @@ def is_scheduled(rate: Rate | None) -> bool:
 
 
 class RateTable:
-    """`name` is "lr" or "epsilon", and `by` says what a schedule counts."""
+    """A schedule as a table for kernels. `name` is "lr" or "epsilon", and `by` is what it counts.
+
+    Counts of visits and of episodes are rounded down to 11 significant bits, which is exact up to
+    2,048 and within 0.1% beyond. The table then needs only 1,024 rates for each doubling of the
+    count, and a kernel indexes it with the leading bits of the count as a float.
+    """
 
     def __init__(self, name: str, rate: Rate, by: str, horizon: float) -> None:
         self._name, self._rate, self._horizon = name, rate, horizon
@@ -49,7 +49,7 @@ class RateTable:
         return self._rounded(evaluate(self._rate, counts, self._horizon, self._name, explores))
 
     def _rounded(self, rates: Floats) -> Floats:
-        """Kernels toss 32 bits to explore, so that chance is rounded up to what they can give."""
+        """Rounds epsilon up to a multiple of 2**-32, as kernels compare it with 32 random bits."""
         return np.ceil(rates * 2**32) * 2.0**-32 if self._name == "epsilon" else rates
 
     def _up_to(self, count: int) -> Floats:
@@ -66,9 +66,9 @@ class RateTable:
     ) -> tuple[Floats, int]:
         """The table for up to n steps after `done`, and how many of them it serves.
 
-        A schedule need be valid only as far as the run goes, so it is refused only if it fails
-        within the `least` steps. `count` gives the most visits or episodes so far. It may be slow,
-        so at first the steps stand in for it.
+        A schedule may be invalid beyond the end of the run. So an invalid rate only reduces the
+        steps served, and raises only if it falls within the first `least`. `count` returns the most
+        visits or episodes so far. It may be slow, so `done` is tried first as an upper bound.
         """
         if self.by == CONSTANT:
             return self._table, n
@@ -89,27 +89,24 @@ class RateTable:
 
 class RateTables:
     def __init__(self, lr: RateTable, epsilon: RateTable, *default: float) -> None:
-        """`default` are the last fields of `Rates`, which say how a default lr falls."""
+        """`default` holds `pace`, `leak` and `ending` of `Rates`, which shape the default lr."""
         self.lr, self.epsilon, self._default = lr, epsilon, default
         self.vary_by_step = BY_STEP in (lr.by, epsilon.by)
 
     def covering(
         self, agents: AgentArrays, done: int, n: int, goal: int, least: int = 1
     ) -> tuple[Rates, int]:
-        """As for one table, where no replicate plays more than `goal` episodes."""
+        """`RateTable.covering` for both tables. No replicate plays more than `goal` episodes."""
         found = []
         for table in self.lr, self.epsilon:
             counts = agents.struct.tables.visits
-            if table.by == BY_EPISODE and goal < done + n:  # so no replicate gets further
+            if table.by == BY_EPISODE and goal < done + n:  # rates up to `goal` are enough
                 rates, _ = table.covering(0, goal, goal, int)
             else:
                 counts = agents.finished if table.by == BY_EPISODE else counts
                 rates, n = table.covering(done, n, least, counts.max)
             found.append(rates)
         return Rates(found[0], self.lr.by, found[1], self.epsilon.by, *self._default), n
-
-
-LONGEST_CHUNK = 2**22  # steps, where no rate has to be listed for each
 
 
 class ScheduledTrajectories(Trajectories):
@@ -135,8 +132,9 @@ class TrajectoryAlgorithm(Algorithm):
 
     default_epsilon: ClassVar[float]
     learns_averages = False
-    # How far a pair's own terminations lower its default rate. Rules whose targets follow their own
-    # changing policy or optimism must go on forgetting, and measure worse with any weight.
+    # How strongly a pair's own terminations lower its default rate. It is 0 for SARSA and UCBQ,
+    # whose targets move with their policy or their optimism. They must keep forgetting old targets,
+    # and measure worse with any weight.
     ending_weight = 0.0
 
     def __post_init__(self) -> None:
@@ -157,7 +155,7 @@ class TrajectoryAlgorithm(Algorithm):
                 self._store(name, np.array(given))
 
     def __eq__(self, other: Any) -> bool:
-        """A dataclass would compare an array among the settings entry by entry."""
+        """Compares array settings as wholes, where a dataclass would compare entry by entry."""
         return type(other) is type(self) and all(
             ours is theirs or np.array_equal(ours, theirs)
             for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
@@ -188,7 +186,7 @@ class TrajectoryAlgorithm(Algorithm):
         is_default = lr is None and self.lr is None and by == "visit"
         if lr is None:
             lr = self.lr or self.default_lr(criterion)
-            if not is_scheduled(lr):  # the quickest kernels know only a table by visit
+            if not is_scheduled(lr):  # the fastest kernels need a table indexed by visit
                 lr, by = Constant(lr), "visit"  # type: ignore[arg-type]
         return RateTables(
             RateTable("lr", lr, by, horizon),
@@ -208,7 +206,8 @@ class TrajectoryAlgorithm(Algorithm):
     def begin(self, setup: Setup) -> ScheduledTrajectories:
         model = setup.model
         if (table := setup.sampler.table) and (rests := rests_of(table)).any():
-            # No step is taken from a rest, so its value must be right from the start.
+            # A rest is an absorbing state of zero reward. Entering one ends the episode, so its
+            # value is never updated and must start at 0.
             q0 = np.where(rests[:, None], 0.0, setup.q0)
             setup = replace(setup, sampler=sampler_for(with_rests_as_ends(table)), q0=q0)
         start = None if self.start is None else read_start(self.start, model.names)

@@ -25,11 +25,11 @@ class PapersRate(Schedule):
 
 
 class Rewards(NamedTuple):
-    """All that the algorithm is told of a model."""
+    """Bounds on the rewards, which are all that the algorithm is told of a model."""
 
     lowest: float
     highest_onward: float  # of the steps that do not end an episode
-    highest_last: float
+    highest_last: float  # of the steps that do
 
 
 def _rewards(setup: Setup | None) -> Rewards | None:
@@ -55,15 +55,16 @@ def _highest_value(rewards: Rewards, criterion: Criterion) -> float:
 class UCBQ(TrajectoryAlgorithm, snapshots=True):
     """Explores by optimism: it acts greedily on a table that starts high and gets a bonus.
 
-    The result is a second table, learned from the same steps without either. Every eighth episode
-    follows that one, to correct its mistakes. `AsyncQ` describes the other settings.
+    The result is a second table, learned from the same steps without the high start or the bonus.
+    Every eighth episode acts greedily on that table, to correct its mistakes. `AsyncQ` describes
+    the other settings.
 
     Args:
         bonus: The scale of the noise in returns. A step's reward is raised by
             `bonus * sqrt(lr) / L`, where L is the mean length of the episodes so far, or H if
-            that is less. One that terminates gets up to L times that, as far as `upper` allows.
+            that is less. A terminating step gets up to L times as much, as far as `upper` allows.
             The default is the range of the rewards, or failing that `abs(upper)`.
-        upper: A value that no state's exceeds, at which the optimistic table starts. The default
+        upper: An upper bound on the values, at which the optimistic table starts. The default
             comes from a table's highest rewards, or from a simulator's `reward_range`.
         lr: The default is the paper's (H + 1) / (H + n).
     """

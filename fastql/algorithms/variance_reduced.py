@@ -20,7 +20,7 @@ from .schedules import RescaledLinear
 class Task(Enum):
     WARM_UP = auto()  # plain Q-learning
     RECENTRE = auto()  # B becomes the mean backup of Vbar
-    INNER = auto()  # Q moves, on backups of V - Vbar
+    INNER = auto()  # Q is updated from B and backups of V - Vbar
     CARRY_OVER = auto()  # B gains the mean backup of V - Vbar, so that it suits the next Vbar
 
 
@@ -28,16 +28,23 @@ class Phase(NamedTuple):
     task: Task
     start: int  # the iterations before it
     length: int
-    averaged: int = 0  # the backups that B holds already
+    averaged: int = 0  # how many backups are already averaged in B
 
 
 def _warm_up(horizon: float) -> int:
-    """Until then Q-learning's error falls so fast that any pause would leave a run far behind."""
+    """The number of plain Q-learning iterations before the first epoch.
+
+    During them the error falls so fast that a pause to recentre would leave the run far behind.
+    """
     return max(math.ceil(8 * horizon - 1e-6), 1024)
 
 
 def _default_phase(done: int, horizon: float) -> Phase:
-    """The shares were chosen by measuring the worst ratio to `QLearning`'s error at any count."""
+    """The phase of the next iteration under the default settings.
+
+    Each task's share of an epoch was tuned by measuring the worst ratio of the error to
+    `QLearning`'s, over all points at which a run might stop.
+    """
     start = warm_up = _warm_up(horizon)
     if done < warm_up:
         return Phase(Task.WARM_UP, 0, warm_up)
@@ -114,7 +121,8 @@ class VarianceReducedQ(Algorithm, snapshots=True):
         k = backup.upcoming(min(n, start + length - backup.done))
         k -= start - (averaged if task is Task.RECENTRE else 0)
         if task is Task.WARM_UP:
-            # From 8 H on the rate falls half as fast, to be ahead when the pauses begin.
+            # From iteration 8 H on, the rate falls half as fast. That gains a lead on `QLearning`
+            # before recentring first pauses the updates of Q.
             k = np.minimum(k, 4 * horizon + k / 2, out=k)
             backup.run(GREEDY, RescaledLinear().rates(k, horizon))
         elif task is Task.RECENTRE:
@@ -128,7 +136,7 @@ class VarianceReducedQ(Algorithm, snapshots=True):
             if begins:
                 backup.set_w(0.0)
             rate = RescaledLinear().rates(k, horizon)
-            if self.growth is None:  # early on, B is too noisy for Q to follow it all the way
+            if self.growth is None:  # cap the rate, as an early B is too noisy to follow fully
                 np.minimum(rate, 4 * horizon / _warm_up(horizon), out=rate)
             backup.run(CENTRED, rate)
         else:

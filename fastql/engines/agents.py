@@ -1,4 +1,4 @@
-"""The arrays in which agents learn, for a run along trajectories or for a `QTable`."""
+"""The arrays in which agents learn, along trajectories or in a `QTable`, and their snapshots."""
 
 import math
 from collections.abc import Callable
@@ -46,24 +46,32 @@ BETWEEN_EPISODES = {
     "landmark": 0,
     "episode_return": 0,
 }
+AT_MOST = 2**17  # numbers in the snapshots of one chunk
 
 
 def longest_trace(rule: UpdateRule, pairs: int) -> int:
-    """A trace is at most 1 / (1 - decay), so only the pairs of this many steps can have one."""
+    """The most pairs that can have an eligibility trace at once.
+
+    A trace is at most 1 / (1 - decay) and shrinks by `decay` at each step, so it falls below
+    `FAINTEST_TRACE` within a known number of steps. Each step adds at most one pair.
+    """
     if rule.decay in (0, 1):
         return pairs if rule.decay else 0
     return min(pairs, 2 + int(math.log(FAINTEST_TRACE * (1 - rule.decay), rule.decay)))
 
 
 def widened(array: Any, used: int, width: int) -> Any:
-    """With zeros after the first `used` columns, whose pages cost nothing until written."""
+    """The first `used` columns, padded to `width` with zeros that take no memory until written."""
     wider = np.zeros((len(array), width), array.dtype)
     wider[:, :used] = array[:, :used]
     return wider
 
 
 class AgentArrays:
-    """`struct` holds them, with replicates or walkers in front, and `pinned` is for kernels."""
+    """The tables, traces, remembered outcomes and counters of every replicate's agent.
+
+    `struct` holds the arrays, whose first axis is replicates or walkers. Kernels take `pinned`.
+    """
 
     def __init__(
         self, rule: UpdateRule, first: Ints, q: Floats, streams: Streams, walkers: int = 1,
@@ -116,7 +124,7 @@ class AgentArrays:
             self._use(self.struct._replace(tables=uncached._replace(greedy=NO_INTS)))
 
     def make_room(self, steps: int) -> None:
-        """Each step may show Dyna an outcome that it has not seen."""
+        """Makes room in Dyna's model for this many steps, each of which may add a new outcome."""
         if self.struct.rule.planning:
             tables, used = self.struct.tables, int(self.struct.replicates["entries"].max())
             self._hold_entries(used, used + min(steps, tables.pairs * (tables.nodes + 1)))
@@ -134,7 +142,7 @@ class AgentArrays:
             self._use(self.struct._replace(experience=experience._replace(capacity=size, **grown)))
 
     def abandon_episodes(self, replicate: int | None = None) -> None:
-        """Those under way, in one replicate or in all. They do not count as finished."""
+        """Drops the episodes under way, in one replicate or all. They do not count as finished."""
         each = self.walkers_each
         own = slice(None) if replicate is None else slice(replicate * each, (replicate + 1) * each)
         walkers = self.struct.walkers[own]
@@ -161,7 +169,7 @@ class AgentArrays:
         return views
 
     def _first_nodes(self) -> Ints:
-        """Of each walker's replicate."""
+        """For each walker, the number of its replicate's first node."""
         return np.arange(len(self.struct.walkers)) // self.walkers_each * self.struct.tables.nodes
 
     def export(self) -> dict[str, Any]:
@@ -218,14 +226,12 @@ class AgentArrays:
                 raise ValueError("the remembered outcomes do not form lists")
 
 
-AT_MOST = 2**17  # numbers in the copies of one chunk
-
-
 class Standing:
-    """`mask` marks a table's available pairs."""
+    """Reads the agents' tables and totals in the user's shape. `mask` marks the available pairs."""
 
     def __init__(self, mask: Flags, agents: AgentArrays) -> None:
-        # Each part has a row for each replicate. NumPy copies plain words faster than records.
+        # Each part has a row for each replicate. Records are viewed as integers, which NumPy copies
+        # faster.
         self._mask, struct = mask, agents.struct
         records = (a.view(np.int64).reshape(len(agents.steps), -1) for a in struct[-2:])
         self._parts = [agents.estimate, struct.tables.visits, *records]
@@ -244,7 +250,7 @@ class Standing:
         return self._spread_out(self._parts[1], 0)
 
     def statistics(self) -> dict[str, Any]:
-        """Each one's steps and what they earned, and the same of its finished episodes."""
+        """By replicate, the steps and total reward: over the run, and over finished episodes."""
         replicates = self._parts[2].view(Replicate.dtype())[:, 0]
         walkers = self._parts[3].view(Walker.dtype())
         earned = walkers["total_return"].sum(axis=1)
@@ -258,7 +264,7 @@ class Standing:
 
 
 class TrajectorySnapshots(Standing, Snapshots):
-    """The engine pauses its kernel to make them."""
+    """Snapshots of the agents. The engine pauses its kernel at each time, to copy the arrays."""
 
     def __init__(self, mask: Flags, agents: AgentArrays) -> None:
         super().__init__(mask, agents)

@@ -1,4 +1,4 @@
-"""The compiled backup as algorithms see it, with every array in the user's shape."""
+"""The engines that run the compiled backup, and show algorithms its arrays in the user's shape."""
 
 from typing import Any
 
@@ -13,11 +13,21 @@ from ..results import greedy
 from .engine import Engine, Setup, Snapshots, Undo, remember
 from .sweeper import BY_PAIR, Sweeper
 
-AT_MOST = 2**16  # numbers in the copies of one chunk, so that they stay in the cache
+AT_MOST = 2**16  # numbers in the snapshots of one chunk, so that they stay in the cache
+NO_MARKS = Marks(NO_INTS, NO_FLOATS, NO_FLOATS, NO_FLOATS)
+# The arrays besides `q` that each rule uses.
+NEEDS: dict[int, tuple[str, ...]] = {
+    GREEDY: (),
+    AVERAGED: ("other",),
+    MOMENTUM: ("memory",),
+    CENTRED: ("other", "memory"),
+    FROZEN: (),
+    DOUBLE: ("other",),
+}
 
 
 class BackupSnapshots(Snapshots):
-    """The kernel makes them in passing."""
+    """Snapshots that the backup kernel makes itself, without returning to Python."""
 
     def __init__(self, sweeper: Sweeper, model: Model) -> None:
         self._sweeper, self.model = sweeper, model
@@ -26,7 +36,7 @@ class BackupSnapshots(Snapshots):
         self._kept = NO_FLOATS
 
     def marks(self, done: int, n: int) -> Marks:
-        """For a chunk of n iterations."""
+        """Tells the kernel when and where to copy, in a chunk of n iterations."""
         self.begin(done + n)
         arrays = self._sweeper.arrays
         if len(self._kept) < len(self.times):
@@ -44,19 +54,11 @@ class BackupSnapshots(Snapshots):
         return every.reshape(len(kept), -1, *self.model.shape)[:, : sweeper.replicates]
 
 
-NO_MARKS = Marks(NO_INTS, NO_FLOATS, NO_FLOATS, NO_FLOATS)
-NEEDS: dict[int, tuple[str, ...]] = {
-    GREEDY: (),
-    AVERAGED: ("other",),
-    MOMENTUM: ("memory",),
-    CENTRED: ("other", "memory"),
-    FROZEN: (),
-    DOUBLE: ("other",),
-}
-
-
 class _Array:
-    """An attribute of `Backup`. Reading it lends out a copy, which the next `run` takes back."""
+    """A descriptor for an array of `Backup`, which is stored in the kernels' layout.
+
+    Reading it lends out a copy in the user's shape. The next `run` writes that copy back.
+    """
 
     def __set_name__(self, _: type, name: str) -> None:
         self.name = name
@@ -68,7 +70,7 @@ class _Array:
         return found
 
     def __set__(self, backup: "Backup", values: ArrayLike) -> None:
-        if values is not backup._lent.get(self.name):  # as it is after `backup.q += x`
+        if values is not backup._lent.get(self.name):  # `backup.q += x` assigns the lent array
             backup._write(self.name, values)
             if self.name in backup._lent:
                 backup._lent.pop(self.name).flags.writeable = False
@@ -164,7 +166,7 @@ class Backup(Engine):
 
         On `other`, CENTRED leaves W as it is, and so adds rate * gamma * W[s'] each time.
         """
-        # Users' own algorithms call this, and kernels take their arrays on trust.
+        # Users' own algorithms call this, and kernels check nothing, so the checks are here.
         if rule not in NEEDS:
             raise ValueError(f"rule is {rule!r}; choose one of those in fastql.variants")
         for name in NEEDS[rule] + ("other",) * on_other:
@@ -220,16 +222,18 @@ class Backup(Engine):
 
 
 class DriftingBackup(Backup):
-    """It keeps gamma * V, which the kernel has at hand, from the last two powers of two.
+    """A backup that also measures how fast the values drift, for `RelativeQ`.
 
-    So drift is measured over the latest half to three quarters of the run, wherever that stops.
-    Time is counted as the value that the same rates would have given to a reward of 1 a step.
+    It saves W, which the kernel holds as gamma * V, at the last two iterations that were powers of
+    two. Drift is measured from the older one, so it covers the latest half to three quarters of the
+    run, wherever that stops. Time is measured not in iterations but as the value that the same
+    rates would have learned for a constant reward of 1 a step.
     """
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._sweeper.arrays.update(newer=self._w.copy(), older=self._w.copy())
-        self._now, self._times = np.zeros(1), np.zeros(2)  # of those two
+        self._now, self._times = np.zeros(1), np.zeros(2)  # the time now, and of newer and older
         self._table_ends = bool(setup.sampler.table and setup.sampler.table.outcomes.terminates)
         self._elapse = self.kernels.elapse
 
@@ -247,11 +251,11 @@ class DriftingBackup(Backup):
 
     @property
     def steps_left(self) -> float:
-        """With a discount, how much longer the drift would go on at its present rate."""
+        """With a discount, the time still to pass: what remains of the effective horizon."""
         return float(self.model.effective_horizon - self._now[0])
 
     def drift_on(self, rate: Floats) -> None:
-        """One iteration for each rate, up to the next mark at most."""
+        """One iteration for each rate. There may be at most `until_next_mark` rates."""
         self.run(GREEDY, rate)
         self._elapse(rate, 1 - self.model.gamma, self._now)
         if self.done & (self.done - 1) == 0:

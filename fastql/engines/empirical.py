@@ -1,4 +1,4 @@
-"""Counting outcomes in place of learning from them, and solving the model that they make."""
+"""The engine of `ModelBased`: it counts outcomes, and solves the empirical model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,7 +52,7 @@ class Empirical(Engine):
 
 
 def _why_unbounded(counter: Counter, error: Unbounded) -> str | None:
-    """Whether the true model is at fault, or only the few samples of it."""
+    """Why the true model is unbounded, or None if the error may come from too few samples."""
     if counter.streams.limit is None or not counter.runs_user_code:
         return loops_of(counter.model).unbounded
     # Under a cap on the samples, the simulator may not be probed.
@@ -63,9 +63,10 @@ def _why_unbounded(counter: Counter, error: Unbounded) -> str | None:
 def counted_optimum(
     counter: Counter, replicate: int, bonus: Floats | float = 0.0, final: bool = False
 ) -> Solution:
-    """The optimum of the counted model, with a bonus on each available pair's reward.
+    """Solves the empirical model, with a bonus added to each available pair's reward.
 
-    A `final` answer is refused if the true total reward seems unbounded. A record never is.
+    If its total reward cannot be solved for, it is solved at gamma = 1 - 1/n for n iterations. But
+    a `final` answer, unlike a record, raises if the true total reward seems to be unbounded.
     """
     model, seen = counter.model, counter.frequencies(replicate)
     available, reward = model.available_by_stage, seen.mean_reward.copy()

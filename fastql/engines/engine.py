@@ -1,4 +1,4 @@
-"""What every kind of run holds."""
+"""The base class of engines, what is needed to set one up, and snapshots of its tables."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -47,17 +47,17 @@ class Setup:
 
 
 class Snapshots:
-    """Copies of an engine's tables, made within a chunk, so that dense records need not end it.
+    """Copies of an engine's tables, made within a chunk, so that frequent records need not end it.
 
-    They stand in for the engine in an algorithm's `estimate` and in the recorder, with the
-    replicates of one time after those of another.
+    They stand in for the engine in an algorithm's `estimate` and in the recorder. Their arrays are
+    ordered by time, and then by replicate.
     """
 
     capacity: int  # the most copies in a chunk
     times: Ints = NO_INTS  # the iterations after which copies are wanted
 
     def begin(self, until: int) -> Ints:
-        """The times within a chunk. It may end sooner than the driver planned."""
+        """Drops the times after `until`, since a chunk may end sooner than the driver planned."""
         self.times = self.times[self.times <= until]
         return self.times
 
@@ -76,19 +76,19 @@ def _no_episodes(what: str) -> ValueError:
 
 
 class Engine(ABC):
-    """A run after `done` iterations."""
+    """The state of a run after `done` iterations."""
 
-    grain = 8  # fewer iterations than this in a chunk would not pay for reading a table
-    longest_chunk = 2**16  # iterations; their rates then stay in the cache
+    grain = 8  # the fewest iterations in a chunk that amortise reading the model's table
+    longest_chunk = 2**16  # iterations, few enough that their rates stay in the cache
     samples_every_pair = True
-    counts_episodes = False  # in place of iterations, on its `clock`
+    counts_episodes = False  # whether `clock` counts episodes instead of iterations
 
     def __init__(self, setup: Setup) -> None:
         self.model, self.kernels, self.team = setup.model, setup.streams.kernels, setup.team
         self.replicates = len(setup.streams)
         self.runs_user_code = setup.sampler.runs_user_code  # which may fail, or be slow
         self.done = 0
-        self.until = 0  # where this call of the driver ends
+        self.until = 0  # the `clock` at which the driver's current call ends
         self.samples_per_iteration = self.work_per_iteration = setup.model.n_pairs
         self._counting = self._upcoming = NO_FLOATS
 
@@ -102,11 +102,11 @@ class Engine(ABC):
 
     @property
     def clock(self) -> int:
-        """What every replicate has done, in the unit in which the run is told how far to go."""
+        """The iterations, or episodes if the run counts those, that all replicates have done."""
         return self.done
 
     def aim_at(self, stop: int) -> int:
-        """The most iterations that the next chunk may have, if the clock is to stop there."""
+        """The most iterations that the next chunk may have, if `clock` is not to pass `stop`."""
         return stop - self.done
 
     @property
@@ -126,7 +126,7 @@ class Engine(ABC):
 
     def upcoming(self, n: int) -> Floats:
         """The numbers of the next n iterations, counted from 1. The next call overwrites them."""
-        # The buffer is kept: on a tiny model, fresh pages for each chunk cost more than updates.
+        # The buffer is reused, because on a tiny model allocating one costs more than the updates.
         if len(self._counting) < n:
             self._counting, self._upcoming = np.arange(1.0, n + 1), np.empty(n)
         return np.add(self._counting[:n], self.done, out=self._upcoming[:n])
@@ -146,7 +146,7 @@ class Engine(ABC):
             raise
 
     def mark(self) -> Undo:
-        """What brings back the present state. It may cost no more than an iteration does."""
+        """Returns a function that restores the present state. It must cost at most an iteration."""
         raise NotImplementedError
 
     @abstractmethod
@@ -158,7 +158,7 @@ class Engine(ABC):
         """The inverse of `export`, once `done` is set."""
 
     def take_snapshots(self) -> Snapshots | None:
-        """From now on, copies tables in passing at the `times` of what this returns, if it can."""
+        """Starts making copies within chunks, at the result's `times`. None if it cannot."""
         return None
 
     def detached(self, q: Floats) -> Floats:
@@ -171,7 +171,7 @@ class Engine(ABC):
         return self.replicates * self.model.n_pairs
 
     def visits(self) -> Ints | None:
-        """How often each replicate has sampled each pair, unless that is once an iteration."""
+        """How often each replicate has sampled each pair, or None if that is once an iteration."""
         return None
 
     def statistics(self) -> dict[str, Any]:

@@ -62,7 +62,8 @@ class State:
                 f"state.{name} is {old.dtype} {old.shape}, and cannot become {given.dtype} "
                 f"{given.shape}; have start give it the type and shape that it will keep"
             )
-        # A new array, so that a name which the rule gave to the old one keeps its contents.
+        # Assignment makes a new array, so any reference that the rule kept to the old one is
+        # unaffected.
         vars(self)[name] = new = np.empty_like(old)
         new[...] = given
         self._stage.mask(new)
@@ -95,7 +96,7 @@ class Draw:
         self._made: dict[str, Any] = {}
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
-        """The arrays are read-only, since `backup` would not see a change to them."""
+        """Makes an array on first use. It is read-only, since `backup` would ignore a change."""
         if name not in self._made:
             self._made[name] = read_only(make())
         return self._made[name]
@@ -109,7 +110,7 @@ class Draw:
 
     @property
     def next_state(self) -> Any:
-        """It is -1 where the episode ends, and for unavailable actions."""
+        """Each pair's next state. It is -1 where the episode ends, and for unavailable actions."""
         return self._once("next_state", self._next_states)
 
     @property
@@ -118,7 +119,7 @@ class Draw:
 
     @property
     def reward(self) -> Any:
-        """It is 0 for unavailable actions."""
+        """Each pair's reward. It is 0 for unavailable actions."""
         nothing = self._engine.shape[:-1]
         return self._once("reward", lambda: self._backed_up(np.zeros(nothing, order="F")))
 
@@ -133,8 +134,9 @@ class Draw:
     def backup(self, v: ArrayLike) -> Floats:
         """reward + gamma * v[next_state], where v is (replicates, S) and an ended episode has 0.
 
-        With a horizon, the v that is used is the one that this call is given at the next stage,
-        once that stage has been updated. Terminal values count as one more stage.
+        With a horizon, the future lies in the next stage. So `v` is replaced by the values that the
+        rule passes to this same call for the next stage's updated table. Terminal values count as
+        one more stage.
         """
         values, shape = np.asfortranarray(v, np.float64), self._engine.shape[:-1]
         if values.shape != shape:
@@ -160,8 +162,8 @@ class Payoff(Draw):
 class RuleEngine(Engine):
     """Holds a table and a `State` for each stage.
 
-    Only the rule knows how it values a table, so terminal values get a table and a `State` too,
-    after the others.
+    Only the rule knows how to get state values from a table. So terminal values are treated as one
+    more stage, with its own table and `State` after the others.
     """
 
     def __init__(self, setup: Setup, start: Callable[[Floats], dict[str, Any]]) -> None:
@@ -217,7 +219,8 @@ class RuleEngine(Engine):
 
     def run(self, update: Callable[..., Any], n: int) -> None:
         iterate = self._by_stage if self.model.criterion.kind is Kind.HORIZON else self._at_once
-        # The -inf of an unavailable action turns into NaN in most rules, and is then put back.
+        # Most rules turn the -inf of an unavailable action into NaN. `checked` restores the -inf,
+        # so NumPy's warning is silenced.
         with np.errstate(invalid="ignore" if any(s.masked for s in self.stages) else None):
             for draws, window in self._drawer.abreast(self.done, n, self.team):
                 for line in range(window.n):
@@ -233,7 +236,7 @@ class RuleEngine(Engine):
         self.q[0] = self.checked(self._call(update, self.q[0], draw, self.states[0]), 0, "update")
 
     def _by_stage(self, update: Callable[..., Any], draws: Draws, at: int, gap: int) -> None:
-        """From the last stage to the first, as the built-in algorithms go."""
+        """Updates the stages from the last to the first, as the built-in algorithms do."""
         later: list[Floats] | None = None  # the values for each call of `backup`
         for i in reversed(range(len(self.q))):
             stage = min(i, len(self.stages) - 1)
@@ -245,7 +248,7 @@ class RuleEngine(Engine):
     def _update_stage(
         self, update: Callable[..., Any], i: int, draw: Draw, later: list[Floats] | None
     ) -> int:
-        """Returns how often the rule called `backup`."""
+        """Updates table i, and returns how many times the rule called `backup`."""
         calls = 0
 
         def from_next_stage(v: Floats) -> Floats:
@@ -267,7 +270,11 @@ class RuleEngine(Engine):
     def _values_for_backups(
         self, update: Callable[..., Any], i: int, draw: Draw, calls: int, later: list[Floats] | None
     ) -> list[Floats]:
-        """Only the rule knows how it values a table, so it is tried on a copy of the new one."""
+        """The state values of the updated table i, one array for each call of `backup`.
+
+        Only the rule knows how to get values from a table. So `update` is run on a copy, and the
+        arguments that it passes to `backup` are recorded.
+        """
         seen: list[Floats] = []
 
         def note(v: Floats) -> Floats:

@@ -17,7 +17,7 @@ BY_PAIR = ("q", "other")
 
 
 def _kernels_for(sampler: Generative, by_state: bool, lanes: int) -> tuple[str, ...]:
-    """The backup, and any others that must come from the same back end."""
+    """The name of the backup kernel, then any others that must come from the same back end."""
     if not by_state:
         return ("back_up_replicates",)
     table = sampler.table
@@ -27,7 +27,10 @@ def _kernels_for(sampler: Generative, by_state: bool, lanes: int) -> tuple[str, 
 
 
 class Sweeper:
-    """`arrays` holds "q" and "w", and on request "other" (by pair) and "memory" (by state)."""
+    """Runs the backup kernel on tables in its own layout.
+
+    `arrays` holds "q" and "w", and on request "other" (by pair) and "memory" (by state).
+    """
 
     def __init__(self, setup: Setup, other: bool, memory: bool) -> None:
         sampler, streams, self.criterion = setup.generative, setup.streams, setup.model.criterion
@@ -68,7 +71,7 @@ class Sweeper:
 
     @property
     def w(self) -> Floats:
-        """The copies of gamma * W: one for each stage of a horizon, or two that take turns."""
+        """The copies of gamma * W: one for each stage of a horizon, or else two that alternate."""
         return self.arrays["w"][:, : self.criterion.horizon, 1:]
 
     def read(self, name: str) -> Floats:
@@ -87,7 +90,8 @@ class Sweeper:
     def run(self, chunk: Chunk, on_other: bool, until: int) -> None:
         arrays, team = self._for_kernel, self.team
         arrays = arrays._replace(q=arrays.auxiliary) if on_other else arrays
-        if self._final is not None:  # as they never change, a centred W has 0 for them
+        # Under CENTRED, W holds changes in value, and the terminal values never change.
+        if self._final is not None:
             self.arrays["w"][:, -1, 1:] = 0 if chunk.rule == CENTRED else self._final
 
         def advance(team: Team, first: int, last: int) -> None:
@@ -115,7 +119,7 @@ class Sweeper:
             self.kernel(self.drawer.table, placement, arrays, chunk, draws, part)
             return
 
-        # Each sweep needs all of the one before it, so threads meet after every one.
+        # Each sweep reads the whole result of the one before, so threads synchronise after each.
         def share(part: Part, lo: int, hi: int) -> None:
             part = part._replace(first_block=lo, last_block=hi)
             self.kernel(self.drawer.table, placement, arrays, chunk, draws, part)

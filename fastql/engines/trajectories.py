@@ -35,6 +35,7 @@ from .engine import Engine, Setup
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
 TIME_LIMIT = 1000
+LIMIT = "time_limit", "limit_grows"  # saved in checkpoints, since their defaults may change
 
 
 class EpisodeSettings(NamedTuple):
@@ -51,9 +52,11 @@ def _always_ends(table: MDP) -> bool:
 
 
 def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -> EpisodeSettings:
-    """A limit gets a trajectory out of a trap, and spreads it over the first states.
+    """Adds the default time limit, as tabulated in docs/trajectories.md.
 
-    It must not hide a state or cut short an episode that would end, so mostly it is one that grows.
+    A limit frees a trajectory that is stuck, and makes it restart from the other first states. A
+    fixed one could keep a state out of reach or cut short an episode that would end, so in most
+    cases the limit grows during the run.
     """
     table = sampler.table
     if model.horizon or sampler.is_live:
@@ -99,11 +102,8 @@ def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> 
     )
 
 
-LIMIT = "time_limit", "limit_grows"  # which a checkpoint keeps, since their defaults may change
-
-
 class Observer(Protocol):
-    """Something that looks at a run within its chunks."""
+    """Code that inspects a run at chosen steps within a chunk."""
 
     def pauses(self, done: int, until: int) -> Sequence[int]:
         """The steps of this chunk after which it wants to look."""
@@ -113,10 +113,12 @@ class Observer(Protocol):
 
 
 class Trajectories(Engine):
-    """Tables hold the available pairs only, in order, so that choosing one needs no mask.
+    """The engine of the algorithms that follow trajectories.
 
-    Each replicate counts its own steps. They differ where the run counts episodes, or after an
-    error in the user's code. `done` is then that of the hindmost one that has further to go.
+    Its tables hold only the available pairs, in order, so that choosing an action needs no mask.
+
+    Each replicate counts its own steps. The counts differ if the run counts episodes, or after an
+    error in the user's code. `done` is then the lowest count among the unfinished replicates.
     """
 
     samples_every_pair = False
@@ -124,7 +126,7 @@ class Trajectories(Engine):
     def __init__(
         self, setup: Setup, rule: UpdateRule, settings: EpisodeSettings, kept_steps: int = 0
     ) -> None:
-        """With `kept_steps`, no chunk may be longer than that, and `steps` tells of the last."""
+        """`kept_steps` logs each chunk for `steps`. No chunk may then have more steps than that."""
         super().__init__(setup)
         model, replicates = self.model, self.replicates
         nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
@@ -166,7 +168,7 @@ class Trajectories(Engine):
             raise ValueError(
                 "this model's episodes never end; give iterations=, or the algorithm a time_limit"
             )
-        self.counts_episodes, self.observer = True, None  # snapshots are taken at steps
+        self.counts_episodes, self.observer = True, None  # snapshots are timed in steps
 
     def keep_episodes(self) -> None:
         self.keeps_episodes = True
@@ -211,7 +213,7 @@ class Trajectories(Engine):
         self.done = int(steps.min(where=self.agents.finished < self.goal, initial=steps.max()))
 
     def run(self, rates: Rates, n: int) -> None:
-        """Up to n steps from `done` on, for which `rates` are."""
+        """Takes up to n steps from `done` on. `rates` must cover those steps."""
         self._make_room(n)
         parts = self.agents.pinned, self._episodes, self._logs, pin(rates)
         observer, last = self.observer, self.done + n
@@ -241,7 +243,7 @@ class Trajectories(Engine):
         return self._effort
 
     def steps(self, n: int) -> Any:
-        """The last chunk, of this length, as `LoggedStep` records. The next one overwrites it."""
+        """The first n `LoggedStep` records of the last chunk. The next chunk overwrites them."""
         return self._logs.struct.steps[:n]
 
     def _barred(self) -> Any:
@@ -252,7 +254,8 @@ class Trajectories(Engine):
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
         q = self._standing.tables()
-        if self.agents.struct.tables.allowed.size:  # so every pair is available
+        # Only an environment has masks. All its pairs are available, so the shapes agree.
+        if self.agents.struct.tables.allowed.size:
             q[self._barred().reshape(q.shape)] = -np.inf
         return q
 
@@ -264,7 +267,7 @@ class Trajectories(Engine):
         return self._standing.visits()
 
     def all_or_nothing(self) -> AbstractContextManager[None]:
-        """The user's code fails between steps, so there is nothing to take back."""
+        """The user's code can fail only between updates, so there is nothing to undo."""
         return nullcontext()
 
     def statistics(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from .table_sampler import TableSampler
 
 
 def sampler_for(model: Model) -> Sampler:
-    """This is the only place that asks which kind a model is."""
+    """Picks the sampler by the model's type. No other code needs to test that type."""
     if isinstance(model, Simulator):
         return SimulatorSampler(model)
     if isinstance(model, Environment):
@@ -21,5 +21,5 @@ def sampler_for(model: Model) -> Sampler:
 
 
 def team_for(sampler: Sampler, threads: int | None) -> Team:
-    """Python code gets more than one thread only on request."""
+    """The threads for a run. Python code may not be thread-safe, so by default it gets one."""
     return Team(1 if threads is None and sampler.runs_python else threads)

@@ -20,27 +20,30 @@ from .layout import Layout
 from .streams import Streams
 
 NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
-
-
-AT_MOST = 2**24
+AT_MOST = 2**24  # draws in a buffer; a limit that is used in choosing the length of a window
 
 
 class Window(NamedTuple):
-    """Some iterations of some groups. Its draws hold a line for each, group after group."""
+    """The `n` iterations of a range of groups that are drawn together.
+
+    Its draws hold one line for each group and iteration, ordered by group and then by iteration.
+    """
 
     first_group: int
     last_group: int
     done: int  # the iterations before it
     n: int
-    line: int = 0  # where it begins in the draws
+    line: int = 0  # the index of its first line in the buffer of draws
 
 
 def whole_chunk(wanted: int) -> int:
-    """About `wanted` iterations, in whole vectors."""
+    """Rounds `wanted` iterations down to a multiple of the widest vector, if it exceeds one."""
     return wanted - wanted % MAX_LANES if wanted > MAX_LANES else wanted
 
 
 class Drawer(ABC):
+    """Supplies the backup with an outcome of every pair in each iteration."""
+
     table = NO_DRAW_TABLE  # for a kernel that draws by itself
     cost = 1  # of a sample, in updates
 
@@ -48,21 +51,21 @@ class Drawer(ABC):
 
     @abstractmethod
     def filled(self, chunk: Window, until: int, team: Team) -> Iterator[tuple[Draws, Window]]:
-        """Windows that cover a chunk, each with draws that last until the next is asked for.
+        """Yields windows that cover a chunk. Each one's draws are valid until the next is yielded.
 
-        The run goes on to iteration `until`, so it pays to draw that far ahead.
+        The run will go on to iteration `until`, so a drawer may draw that far ahead.
         """
 
     @abstractmethod
     def abreast(self, done: int, n: int, team: Team) -> Iterator[tuple[Draws, Window]]:
-        """The same, but every window holds all the replicates."""
+        """Like `filled`, but every window holds all the replicates."""
 
     def in_kernel(self) -> "Drawer":
-        """One that leaves the same draws to the backup. Only a table's narrow rows allow that."""
+        """A drawer that has the backup kernel make the same draws. It needs narrow table rows."""
         raise NotImplementedError
 
     def forget_before(self, done: int) -> None:  # noqa: B027
-        """Tells a drawer that keeps answers that these iterations will not be asked for again."""
+        """Lets a drawer drop any answers that it has kept for the first `done` iterations."""
 
     def chunk_size(self, done: int, wanted: int) -> int:
         """About `wanted` iterations, in a number that wastes no draws and idles no thread."""
@@ -70,15 +73,16 @@ class Drawer(ABC):
 
 
 class Buffered(Drawer):
-    """Where lanes are states, draws go into buffers, and a group is a replicate."""
+    """A drawer that stores its draws in buffers. Lanes are states, so a group is one replicate."""
 
     lines: int  # in a full buffer
-    _least = 1  # iterations in a window that holds every replicate
+    _least = 1  # the fewest iterations that `abreast` aims to put in a window
 
     def __init__(self, layout: Layout, streams: Streams, with_rewards: bool) -> None:
         self.layout, self.streams, self.with_rewards = layout, streams, with_rewards
         self.slots = layout.cells * layout.lanes
-        # An odd number of cache lines, so that a column spreads over every set of the cache.
+        # A long line of draws takes an odd number of cache lines, so that one pair's draws in
+        # successive lines fall in different cache sets and do not evict one another.
         self.pitch = (-(-self.slots // 16) | 1) * 16 if self.slots > 64 else self.slots
         self._spare: list[Draws] = []
 
@@ -90,7 +94,7 @@ class Buffered(Drawer):
         self.lines, self._least = max(self.lines, iterations), max(self._least, iterations)
 
     def _borrow(self, lines: int) -> Draws:
-        """A buffer for one thread. Those put back in `_spare` are reused, as new pages are slow."""
+        """A buffer for one thread. It reuses one from `_spare` if it can, as new pages are slow."""
         size = lines * self.pitch
         with suppress(IndexError):
             if len((draws := self._spare.pop()).target) >= size:

@@ -1,4 +1,11 @@
-"""Following trajectories through a live environment."""
+"""Following trajectories through a live Gymnasium environment.
+
+`single_moves` and `vector_moves` present either kind of environment as one stream of moves, which
+`EnvironmentStepper` passes to the kernels. A move is (walker, state, reward, truncated, mask). Its
+state is TERMINAL on termination, and its reward is None if it begins an episode. Before asking for
+the next move, the caller writes that walker's next action into `chosen`, or a negative number if
+the episode is over.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,18 +26,19 @@ from .protocols import Sampler, Stepper
 from .simulator_drawer import PYTHON_COST
 from .streams import Streams
 
-# What a live environment does, as one stream of moves, whether it is single or a vector.
-#
-# A move is (walker, state, reward, truncated, mask). Its state is TERMINAL on termination, and its
-# reward is None if it begins an episode. Before asking for the next move, the caller writes that
-# walker's next action into `chosen`, or a negative number if the episode is over.
-
 Move: TypeAlias = tuple[int, int, Any, Any, Any]
 MASK = "action_mask"
+OLD_INTERFACE = (
+    "; reset must return (observation, info), and step (observation, reward, terminated, "
+    "truncated, info)"
+)
+HALF = 2**64  # splits PCG64's 128-bit state and increment into two words each
+# Arguments that affect only how an environment is run, so its fingerprint leaves them out.
+ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"
 
 
 def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
-    """The quickest way for observations that are like the first."""
+    """The fastest function from an observation to its state number, for ones like `first`."""
     index = Index("the observation", states)
     try:
         hash(first)
@@ -64,7 +72,10 @@ def single_moves(
 
 
 def _numbers(states: Any, batch: Any, unread: Any) -> list[int]:
-    """Of each environment's observation. Those that are to stay `unread` may lie anywhere."""
+    """The state number of each environment's observation.
+
+    An observation outside the space is an error, unless `unread` marks it as one that is not used.
+    """
     if isinstance(states, Observations):
         found = states.numbers(batch, len(unread))
     else:
@@ -81,7 +92,7 @@ def _each(info: Any, key: str, n: int) -> list[Any]:
     if key not in info:
         return [None] * n
     batch = info[key]
-    if isinstance(batch, dict):  # which is a batch by being a dict of batches
+    if isinstance(batch, dict):  # a batch of dicts is stored as a dict of batches
         parts = {name: _each(batch, name, n) for name in batch if not str(name).startswith("_")}
         batch = [{name: part[w] for name, part in parts.items()} for w in range(n)]
     given = info.get(f"_{key}", [True] * n)
@@ -91,7 +102,7 @@ def _each(info: Any, key: str, n: int) -> list[Any]:
 def vector_moves(
     env: Any, states: Sequence[Any], actions: Sequence[Any], chosen: list[int], seed: int | None
 ) -> Iterator[Move]:
-    """Under each of Gymnasium's modes of autoreset, no step is learned across a reset."""
+    """The moves of a vector environment. In no autoreset mode does a move span a reset."""
     from gymnasium.spaces import Tuple
     from gymnasium.vector import AutoresetMode
 
@@ -132,25 +143,21 @@ def vector_moves(
             yield from beginnings(batch, info, np.flatnonzero(over).tolist())
 
 
-OLD_INTERFACE = (
-    "; reset must return (observation, info), and step (observation, reward, terminated, "
-    "truncated, info)"
-)
-HALF = 2**64  # PCG64's state and increment are two such words each
-
-
 class Live:
-    """One replicate's environment, and where its episodes stand."""
+    """One replicate's environment, and the progress of its episodes."""
 
     def __init__(self, env: Any, walkers: int) -> None:
         self.env, self.chosen = env, [NO_PAIR] * walkers
         self.moves: Iterator[Move] | None = None  # None if it must be reset first
-        self.masks: dict[int, Any] = {}  # the latest, by state
+        self.masks: dict[int, Any] = {}  # by state, the latest action mask
         self.left_at: list[Any] = []  # the states of its generators, after the last chunk
-        self.left_as: Any = None  # its `appearance` then
+        self.left_as: Any = None  # its `appearance` after the last chunk
 
     def appearance(self) -> Any:
-        """What changes if other code plays it: its generators, and the count of any `TimeLimit`."""
+        """The states of its generators and the step count of any `TimeLimit` wrapper.
+
+        A change in these between chunks shows that other code has used the environment.
+        """
         from ..models.copies import layers_of
 
         clocks = [vars(layer).get("_elapsed_steps") for layer in layers_of(self.env)]
@@ -162,7 +169,7 @@ class Live:
 
 
 def _fingerprint(mask: Any) -> Any:
-    """A copy of a list, of a tuple of arrays or of a dictionary, which can be compared."""
+    """A copy of a mask (a list, a tuple of arrays or a dict) that can be compared with `!=`."""
     if isinstance(mask, Mapping):
         return dict(mask)
     return [part.tobytes() if type(part) is np.ndarray else part for part in mask]
@@ -195,7 +202,11 @@ class EnvironmentStepper(Stepper):
         return not self._model.is_vector and self._agents.struct.walkers["node"][r] == TERMINAL
 
     def _begin(self, r: int) -> Iterator[Move]:
-        """Between episodes, a single environment's state is taken to be that of its generator."""
+        """Starts a new stream of moves for replicate r, and abandons any episode under way.
+
+        Between episodes, a single environment is assumed to have no state but its generator's. If
+        that was saved, it is restored; otherwise the environment gets a new seed.
+        """
         live, model = self._live[r], self._model
         seed: int | None = (
             int(self._streams.step_seeds(r, int(self._agents.steps[r]), 1)[0]) % 2**31
@@ -282,18 +293,15 @@ class EnvironmentStepper(Stepper):
         for live, (a, b, c, d, has, spare) in zip(
             self._live, arrays["generators"].tolist(), strict=True
         ):
-            if d:  # an increment is odd
+            if d:  # a saved increment is odd, so 0 means that nothing was saved
                 state = {"state": a * HALF + b, "inc": c * HALF + d}
                 live.left_at = [
                     {"bit_generator": "PCG64", "state": state, "has_uint32": has, "uinteger": spare}
                 ]
 
 
-ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"  # and not about the task
-
-
 def _with_json_keys(value: Any) -> Any:
-    """JSON sorts a dictionary's keys, which must be all text or all numbers."""
+    """Makes each dictionary's keys all text unless they are all numbers, so JSON can sort them."""
     if isinstance(value, list | tuple):
         return list(map(_with_json_keys, value))
     if not isinstance(value, dict):

@@ -1,8 +1,8 @@
 """Where each replicate, stage, state and action lies in a table of vectors.
 
-A table is (groups, cells, lanes). Groups are independent of each other. Cells are rows, repeated
-for each stage of a time-invariant model, and only available actions get one. The rows of a block
-are the actions of its states, in order.
+A table has the shape (groups, cells, lanes), and its groups are independent of each other. A cell
+is a row at a stage: a time-invariant model repeats its rows for each stage. The rows of a block are
+the available actions of its states, in order.
 
 If lanes are replicates, a group is `lanes` replicates and a block is a state. If lanes are states,
 a group is a replicate and a block is `lanes` states, padded to the one with the most actions.
@@ -43,7 +43,7 @@ class Layout:
             first = np.arange(tables * blocks + 1) * n_actions
         self.entry = pair = by_row.ravel()  # by slot: the index into a flat Q-table
 
-        self.slot: Ints = np.zeros(available.size + 1, np.int64)  # the inverse of `pair`
+        self.slot: Ints = np.zeros(available.size + 1, np.int64)  # the inverse of `entry`
         self.slot[pair] = np.arange(len(pair))
         self.slot = self.slot[:-1]
         self.padding = np.flatnonzero(pair < 0)
@@ -81,7 +81,7 @@ class Layout:
         return by_replicate.reshape(-1, *by_replicate.shape[2:])[:replicates]
 
     def pack(self, q: Floats, replicates: int, out: Floats | None = None) -> Floats:
-        """A table from a number, or from Q-tables in the user's shape."""
+        """Converts a number, or Q-tables in the user's shape, to a table in this layout."""
         placement, groups = self.placement, self.groups(replicates)
         table = aligned_zeros(groups, self.cells, self.lanes) if out is None else out
         if q.ndim:

@@ -1,4 +1,8 @@
-"""What a model offers to those who sample it: steps, and perhaps also draws and counts of them."""
+"""The interfaces through which models are sampled.
+
+Every model has a `Sampler`, which makes a `Stepper` for following trajectories. The sampler of a
+table or a simulator is `Generative`, and also makes a `Drawer` and a `Counter`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,21 +24,23 @@ from .tally import Tally
 
 
 class Stepper:
+    """Moves the agents of one run through a model, step by step."""
+
     cost: int  # of a step, in updates
     walkers = 1  # the trajectories of a replicate
 
     def require(self, own_start: bool, time_limit: int) -> None:
-        """Refuses a start or a time limit that it cannot impose."""
+        """Raises if it cannot impose the start distribution or the time limit that was given."""
 
     def attach(self, agents: Any) -> None:
-        """Is told of the engine's `AgentArrays`, before the first step."""
+        """Receives the engine's `AgentArrays`, before the first step."""
 
     def run(self, walk: Any, lo: int, hi: int) -> None:
         """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""
         raise NotImplementedError
 
     def runner(self, walk: Any) -> Callable[[int, int], None]:
-        """`run`, to be called many times."""
+        """`run` bound to one chunk, so that repeated calls need no further set-up."""
         return partial(self.run, walk)
 
     def export(self) -> dict[str, Any]:
@@ -45,9 +51,10 @@ class Stepper:
 
 
 class Counter(ABC):
-    """The stages of a time-invariant model pool their samples.
+    """Draws every pair once in each iteration, and counts the outcomes.
 
-    Whatever happens while drawing, the counts are those of exactly `done` iterations.
+    The stages of a time-invariant model pool their samples. Even after an error or an interrupt
+    while drawing, the counts are those of exactly `done` iterations.
     """
 
     runs_user_code = False
@@ -63,9 +70,10 @@ class Counter(ABC):
         """Counts n more iterations."""
 
     def listen(self) -> None:  # noqa: B027
-        """From now on another engine draws from these streams, and no draw may be made twice.
+        """Starts counting the draws that another engine makes from the same streams.
 
-        A table's draws are cheap to make again, so it has nothing to do.
+        That avoids calling a simulator twice for one sample. A table's draws are cheap to make
+        again in `catch_up`, so its counter does nothing here.
         """
 
     def catch_up(self, done: int) -> None:
@@ -85,7 +93,7 @@ class Counter(ABC):
         """The table whose probabilities are the observed frequencies."""
 
     def _by_row(self, by_pair: Any) -> Any:
-        """Spreads an array over the available pairs out over all, with zeros between."""
+        """Expands an array over the available pairs to all pairs, with 0 for unavailable ones."""
         available = self.model.available_by_stage.ravel()
         spread = np.zeros(len(available), by_pair.dtype)
         spread[available] = by_pair
@@ -103,14 +111,14 @@ class Counter(ABC):
 
 
 class Probe(NamedTuple):
-    """A function cannot be compared, but its answers to fixed calls can."""
+    """A simulator's answers to fixed calls. They identify it, since code cannot be compared."""
 
     answers: Floats  # a row of next state, reward and terminated for each call
     repeatable: bool  # false if the simulator has randomness of its own
 
 
 class Sampler(ABC):
-    """Every model can be stepped. A sampler holds nothing of any run, so one serves them all."""
+    """How to sample one model. It holds no state of any run, so runs can share it."""
 
     table: MDP | None = None  # the model, if its transitions can be read as well as sampled
     runs_python = False  # if so, a sample holds the GIL and may not be thread-safe
@@ -118,12 +126,12 @@ class Sampler(ABC):
 
     @property
     def runs_user_code(self) -> bool:
-        """If so, a sample may fail or be slow."""
+        """Whether sampling calls the user's code, which may fail or be slow."""
         return self.table is None
 
     @property
     def is_live(self) -> bool:
-        """If so, it has a state of its own, and cannot be sampled anywhere else."""
+        """Whether it is an environment, which can be sampled only from the state that it is in."""
         return not isinstance(self, Generative)
 
     @abstractmethod
@@ -135,7 +143,7 @@ class Sampler(ABC):
         """The kind of model, and hashes of what can be read of the transitions."""
 
     def probe(self) -> Probe | None:
-        """Answers to fixed calls, or None if the fingerprint tells all."""
+        """Answers to fixed calls, or None if the model is identified by its fingerprint alone."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""Calling a user's simulator, and saying what is wrong with an answer."""
+"""Calling a user's simulator, checking its answers, and explaining any that are wrong."""
 
 import math
 from collections import deque
@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 
 class BadAnswer(Exception):
-    """Its arguments are what `step` returned."""
+    """An invalid answer from `step`. The exception's arguments are what `step` returned."""
 
 
 def limits_of(model: Simulator) -> Limits:
@@ -38,7 +38,7 @@ def limits_of(model: Simulator) -> Limits:
 
 
 def acceptable(following: Any, reward: Any, ended: Any, limits: Limits) -> Any:
-    """For scalars and arrays alike, and without branches."""
+    """Whether an answer is valid. It has no branches, so it works on scalars and arrays alike."""
     is_state = (following >= 0) & (following < limits.n_states) & (following // 1 == following)
     is_reward = (reward >= limits.lowest_reward) & (reward <= limits.highest_reward)
     return is_state & is_reward & ((ended == 0) | (ended == 1))
@@ -58,8 +58,8 @@ def call_each(
 ) -> None:  # fmt: skip
     """Fills a line of draws for each batch of `seeds`, counting the calls in `finished[0]`.
 
-    It goes on from there, with the generator as it is. Unless `note` is None, it is called after
-    each answer has been stored.
+    If that count is not 0 at first, it resumes after that many calls, with the generator as it is.
+    Unless `note` is None, it is called with a `Mark` after each answer has been stored.
     """
     first = finished[0] % len(states)
     for line in range(finished[0] // len(states), target.shape[0]):
@@ -108,7 +108,7 @@ class PairCaller:
         self, generator: Reseedable, seeds: Ints, target: Int32s, reward: Floats,
         trail: deque[Mark] | None = None,
     ) -> None:  # fmt: skip
-        """`trail` follows a Python `step`'s progress. Calls go on from where it ends."""
+        """Fills lines of draws. For a Python `step`, `trail` records progress and resumes it."""
         model, (states, actions, slots) = self._model, self._pairs
         finished: Any = np.zeros(1, np.int64) if model.compiled else [0]
         if trail:
@@ -128,7 +128,7 @@ def _signature(model: Simulator) -> str:
 
 
 def _call(model: Simulator, node: Any, action: Any) -> str:
-    """One call, or a batch, as the user's `step` saw it."""
+    """For error messages: one call, or a batch, written as the user's `step` saw it."""
     stage, state = np.divmod(node, model.n_states)
     named = {
         "state": labels_at(model.states, state),
@@ -143,7 +143,7 @@ def _call(model: Simulator, node: Any, action: Any) -> str:
 
 
 def require_compiles(model: Simulator) -> None:
-    """Compiles `step` up front, so that its own mistakes are not buried in those of the loop."""
+    """Compiles `step` alone first, so that its errors are not buried in those of the loop."""
     from numba import typeof, types
 
     step: Any = model.step_by_node
@@ -182,7 +182,7 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
         problem += f"; it is called as {_signature(model)}"
     if not model.staged and "missing 1 required positional" in str(error):
         problem += "; a step that takes the stage needs staged=True"
-    elif isinstance(error, TypeError | ValueError):  # which is also how a malformed answer shows
+    elif isinstance(error, TypeError | ValueError):  # a malformed answer raises these too
         problem += (
             f"; {_signature(model)} must return (next_state, reward, terminated), "
             "one number each a state"
@@ -191,7 +191,7 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
 
 
 def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
-    """The pair at which a batch raised, found by halving it."""
+    """The pair that made a batch raise, by bisection; or the smallest part found that raises."""
     while len(states) > 1:
         middle = len(states) // 2
         for half in (slice(middle), slice(middle, None)):
@@ -206,7 +206,7 @@ def _culprit(states: Ints, actions: Ints, attempt: Any) -> tuple[Any, Any]:
 
 
 def call_batch(model: Simulator, states: Ints, actions: Ints, rng: Any) -> list[Any]:
-    """A vectorized simulator's three columns, checked."""
+    """Calls a vectorized `step`, and returns its checked next states, rewards and terminations."""
 
     def attempt(states: Ints, actions: Ints) -> list[Any]:
         following, reward, ended = model.step_by_node(states.copy(), actions.copy(), rng)
@@ -253,7 +253,7 @@ def refuse_shared_draws(model: Simulator, batches: list[Any], states: Ints, acti
 
 
 def require_own_draws(model: Simulator, states: Ints, actions: Ints) -> None:
-    """Tries a few of these pairs for `refuse_shared_draws`."""
+    """Calls `step` on copies of a few of these pairs, and applies `refuse_shared_draws`."""
     tried, copies, rng = np.arange(16) * 1_000_003 % len(states), 64, np.random.default_rng(0)
     batch = np.tile(states[tried], copies), np.tile(actions[tried], copies)
     answers = [np.reshape(call_batch(model, *batch, rng), (3, copies, -1)) for _ in range(32)]

@@ -18,27 +18,30 @@ from .simulator_calls import Mark, PairCaller, call_batch, refuse_shared_draws, 
 from .streams import Reseedable, Streams, batch_of, longest_batch, reseed
 from .table_draws import IN_CACHE
 
-# Python code gets threads only on request, and may be slow, so each call is worth a thread.
+# The assumed cost of a call to Python code. Such code gets threads only on request and may be slow,
+# so even a single call counts as enough work for a thread.
 PYTHON_COST = WORK_PER_THREAD
-SLOW = 5e-8  # seconds a sample; a vectorized batch that took longer is worth keeping
-ENOUGH_COPIES = 16  # of a pair in a batch, for their agreeing to mean something
+SLOW = 5e-8  # seconds a sample; the answers of a slower vectorized batch are kept for a retry
+ENOUGH_COPIES = 16  # of a pair in a batch, before equal answers are evidence of a shared draw
 
 
 class Unfinished(NamedTuple):
-    """Lines of one replicate that a Python `step` was asked for, and how far it got."""
+    """One replicate's lines of draws from a Python `step`, and how far the calls have got."""
 
-    first: int  # iteration
+    first: int  # the iteration of the first line
     target: Int32s
     reward: Floats
     trail: deque[Mark]
-    lock: Any  # a second attempt may share these lines among its threads in another way
+    lock: Any  # a retry may divide these lines among several threads
 
 
 class SimulatorDrawer(Buffered):
-    """A batch is one iteration of one replicate, or several if the simulator is vectorized.
+    """Fills buffers by calling a simulator, one batch at a time.
 
-    The answers of Python code are kept until their iterations are done with. So when a chunk fails
-    and is tried again, or ends within a batch, no finished call is repeated.
+    A batch is one iteration of one replicate, or several if the simulator is vectorized. Answers
+    from Python code are kept until `forget_before` passes them, so that finished calls are not
+    repeated when a failed chunk is retried or a chunk ends within a batch. The exception is a fast
+    vectorized batch that was used in full, which is simply called again.
     """
 
     def __init__(self, model: Simulator, layout: Layout, streams: Streams, team: Team) -> None:
@@ -48,7 +51,7 @@ class SimulatorDrawer(Buffered):
         pairs, placement = np.flatnonzero(model.available_by_stage), layout.placement
         self._states, self._actions = np.divmod(np.tile(pairs, placement.repeats), model.n_actions)
         stage_starts = np.arange(placement.repeats)[:, None] * len(placement.pair)
-        self.places = (stage_starts + layout.slot[pairs]).ravel()  # in a line, by stage and pair
+        self.places = (stage_starts + layout.slot[pairs]).ravel()  # each pair's index in a line
         self._longest = longest = longest_batch(model.n_pairs) if model.vectorized else 1
         self.lines = max(
             4 if self.slots < 2**21 else 1,
@@ -73,7 +76,7 @@ class SimulatorDrawer(Buffered):
             lines[:] = [kept for kept in lines if kept.first + len(kept.target) > done]
 
     def chunk_size(self, done: int, wanted: int) -> int:
-        """At least `wanted` iterations: whole batches, and one for each thread."""
+        """At least `wanted` iterations, rounded up to whole batches and a batch for each thread."""
         end = done
         for _ in range(-(-self._threads // len(self.streams))):
             end = self._batch_of(end).stop
@@ -89,7 +92,7 @@ class SimulatorDrawer(Buffered):
         first, last, done, n, _ = window
         target, reward = self.by_line(draws, window)
         fill = self._fill_batches if self.model.vectorized else self._fill_each
-        edges: Any = range(n + 1)  # of the batches, in lines
+        edges: Any = range(n + 1)  # the lines at which batches begin and end
         if self.model.vectorized:
             edges = [0]
             while edges[-1] < n:
@@ -97,7 +100,7 @@ class SimulatorDrawer(Buffered):
         each = len(edges) - 1
 
         def share(lo: int, hi: int) -> None:
-            """Batches are numbered through one replicate and then the next."""
+            """Fills batches lo to hi, which are numbered through each replicate in turn."""
             try:
                 generator = self._generators.pop()
             except IndexError:
@@ -146,11 +149,12 @@ class SimulatorDrawer(Buffered):
         reseed(generator.state, self.streams.batch_seeds(r, batch.start, 1), 0)
         states, actions = (column[: len(batch) * model.n_pairs] for column in self._batch)
         answer = call_batch(model, states, actions, generator.rng)
+        # So few random words suggest that `step` shares one draw across the batch.
         if 0 < generator.words_drawn < len(states) // 8:
             if self.streams.limit is None:
                 check = partial(require_own_draws, model, self._states, self._actions)
                 model.cached("own draws", check)
-            elif len(batch) >= ENOUGH_COPIES:  # a cap leaves no calls to spare for the check
+            elif len(batch) >= ENOUGH_COPIES:  # a cap on samples forbids extra calls
                 self._suspect.append(np.reshape(answer, (3, len(batch), -1)))
                 refuse_shared_draws(model, list(self._suspect), self._states, self._actions)
         return answer

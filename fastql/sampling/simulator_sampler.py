@@ -1,4 +1,4 @@
-"""Sampling a model that is given as a function: counting its outcomes, and stepping through it."""
+"""The sampler of a simulator, with its counter of outcomes and its stepper for trajectories."""
 
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -33,6 +33,13 @@ from .simulator_drawer import PYTHON_COST, SimulatorDrawer
 from .streams import BATCH, SEED_WORDS, Reseedable, Streams, reseed
 from .tally import Tally
 
+# An entry is a distinct outcome that has been seen. Counting a window copies every entry, so
+# windows are lengthened to hold this many samples for each, which amortises the copy.
+SAMPLES_PER_ENTRY = 4
+MANY_ENTRIES = 2**21  # beyond this, chunks are lengthened too, as the copy takes much of one
+BLOCK = 2048  # steps whose seeds are drawn at a time
+PROBES = 256  # calls in a `Probe`
+
 
 class Listing(NamedTuple):
     """The outcomes seen. A key is `pair * (S + 1) + next state - TERMINAL`."""
@@ -41,10 +48,6 @@ class Listing(NamedTuple):
     counts: Ints
     first_rewards: Floats
     moments: Floats  # the sums of (reward - first reward) / unit, and of its square
-
-
-SAMPLES_PER_ENTRY = 4  # in a window, to pay for copying the entries
-MANY_ENTRIES = 2**21  # so many that copying them takes a good part of a chunk's time
 
 
 class SimulatorCounter(Counter):
@@ -62,9 +65,10 @@ class SimulatorCounter(Counter):
             "run fewer replicates at a time",
         )
         self._earned = np.zeros((self.replicates, self.repeats, self.pairs))
-        # Differences between a pair's rewards are measured in a unit that keeps squares in range.
+        # Differences between a pair's rewards are divided by its unit, so that their squares
+        # neither overflow nor underflow.
         self._units = np.zeros((self.replicates, self.pairs))
-        self._counted = [0] * self.replicates  # iterations; they differ only within a chunk
+        self._counted = [0] * self.replicates  # iterations by replicate; equal between chunks
         self._seen, self._spare = (
             [Seen(np.zeros(self.pairs + 1, np.int64), SeenOutcome.zeros(0)) for _ in self._units]
             for _ in range(2)
@@ -82,7 +86,8 @@ class SimulatorCounter(Counter):
     def _reserve(self, r: int, samples: int) -> None:
         needed = min(int(self._seen[r].start[-1]) + samples, self._keys)
         if len(self._spare[r].entries) < needed:
-            # Most of this is for outcomes that will not be new, and is never touched.
+            # Only the existing entries are checked. The rest is room in case every sample is a new
+            # outcome, and most of its pages are never touched.
             checks.fits_in_memory(
                 f"the counts of {self._seen[r].start[-1]:,} transitions",
                 2 * SeenOutcome.dtype().itemsize * self._seen[r].start[-1],
@@ -92,7 +97,7 @@ class SimulatorCounter(Counter):
 
     def _count(self, drawer: SimulatorDrawer, draws: Draws, window: Window, team: Team) -> None:
         first, last, done, n, _ = window
-        # Whatever may fail comes first, so that a window is counted wholly or not at all.
+        # Allocation may fail, so it comes first: a window is counted wholly or not at all.
         for r in range(first, last):
             self._reserve(r, n * self.model.n_pairs)
         kernel, seen, spare = self.streams.kernels.tally_draws, self._seen, self._spare
@@ -177,9 +182,6 @@ class SimulatorCounter(Counter):
             self._seen[r] = Seen(starts(np.bincount(pair[own], minlength=self.pairs)), entries[own])
 
 
-BLOCK = 2048  # steps whose seeds are drawn at a time
-
-
 def _stepping(next_pair: Callable[..., Any], learn_from: Callable[..., Any]) -> Callable[..., Any]:
     def call_along(
         step: Any, rng: Any, rng_state: Ints, seeds: Ints, states: Any, actions: Any,
@@ -240,9 +242,6 @@ class SimulatorStepper(Stepper):
                         raise
                     last = agents.struct.walkers["chosen"][r] - r * model.n_pairs
                     raise failure(model, [column[last] for column in self._pairs], error) from error
-
-
-PROBES = 256
 
 
 class SimulatorSampler(Generative):

@@ -1,7 +1,8 @@
-"""The random words of a run, and every constant that a seeded result depends on.
+"""A run's random streams, a simulator's generator, and the constants behind seeded results.
 
 Changing anything here changes users' results, and the meaning of their checkpoints. So does
-changing `NARROW` or the order of a step's words, which stand beside the structs that kernels read.
+changing `NARROW` in kernels/structs.py, or the order of a step's words in
+kernels/trajectory_structs.py.
 """
 
 import ctypes
@@ -13,11 +14,16 @@ import numpy as np
 from ..kernels import Kernels, nearest
 from ..kernels.arrays import Floats, Ints, whole_vectors
 
-SEED_WORDS = 3  # reseed a simulator's generator for each batch of calls
+SEED_WORDS = 3  # words that reseed a simulator's generator before each batch of calls
 BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
-SIMULATION_STREAMS = 0x51A7E0F0DD5EED51  # keeps `simulate` off the steps of a run with its seed
-CERTIFICATE_STREAMS = 0x5CE27171CA7E5EED  # keeps `certify` off the samples of a run with its seed
-FAR_HALF = -(2**63)  # flipping this bit of a seed moves its stream on by half its period
+# `simulate` and `certify` XOR these into the root seed, so that they do not reuse the samples of a
+# run that had the same seed.
+SIMULATION_STREAMS = 0x51A7E0F0DD5EED51
+CERTIFICATE_STREAMS = 0x5CE27171CA7E5EED
+FAR_HALF = -(2**63)  # an offset of half a stream's period, to words that no draw reaches
+# Indices into the state of NumPy's SFC64, which begins with the three seed words.
+COUNTER = 3
+SPARE_HALF_WORD = 4
 
 
 class Root(int):
@@ -34,7 +40,8 @@ def root_seed(rng: Any) -> int:
 def stride(n_pairs: int) -> int:
     """The words that an iteration takes: one for each available pair of each stage, then a coin.
 
-    It is odd so that one pair's successive positions differ in every bit, the lowest included.
+    It is rounded up to an odd number, so that one pair's successive positions in the stream differ
+    in their lowest bit too.
     """
     return (n_pairs + 1) | 1
 
@@ -47,8 +54,8 @@ def longest_batch(n_pairs: int) -> int:
 def batch_of(t: int, longest: int, limit: int | None) -> range:
     """The iterations that are drawn in one batch with iteration t.
 
-    Batches double up to their full length, so that a short run draws little in excess. A batch is
-    cut in two at `limit`, so that a run which stops there draws none.
+    Batches double in length up to `longest`, so that a short run draws few samples that it does not
+    use. A batch is split at `limit`, so that a run which stops there draws no such samples.
     """
     length = min(longest, 1 << max(0, t.bit_length() - 1))
     batch = range(t - t % length, t - t % length + length)
@@ -71,7 +78,7 @@ class Streams:
         self, kernels: Kernels, root: int, replicates: range, limit: int | None = None
     ) -> None:
         self.limit = limit  # the iterations that a cap on the samples allows
-        self.listener: Callable[..., None] | None = None  # is shown a simulator's draws
+        self.listener: Callable[..., None] | None = None  # called with a simulator's draws
         self.kernels, self.root, self.replicates = kernels, root, replicates
         self.seed, self.increment = np.empty((2, whole_vectors(len(replicates))), np.int64)
         nearest().split(root, replicates.start, self.seed, self.increment)
@@ -102,16 +109,6 @@ class Streams:
         return _fractions(self.words(r, FAR_HALF + first, n)[:n])
 
 
-# The generator that a simulator is given.
-#
-# A simulator may take any number of random numbers, so it cannot be handed single words of a
-# stream. It gets NumPy's SFC64 instead, seeded afresh from a few words for each batch of calls.
-
-# SFC64's state is the seed words, then these.
-COUNTER = 3
-SPARE_HALF_WORD = 4
-
-
 class _Spawner(np.random.bit_generator.ISpawnableSeedSequence):
     """Seeds the children of `rng.spawn` from draws of `rng`, so that they follow the run's seed."""
 
@@ -125,7 +122,12 @@ class _Spawner(np.random.bit_generator.ISpawnableSeedSequence):
 
 
 class Reseedable:
-    """A `Generator`, and its state as an array that compiled code can write to."""
+    """The `Generator` that a simulator is given, and its state as an array that can be written to.
+
+    A simulator may use any number of random numbers, so it cannot be handed single words of a
+    stream. It gets NumPy's SFC64 instead, which Python or compiled code reseeds from a few words
+    for each batch of calls.
+    """
 
     def __init__(self) -> None:
         spawner: Any = _Spawner()
@@ -135,7 +137,7 @@ class Reseedable:
 
     @property
     def words_drawn(self) -> int:
-        """Since it was last reseeded."""
+        """How many words the generator has produced since it was last reseeded."""
         return int(self.state[COUNTER]) - 1
 
 

@@ -1,4 +1,4 @@
-"""The forms of a table from which kernels draw, and drawing ahead of the backup."""
+"""The forms of a table from which kernels draw, and the drawers that use them."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,11 +25,17 @@ from .drawers import AT_MOST, Buffered, Drawer, Window, whole_chunk
 from .layout import Layout
 from .streams import Streams
 
-MOST_PADDING = 2.5  # times the entries
+MOST_PADDING = 2.5  # the most by which `evened` may multiply the number of entries
+IN_CACHE = 2**17  # the number of draws that are taken to fit in the cache
+PIPELINED = 2**20  # the size of a window that other threads fill in advance, in draws
+# Filling windows in advance pays only if the rest of the run makes this many, each of which is
+# enough work for another thread.
+LEAST_WINDOWS = 2
+NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
 
 
 def draw_table(start: Ints, target: Int32s, p: Floats, reward: Floats = NO_FLOATS) -> DrawTable:
-    """Empty rows are left out, so that rows are numbered like the available pairs."""
+    """Builds the cuts. Empty rows are left out, so rows are numbered like the available pairs."""
     cut, width = np.empty(len(p), np.int64), np.diff(start)
     start = start[np.append(width > 0, True)]
     size = widest if (widest := width.max()) > NARROW else 0
@@ -38,7 +44,7 @@ def draw_table(start: Ints, target: Int32s, p: Floats, reward: Floats = NO_FLOAT
 
 
 def labelled(table: DrawTable, labels: Int32s) -> DrawTable:
-    """The form that the kernels' `draw_label` reads."""
+    """The form that `draw_label` reads: a narrow row packs each label with the cut below it."""
     width = np.diff(table.start)
     packed = np.roll(table.cut, 1)
     packed[table.start[:-1]] = 0
@@ -49,9 +55,10 @@ def labelled(table: DrawTable, labels: Int32s) -> DrawTable:
 
 
 def evened(labelled: DrawTable) -> tuple[DrawTable, int]:
-    """With each row's last entry repeated up to one width, and that width; or unchanged, and 0.
+    """Pads all rows to one width by repeating their last entries. Returns the table and width.
 
-    A few more comparisons cost less than a branch on the width, which no processor can foresee.
+    A few more comparisons cost less than a mispredicted branch on the width. If a row is wide, or
+    there would be too much padding, it returns the table unchanged and a width of 0.
     """
     width = np.diff(labelled.start)
     if (widest := int(width.max())) > NARROW or widest > MOST_PADDING * width.mean():
@@ -64,7 +71,7 @@ def evened(labelled: DrawTable) -> tuple[DrawTable, int]:
 
 
 def choice_table(weights: Floats, labels: Ints) -> DrawTable:
-    """For each row of probabilities, draws the label that lies where the chosen one does."""
+    """A table whose row i draws `labels[i, j]` with probability `weights[i, j]`."""
     possible = weights > 0
     chosen = labels[possible].astype(np.int32)
     return labelled(draw_table(starts(possible.sum(axis=1)), chosen, weights[possible]), chosen)
@@ -83,20 +90,11 @@ def panels_of(table: DrawTable, layout: Layout) -> Panels:
     return panels
 
 
-IN_CACHE = 2**17  # draws
-
-
-PIPELINED = 2**20  # draws in a window that goes from one thread to another
-
-
-LEAST_WINDOWS = 2  # of that size, for the handing over to pay
-
-
-NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
-
-
 class InKernel(Drawer):
-    """The backup draws outcomes as it needs them: where lanes are replicates, or all states."""
+    """Stores no draws, since the backup kernel makes each one as it needs it.
+
+    It serves where lanes are replicates, or where all the states fit in one vector.
+    """
 
     def __init__(self, table: DrawTable) -> None:
         self.table = table
@@ -115,11 +113,13 @@ class TableDrawer(Buffered):
         super().__init__(layout, streams, with_rewards=len(table.reward) > 0)
         self._draw = kernels.draw
         self._held = range(0)  # the iterations that a single replicate's buffer holds
-        self._ahead: tuple[range, Callable[[], None] | None] = range(0), None  # those being drawn
+        # The iterations that other threads are drawing, and a function that finishes them.
+        self._ahead: tuple[range, Callable[[], None] | None] = range(0), None
         panels = model.cached(("panels", layout.lanes), lambda: panels_of(table, layout))
         self._inputs = table, panels, layout.placement, streams.seed, streams.increment
 
-        # A window must be long enough to pay for reading each row, and should fit in the cache.
+        # A window should be long enough to amortise reading each row of the table, and short enough
+        # to fit in the cache.
         width = len(table.cut) * layout.placement.repeats / model.n_pairs
         wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
         lines = min(wanted, 4096, AT_MOST // self.slots)

@@ -1,4 +1,4 @@
-"""Sampling a model whose table is known."""
+"""The sampler of a table, with its counter of outcomes and its stepper for trajectories."""
 
 import math
 from collections.abc import Callable
@@ -34,6 +34,13 @@ from .table_draws import InKernel, TableDrawer, draw_table, evened, labelled
 from .tally import Tally
 
 SCRATCH = 1024  # words drawn at a time, which stay in the first-level cache
+FAST_WALKS = {
+    Q_LEARNING: "walk_q",
+    SARSA: "walk_sarsa",
+    EXPECTED_SARSA: "walk_expected",
+    DOUBLE_Q: "walk_double",
+}
+WAIT = 30  # the fewest cycles that a sweep takes, since it must wait for the one before
 
 
 class TableCounter(Counter):
@@ -78,7 +85,7 @@ class TableCounter(Counter):
         if len(table.reward):
             mean, share = np.empty(self.pairs), times / (self.done * self.repeats)
             self.streams.kernels.row_totals(table.start, share * table.reward, mean)
-            # Outcomes that differed only in reward are now the same, and must be listed once.
+            # Rewards are averaged, so outcomes that differ only in reward must be merged.
             new = np.append(True, target[1:] != target[:-1])
             new[start] = True
             heads = np.flatnonzero(new)
@@ -95,14 +102,6 @@ class TableCounter(Counter):
 
     def restore(self, arrays: dict[str, Any]) -> None:
         self._counts[...] = arrays["counts"]
-
-
-FAST_WALKS = {
-    Q_LEARNING: "walk_q",
-    SARSA: "walk_sarsa",
-    EXPECTED_SARSA: "walk_expected",
-    DOUBLE_Q: "walk_double",
-}
 
 
 def _transitions(model: MDP, table: DrawTable) -> Any:
@@ -138,9 +137,6 @@ class TableStepper(Stepper):
         return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)
 
 
-WAIT = 30  # cycles from one sweep to the next, at the least
-
-
 class TableSampler(Generative):
     table: MDP
     rewards_are_bounded = True
@@ -157,7 +153,7 @@ class TableSampler(Generative):
         )
 
     def _cycles(self) -> tuple[float, float]:
-        """Rough costs of an average pair: for a vector of replicates, and for one draw ahead."""
+        """Rough cycles for an average pair: in a vector of replicates, and as one draw ahead."""
         width = np.diff(self.table.outcomes.start)
         width = width[width > 0]
         vector = np.where(width > 1, 6.0 + 1.2 * width, 4.0)
@@ -173,7 +169,7 @@ class TableSampler(Generative):
         padding = -(-model.n_states // lanes) * lanes / model.n_states
         overhead = 20 / model.n_pairs  # of a sweep
         by_state = replicates * ((ahead + 1.3) * padding + overhead)
-        if model.n_states <= lanes:  # W stays in a register, and only the wait for it is left
+        if model.n_states <= lanes:  # W stays in a register, so latency may be the limit
             rows = model.n_actions * model.criterion.stages
             by_state = (
                 replicates * max(WAIT * model.criterion.stages, rows * vector) / model.n_pairs

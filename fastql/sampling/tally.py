@@ -13,7 +13,9 @@ UNRECORDED = -2  # in a log, the target of a step whose next state is missing
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Row `s * A + a` holds the outcomes `start[row]:start[row + 1]`; stages follow one another.
+    """The outcomes of every pair, with their counts.
+
+    Row `s * A + a` holds the outcomes `start[row]:start[row + 1]`. Stages follow one another.
 
     Attributes:
         times: How often each outcome was seen.
@@ -37,11 +39,11 @@ class Tally:
 
     @cached_property
     def row(self) -> Ints:
-        """By outcome."""
+        """The row that each outcome belongs to."""
         return rows_of(self.start)
 
     def by_row(self, amounts: Floats) -> Floats:
-        """The sums of an amount for each outcome."""
+        """Sums an array with an entry for each outcome over each row."""
         return np.asarray(np.bincount(self.row, amounts, len(self.start) - 1), np.float64)
 
     @cached_property
@@ -57,9 +59,12 @@ class Tally:
         return self.by_row(self.frequency * self.reward)
 
     def spread_of(self, y: Floats) -> Floats:
-        """By row, the standard deviation of y, which is each outcome's reward plus anything."""
+        """By row, the standard deviation of y, which is each outcome's mean reward plus any term.
+
+        The variance of the rewards within each outcome is included.
+        """
         offset = y - self.by_row(self.frequency * y)[self.row]
-        # Squares are taken in units where they neither overflow nor vanish.
+        # Values are scaled first, so that their squares neither overflow nor underflow.
         unit = max(abs(offset).max(initial=0), self.deviation.max(initial=0)) or 1.0
         squares = (offset / unit) ** 2 + (self.deviation / unit) ** 2
         return np.asarray(np.sqrt(self.by_row(self.frequency * squares)) * unit)
