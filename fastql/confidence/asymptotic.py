@@ -1,7 +1,8 @@
 """Bounds from the central limit theorem, which need no range for the rewards.
 
 The counted model is solved again many times, each time with noise like that of sampling added to
-its backups. Solving, unlike a formula for the variance, sees what noise does to a maximum.
+its backups, as in a parametric bootstrap. Unlike a formula for the variance, this captures the
+upward bias that noise gives to a maximum over actions.
 """
 
 from collections.abc import Iterator
@@ -27,11 +28,12 @@ MARGIN = 1.15
 
 
 def _quantile(found: Floats, delta: float) -> float:
-    """Of the trials' largest errors, at 1 - delta or 95%, whichever is higher.
+    """Estimates the 1 - delta quantile of the trials' largest errors, and widens it by MARGIN.
 
-    For the largest of any number of normal errors, the 95% point is about 1.9 standard deviations
-    above the mean, which so few trials measure better than the point itself. Further out it is
-    scaled as for a single error, whose tail is the longest.
+    A delta above 0.05 counts as 0.05. For the largest of any number of normal errors, the 95% point
+    is about 1.9 standard deviations above the mean, and so few trials estimate those two better
+    than the quantile itself. For a smaller delta it is scaled like a single normal error's
+    quantile, which grows the fastest.
     """
     scale = NormalDist().inv_cdf(min(delta, 0.05) / 2) / NormalDist().inv_cdf(0.025)
     unit = abs(found).max() or 1.0
@@ -52,8 +54,9 @@ class Asymptotic:
         following = np.vstack([v[1:], evidence.final_values]) if horizon else v
         self._future = evidence.criterion.gamma * np.column_stack([following, np.zeros(len(v))])
 
-        # Noise makes tied actions look different, and raises the best of them. So the trials take
-        # actions to be tied wherever they may be, which is the worst case.
+        # Noise makes tied actions look different, and biases their maximum upwards. Exact ties are
+        # the worst case, so the trials raise each action towards the best by `_lift`: its gap, up
+        # to TIED_WITHIN standard errors.
         tally = evidence.tally
         self._floor, error = np.empty((2, *q.shape))
         for stage in range(len(q)):
@@ -70,9 +73,9 @@ class Asymptotic:
             self._spare_loops(gap)
 
     def _unseen_size(self, y: Floats, stage: int) -> Any:
-        """By row, the range of its backup. Each row is given one more sample that is this far out.
+        """By row, the range of its backup. The noise allows for one extra sample this far out.
 
-        Without it, a rare outcome that has not yet been seen would pass for an impossible one.
+        Without that, a rare outcome that has not yet been seen would be treated as impossible.
         """
         tally = self._evidence.tally
         if tally.complete:
@@ -87,7 +90,7 @@ class Asymptotic:
         return np.ptp(rewards) + np.ptp(self._future[stage])
 
     def _spare_loops(self, gap: Floats) -> None:
-        """With gamma = 1, a loop of tied actions must not be made to gain."""
+        """Gives loops of tied actions no lift or noise, which would add up without a discount."""
         tied = (self._has & (gap <= self._lift + 1e-9 * abs(self._v).max())).ravel()
         inside = Graph(self._counted.rows).end_components(tied)[0].reshape(gap.shape)
         self._lift[inside], self._noisy[inside] = 0, False
@@ -101,7 +104,7 @@ class Asymptotic:
         return counted
 
     def _noises(self) -> Iterator[Floats]:
-        """Stages that pool their samples share their noise."""
+        """Yields each trial's noise, by stage and pair. Stages that share samples share noise."""
         evidence, tally = self._evidence, self._evidence.tally
         rng, n = np.random.default_rng(self._seed), np.maximum(tally.samples, 1)
         scale = np.sqrt(tally.frequency / n[tally.row])
@@ -159,8 +162,8 @@ class Asymptotic:
             except SolveError:
                 radius[self._has] = np.inf
             else:
-                # Pairs that vary less get a narrower band, though not in full proportion, which
-                # would widen the widest.
+                # Each pair's radius goes with the square root of its mean error. Pairs that vary
+                # less get narrower bounds, but full proportion would make the widest ones wider.
                 shape = np.sqrt(errors.mean(axis=0) / errors.max()) + 1e-9
                 radius[self._has] = shape * _quantile((errors / shape).max(axis=1), self._delta)
         radius += 1e-8 * abs(self._v).max()

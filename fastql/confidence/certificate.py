@@ -21,7 +21,10 @@ from .proven import Proven
 
 
 def require_bounds(model: Model, guarantee: str, may_probe: bool = True) -> None:
-    """Refuses a model on which no number of samples gives finite bounds."""
+    """Refuses a model on which no number of samples gives finite bounds.
+
+    Unless `may_probe`, it skips the checks for loops at gamma = 1, which may call a simulator.
+    """
     sampler, proven = generative(sampler_for(model)), guarantee == "proven"
     if model.average:
         raise ValueError(

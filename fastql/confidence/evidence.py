@@ -1,4 +1,4 @@
-"""What a bound is made from."""
+"""The input of a confidence bound (counted outcomes and a criterion), and its result."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from ..sampling.tally import Tally
 
 
 class Bounds(NamedTuple):
-    """On Q*, as (stages, S, A), with -inf for unavailable actions."""
+    """Lower and upper bounds on Q*, as (stages, S, A), with -inf for unavailable actions."""
 
     lower: Floats
     upper: Floats
@@ -54,7 +54,7 @@ class Evidence:
         return slice(self.tally.start[rows.start], self.tally.start[rows.stop])
 
     def by_pair(self, stage: int, amounts: Floats) -> Floats:
-        """The sums, as (S, A), of an amount for each of one stage's outcomes."""
+        """Sums `amounts`, which has an entry for each outcome of the stage, by pair, as (S, A)."""
         rows = self.rows_of_stage(stage)
         pair = self.tally.row[self.outcomes_of_stage(stage)] - rows.start
         sums = np.bincount(pair, amounts, rows.stop - rows.start)
@@ -76,10 +76,10 @@ class Evidence:
         return self.bellman(tally.start, tally.target, tally.frequency, reward)
 
     def fair_loops(self) -> Flags:
-        """The pairs of loops whose mean rewards may be 0, where noise would add up without bound.
+        """The pairs of loops whose mean rewards are within noise of 0.
 
-        The threshold shrinks to 0, yet more slowly than noise does, so each pair is judged rightly
-        in the end.
+        Noise in such a loop would add up without bound. The threshold shrinks to 0 more slowly than
+        the standard error does, so with enough samples every pair is classified correctly.
         """
         tally, n = self.tally, np.maximum(self.tally.samples, 1)
         noise = tally.spread_of(tally.reward) * np.sqrt(2 * np.log(n) / n)
@@ -94,9 +94,9 @@ def evidence_of(counter: Counter, replicate: int) -> Evidence:
 
 
 def solver_method(criterion: Criterion) -> str:
-    """Sweeps give the same bits on every machine, which a linear-algebra library may not.
+    """The method for solving a counted model: sweeps, unless gamma is too near 1 for them.
 
-    They take too long where gamma is very near 1.
+    Sweeps give the same bits on every machine, which a linear-algebra library may not.
     """
     sweeps = criterion.kind is Kind.DISCOUNTED and criterion.gamma <= 0.999
     return "modified_policy_iteration" if sweeps else "auto"

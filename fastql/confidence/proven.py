@@ -1,4 +1,8 @@
-"""Bounds that hold with probability 1 - delta, at every number of samples at once."""
+"""Bounds on Q* and on a policy's loss that hold with probability 1 - delta.
+
+They hold at every number of samples at once, so a run may stop at any time. docs/proof.md gives the
+argument. A `price` is log(1 / a), where a is the probability with which one bound may fail.
+"""
 
 import math
 from dataclasses import replace
@@ -15,9 +19,12 @@ from .robust import ROUNDING, RobustBackup, robust_values, unit_of
 FOR_VALUES, FOR_DISTRIBUTIONS, FOR_REWARDS = 0.8, 0.1, 0.1
 NEGLIGIBLE = 1e-8  # of the largest reward; a loss this small needs no finer bound
 
+MOST_WORK = 3e7  # the limit in `advantage_bounds` on outcomes x states, and on states**3 / 30
+ROUNDS = 4  # of tightening in `advantage_bounds`
+
 
 def _log(x: float) -> float:
-    """Rounded up, so that every machine has the same bits."""
+    """log(x), rounded up at nine decimals so that every machine gets the same bits."""
     return round(math.log(x), 9) + 1e-9
 
 
@@ -41,7 +48,7 @@ class Proven:
         shape = evidence.shape
         self._guess = np.zeros(shape[:2]) if guess is None else guess.reshape(shape[:2]) / unit
         self._allowed = np.broadcast_to(np.where(evidence.available, 0.0, -np.inf), shape)
-        # A table's pair with one outcome is known without any risk.
+        # A table's pair with one outcome is known exactly, so it needs no share of delta.
         random = np.diff(tally.start) > 1 if tally.complete else evidence.available
         self._random_pairs = max(int(np.count_nonzero(random)), 1)
 
@@ -59,8 +66,8 @@ class Proven:
     def _distribution_price(self) -> Floats:
         """By row, a bound on n KL(frequencies, probabilities) that holds for every n.
 
-        It is the regret of the Krichevsky-Trofimov mixture on the row's outcomes, and the cost of
-        naming them if they were not known.
+        It is the regret of the Krichevsky-Trofimov mixture on the row's outcomes. If the possible
+        outcomes are not known in advance, a union bound over the sets of them adds a term.
         """
         tally, n_targets = self._evidence.tally, self._evidence.shape[1] + 1
         k = np.maximum(np.diff(tally.start), 1)
@@ -86,13 +93,13 @@ class Proven:
         nothing, price = np.zeros(len(tally.times)), self._distribution_price()
         moves = replace(tally, reward=nothing, deviation=nothing, reward_range=(0.0, 0.0))
         below = RobustBackup(replace(evidence, tally=moves), -1, price, fixed=False)
-        losses = replace(evidence.criterion, terminal=None)  # none is left after the last stage
+        losses = replace(evidence.criterion, terminal=None)  # no loss follows the last stage
         above = RobustBackup(
             replace(evidence, tally=moves, criterion=losses), 1, price, fixed=False
         )
         least_reward, no_loss = self._mean_reward(-1), np.zeros(evidence.shape[:2])
 
-        # The most that can be earned, less the least that the policy earns.
+        # The first bound is the upper bound on V* less a lower bound on the policy's values.
         own = np.where(chosen, least_reward, -np.inf)
         earns = greedy(robust_values(below, own, self._guess, tally.zero_mean))[0]
         best = greedy(self._upper)[0]
@@ -100,13 +107,13 @@ class Proven:
         if evidence.criterion.kind is Kind.TOTAL or loss.max() < NEGLIGIBLE:
             return max(float(loss.max()), 0.0) * self._unit
 
-        # The sum, along the policy's path, of what another action may be worth beyond its own.
+        # The second sums, along the policy's path, the most by which another action may beat it.
         rival = greedy(np.where(chosen, -np.inf, self._upper))[0]
         gap = np.maximum(rival - self._lower[chosen].reshape(rival.shape), 0)
         summed = robust_values(above, np.where(chosen, gap[..., None], -np.inf), no_loss, None)
         loss = np.minimum(loss, greedy(summed)[0])
 
-        # The same from the policy's own advantages, in which errors common to all states cancel.
+        # The third sums the policy's own advantages, in which errors common to all states cancel.
         if loss.any() and evidence.criterion.kind is Kind.DISCOUNTED:
             rewards = least_reward[0], self._mean_reward(1)[0]
             advantage = advantage_bounds(
@@ -118,15 +125,6 @@ class Proven:
         return max(float(loss.max()), 0.0) * self._unit
 
 
-# Bounds on how much better than a policy's own action each other action can be.
-#
-# Most of the error in a policy's values is shared by neighbouring states, and does not affect the
-# choice between them. To see that cancel takes a dense matrix, so this serves small models only.
-
-MOST_WORK = 3e7  # outcomes x states, and states cubed / 30
-ROUNDS = 4
-
-
 def advantage_bounds(
     below: RobustBackup,
     above: RobustBackup,
@@ -136,6 +134,10 @@ def advantage_bounds(
     value: tuple[Floats, Floats],
 ) -> Floats | None:
     """Upper bounds on Q_policy - V_policy as (S, A), or None if the model is too large.
+
+    Most of the error in a policy's values is shared by neighbouring states, and so cancels in an
+    advantage. Showing that takes the dense inverse of I - gamma P, so this serves small models
+    only.
 
     `reward` and `value` are lower and upper bounds on the mean rewards and on V_policy. The backups
     carry no rewards, and hold for every V at once, at the given `price`.
@@ -164,9 +166,8 @@ def advantage_bounds(
 
     # The noise at the true values is larger by the probabilities' error times the values' error.
     radius = price / np.maximum(tally.samples, 1)
-    moved = (np.minimum(np.sqrt(radius / 2), 1) + 16 * ROUNDING) * (
-        np.diff(tally.start) > 1
-    )  # by Pinsker
+    # Pinsker's inequality turns this bound on the KL divergence into one on total variation.
+    moved = (np.minimum(np.sqrt(radius / 2), 1) + 16 * ROUNDING) * (np.diff(tally.start) > 1)
     unseen = 0 if tally.complete else np.minimum(radius, 1)
     span = max((value[1] - v[1:]).max(), 0) + max((v[1:] - value[0]).max(), 0)
     filled = np.flatnonzero(has)
@@ -175,7 +176,8 @@ def advantage_bounds(
     for _ in range(ROUNDS):
         noise = noise_at_v + gamma * (moved * local + unseen * span)
         distance = apart @ noise[own]
-        # Distances are measured from a row's first outcome, so any two are within twice the most.
+        # Distances are from a row's first outcome, so by the triangle inequality any two of its
+        # outcomes differ by at most twice the largest distance.
         width = np.diff(tally.start)[filled]
         spans = np.maximum.reduceat(distance, tally.start[filled]) * np.minimum(width - 1, 2)
         local[filled] = np.minimum(local[filled], spans)

@@ -1,4 +1,9 @@
-"""The most and the least that the samples allow: of each pair's backup, and then of the values."""
+"""Upper or lower confidence bounds on each pair's backup, and from those on the optimal values.
+
+`RobustBackup` bounds the mean of a backup by betting against it. `robust_values` looks for the
+fixed point of those bounds by Newton's method: each is replaced by its tangent, which makes an
+ordinary MDP. That need not converge, since the proof is one last backup; see docs/proof.md.
+"""
 
 from functools import partial
 from typing import Any
@@ -17,15 +22,22 @@ from ..results import greedy
 from ..sampling.tally import UNRECORDED, Tally
 from .evidence import Evidence, solver_method
 
-# Bets are powers of two, in units of 1 / (the largest reward). The usual 30 share five sixths of
-# the risk equally, and each further one gets three quarters of its neighbour's share.
+# Bet sizes are powers of two, in units of 1 / (the largest reward). They share a bound's risk, its
+# probability of failing. The 30 usual sizes get 1/36 each, and the shares beyond them shrink by a
+# factor of 3/4 at each step.
 EXPONENTS = np.arange(-70, 61)
 SHARES = 0.75 ** np.maximum(np.maximum(-20 - EXPONENTS, EXPONENTS - 9), 0) / 36
 SIZES = np.ldexp(1.0, EXPONENTS)
-SURCHARGES = np.round(-np.log(SHARES), 6) + 1e-6  # rounded, so that every machine has the same
+SURCHARGES = np.round(-np.log(SHARES), 6) + 1e-6  # rounded up, for the same bits on every machine
 # A table's probabilities are rounded when it is sampled, by at most this for each of 16 outcomes.
 ROUNDING = 2.0**-32
-LARGEST_GAIN = 12.2  # of one bet on one sample: exp(2.5)
+LARGEST_GAIN = 12.2  # above exp(2.5), the most by which one sample multiplies a bet's wealth
+
+MOST_STEPS = 30  # of Newton's method
+PATIENCE = 4  # steps without progress, which happens only while the bounds are nearly trivial
+FREE_STEPS = 3  # in these a row may choose any bet; later its bet may only shrink, so as to settle
+CLOSE_ENOUGH = 0.005  # of the bound's distance from the first guess
+MARGIN = 1e-9  # relative to the values; added to each step so that the inequalities are strict
 
 
 def unit_of(evidence: Evidence) -> float:
@@ -37,12 +49,15 @@ def unit_of(evidence: Evidence) -> float:
 
 
 class RobustBackup:
-    """From above if `sign` is 1, and from below if it is -1. Values are in the tally's units.
+    """Confidence bounds on each pair's backup: upper ones if `sign` is 1, and lower if it is -1.
+
+    Values are in the same units as the tally's rewards.
 
     Args:
-        price: By row, log(1 / the risk) that its bound may take.
-        fixed: Whether each bound is needed at one fixed V only. The risk is then shared among the
-            sizes of bet. Otherwise `price` must cover every distribution at once.
+        price: By row, log(1 / the probability with which its bound may fail).
+        fixed: Whether each bound is needed at one fixed V only. That probability is then shared
+            among the sizes of bet. Otherwise `price` must be high enough to hold for every V at
+            once.
     """
 
     def __init__(self, evidence: Evidence, sign: int, price: Floats, fixed: bool) -> None:
@@ -60,10 +75,12 @@ class RobustBackup:
         self.weight = np.empty(len(self._p))
 
     def _outcomes(self, tally: Tally) -> tuple[Any, ...]:
-        """Outcomes that each have one reward: `start`, and their targets, frequencies and rewards.
+        """The tally as outcomes with one reward each: `start`, targets, frequencies and rewards.
 
-        Rewards that vary become the two values, with their mean and variance, that are worst for a
-        bet. Unless the tally is complete, each row ends with an outcome that was never seen.
+        An outcome whose rewards vary is split in two, with the same mean and variance and one
+        reward at the end of the range, which is the worst case for a bet. Unless the tally is
+        complete, each row ends with an extra outcome of frequency 0, which stands for any that was
+        never seen.
         """
         if tally.complete:
             return tally.start, tally.target, tally.frequency, tally.reward
@@ -86,7 +103,11 @@ class RobustBackup:
         return start, target, p, reward
 
     def __call__(self, v: Floats, stage: int = 0, free: bool = True) -> Floats:
-        """The bounds on one stage's backups of v, as (S, A). Their slopes are left in `weight`."""
+        """The bounds on one stage's backups of v, as (S, A).
+
+        Their derivatives in each outcome's value are left in `weight`. Unless `free`, a row's bet
+        may be no larger than it was in the last call.
+        """
         evidence, values = self.evidence, np.append(0.0, v)
         if not evidence.tally.complete:
             self.target[self._unseen] = (self.sign * values).argmax() + TERMINAL
@@ -111,18 +132,6 @@ class RobustBackup:
         return q[own].reshape(evidence.shape[1:])
 
 
-# Solving a counted model optimistically or pessimistically, with a proof of the result.
-#
-# The search is Newton's method: the bound on each backup is replaced by its tangent, which makes an
-# ordinary MDP. Nothing rests on its converging. The proof is one last backup; see docs/bounds.md.
-
-MOST_STEPS = 30
-PATIENCE = 4  # steps without progress, which happens only while the bounds are nearly trivial
-FREE_STEPS = 3  # in which each row may choose any bet
-CLOSE_ENOUGH = 0.005  # of the bound's distance from the first guess
-MARGIN = 1e-9  # on each step of an episode, relative to the values, so that inequalities are strict
-
-
 def _rounding(backup: RobustBackup, v: Floats) -> float:
     """A bound on what float64 adds to one backup."""
     return float(4 * EPS * (backup.widest + 8) * (abs(v).max() + backup.reward_size))
@@ -139,7 +148,8 @@ def _by_stage(backup: RobustBackup, extra: Floats) -> Floats:
 def _discounted(backup: RobustBackup, extra: Floats, guess: Floats) -> Floats:
     evidence, sign = backup.evidence, backup.sign
     gamma, horizon = evidence.criterion.gamma, evidence.criterion.effective_horizon
-    # No value can pass that of earning the extreme reward for ever, or once if it is a loss.
+    # No value can exceed that of earning the extreme reward for ever, or once if it is a loss. For
+    # lower bounds the same holds with the signs reversed.
     allowed = extra > -np.inf
     reward = sign * backup.extreme_reward + (sign * extra[allowed]).max()
     limit = max(reward * horizon, reward) + _rounding(backup, guess) * horizon
@@ -166,9 +176,10 @@ def _discounted(backup: RobustBackup, extra: Floats, guess: Floats) -> Floats:
 
 
 def _total(backup: RobustBackup, extra: Floats, guess: Floats, free_rows: Flags | None) -> Floats:
-    """Without a discount, a V that every backup strictly improves on is a bound.
+    """The bound for gamma = 1. V is an upper bound if its backup is strictly lower in every state.
 
-    No V is strict on a loop of zero reward, so a table's loops count as single states.
+    Lower bounds are the reverse. No V meets a strict inequality on a loop of zero reward, so each
+    such loop of a table counts as a single state.
     """
     evidence, sign, tally = backup.evidence, backup.sign, backup.evidence.tally
     n_states, allowed = len(guess), extra > -np.inf
@@ -206,7 +217,7 @@ def _total(backup: RobustBackup, extra: Floats, guess: Floats, free_rows: Flags 
         except SolveError:
             break
         v = found.q.reshape(q.shape).max(axis=1)
-    # Nothing is proven, unless no reward lies on this side of 0.
+    # The search failed, so the bound is infinite, or 0 if no reward lies on this side of 0.
     one_sided = sign * backup.extreme_reward <= 0 and (sign * extra[allowed] <= 0).all()
     return np.where(allowed, 0.0 if one_sided else sign * np.inf, -np.inf)
 

@@ -1,4 +1,14 @@
-"""Average reward: the gain with a proven bound, a policy that earns it, and the bias."""
+"""Average reward: the gain with a proven bound, a policy that earns it, and the bias.
+
+The gain is the reward per step in the long run. For any h, the optimal gain and that of h's greedy
+policy lie between the least and the greatest entry of T h - h (Odoni 1969). Within an end component
+every state has the same gain, so an h exists that makes those two meet. Which component to settle
+in is then a problem of total reward.
+
+The bias is the total reward from a state in excess of the gain at every step. It solves another
+problem of total reward, in which only the actions that keep the gain are allowed, and play comes to
+rest in the best components.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,22 +26,17 @@ from .graph import Graph
 from .optimum import Optimum, optimum, ordinary_unit
 from .ordering import Ordered
 
-# The optimal reward per step in the long run, with a proven bound.
-#
-# For any h, the optimal gain and that of h's greedy policy lie between the least and the greatest
-# entry of T h - h (Odoni 1969). Within an end component every state has the same gain, so an h
-# exists that makes those two meet. Which component to settle in is then a problem of total reward.
-
 FIRST_LEAK = 2.0**-30  # 1 - gamma, of the discounted problems that correct h
 LEAST_LEAK = 2.0**-48
-LAST_RESORT = LEAST_LEAK, "policy_iteration"  # sweeps stop where rounding may explain a change
+# Policy iteration can get further than sweeps, which stop once changes are as small as rounding.
+LAST_RESORT = LEAST_LEAK, "policy_iteration"
 MOST_ROUNDS = 40
 
 
 class Classes(NamedTuple):
-    """Sets of states that play need never leave, each with the best gain that it has to itself."""
+    """Sets of states that play need never leave, each with the best gain of staying inside it."""
 
-    states: Ints  # those that are in one; the other arrays but `inside` follow this
+    states: Ints  # those that are in a class; `label`, `gain`, `h` and `policy` are aligned with it
     label: Ints
     gain: Floats
     h: Floats
@@ -71,7 +76,7 @@ def _by_discounting(
 ) -> tuple[Floats, Floats, Ints, float]:
     """The gains, h, a policy and the bound, for a model whose classes cannot be left.
 
-    Each round solves for what h lacks as a problem with a discount very near 1. Unlike sweeps at
+    Each round finds a correction to h from a problem with a discount very near 1. Unlike sweeps at
     gamma = 1, that converges on periodic chains, and on policies with several recurrent classes.
     """
     current, base, rounding = b, np.zeros(b.n), 0.0
@@ -86,7 +91,8 @@ def _by_discounting(
         if bound <= aim:
             break
         if span <= 64 * current.noise and current.size > 4 * b.reward_size:
-            # h is so large that its rounding hides the rest, so it becomes part of the rewards.
+            # h is so large that its rounding error hides the remaining span. So it is moved into
+            # `base`, and its advantages become the rewards of a problem with small values.
             b.values[:] = base = base + current.values
             advantage, rounding = b.advantages()
             current = b.with_reward(advantage)
@@ -126,7 +132,8 @@ def classes_of(bellman: Bellman, aim: float, method: str = "auto") -> Classes:
         rows._replace(reward=np.where(inside, rows.reward, -np.inf)), slice(None)
     )
     part = part.restricted(states) if len(states) < bellman.n else part
-    part.terminates, label = False, component[states].astype(np.int64)  # only unavailable rows may
+    # Only rows that were just made unavailable can leave these states, so no episode ends.
+    part.terminates, label = False, component[states].astype(np.int64)
     gain, h, policy, bound = _by_discounting(part, label, aim, method)
     bellman.iterations += part.iterations
     chosen = rows.first[states] + policy - part.rows.first[:-1]
@@ -174,12 +181,6 @@ def optimal_gain(bellman: Bellman, aim: float) -> tuple[Floats, float]:
     return gain * unit, bound * unit
 
 
-# Average reward: the gain, a policy that earns it, and the bias.
-#
-# The bias is what a start is worth beyond the gain of every step. It solves a problem of total
-# reward, among the actions that keep the gain, in which play comes to rest in the best classes.
-
-
 def _backup(bellman: Bellman, reward: Floats, v: Floats) -> Floats:
     """reward + P v, by row."""
     other = bellman.with_reward(reward)
@@ -189,7 +190,7 @@ def _backup(bellman: Bellman, reward: Floats, v: Floats) -> Floats:
 
 
 def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
-    """h, less its long-run mean in each class."""
+    """h less its long-run mean in each class, since the bias is the solution whose mean is 0."""
     policy = bellman.rows.first[:-1].copy()
     policy[classes.states] = classes.policy
     chain = bellman.following(policy)
@@ -198,7 +199,7 @@ def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
         means = classes_of(
             chain.with_reward(classes.h), max(aim, 1e-11 * float(abs(classes.h).max()))
         )
-    except SolveError:  # the chain barely mixes, and any constant leaves the equations true
+    except SolveError:  # the chain mixes too slowly; h solves the equations without centring too
         return classes.h
     mean = np.full(chain.n, -np.inf)
     mean[means.states] = means.gain
@@ -208,13 +209,17 @@ def _centred(bellman: Bellman, classes: Classes, aim: float) -> Floats:
 def _bias(
     bellman: Bellman, classes: Classes, gain: Floats, rests: Flags, allowed: Flags, aim: float
 ) -> tuple[Floats, Ints]:
-    """The best bias of the allowed rows, and its policy. `rests` follows `classes.states`."""
+    """The best bias that the allowed rows can earn, and its policy.
+
+    `rests` marks those of `classes.states` in which it is optimal to stay in the class.
+    """
     actions = len(allowed) // bellman.n
     h = np.zeros(bellman.n)
     resting = np.zeros(bellman.n, np.bool_)
     h[classes.states[rests]], resting[classes.states[rests]] = classes.h[rests], True
     reward = _backup(bellman, bellman.rows.reward, h) - np.repeat(h + gain, actions)
-    # Within a class h is already optimal, and what little says otherwise must not add up.
+    # Within a class h is already optimal, so a positive advantage is only numerical error. It is
+    # clipped to 0, or it would add up without bound around a loop.
     np.minimum(reward, 0, out=reward, where=classes.inside & np.repeat(resting, actions))
     reward[classes.policy[rests]], reward[~allowed] = 0, -np.inf
     excess = bellman.with_reward(reward)
@@ -227,10 +232,11 @@ def _bias(
 def _best_bias(
     bellman: Bellman, classes: Classes, gain: Floats, route: Ints | None, doubt: float, aim: float
 ) -> tuple[Floats, Ints, Floats, float]:
-    """The bias, its policy, the gain that each row loses, and how far the policy's falls short.
+    """The bias, its policy, the gain that each row loses, and the policy's shortfall in gain.
 
-    A loss too small to see can add up. So the policy's own gain is checked, and if that fails only
-    the rows that are known to keep the gain are allowed.
+    Rows that lose at most `doubt`, the uncertainty in the gain, are allowed at first. Such small
+    losses can add up, so the resulting policy's own gain is checked. If it falls short, only the
+    rows that are known to keep the gain are allowed.
     """
     allowed, actions = bellman.rows.reward > -np.inf, len(bellman.q) // bellman.n
     rests = class_range(classes.label, gain[classes.states] - classes.gain)[0] <= doubt
@@ -261,7 +267,7 @@ def _best_bias(
 
 
 def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
-    """The bound is on the gain, and on how far the policy's falls short of it."""
+    """The bound covers both the error of the gain and how far the policy's gain falls short."""
     classes, reward = classes_of(bellman, aim / 4, method), bellman.rows.reward
     gain, route, bound = best_of_classes(bellman, classes, aim / 4)
     if len(classes.states):
@@ -272,7 +278,8 @@ def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
         v, policy, loss, shortfall = _best_bias(bellman, classes, gain, route, doubt, aim)
         bound = max(bound, shortfall)
 
-    # An action that loses gain is worse than any bias can say, and is only put below the best.
+    # An action that loses gain is worse in the long run, whatever its bias. No finite Q expresses
+    # that, so its Q is just capped at the state's value less the gain that it loses.
     q = _backup(bellman, reward, v) - np.repeat(gain, actions)
     np.minimum(q, np.repeat(v, actions) - loss, out=q)
     q[policy] = v

@@ -54,8 +54,8 @@ class Bellman:
         self.policy: Ints = np.empty(self.n, np.int64)
         self.low = self.high = self.size = 0.0  # new - v lies in [low, high]; |v|, |new| <= size
         self.iterations = 0
-        self.reward_remainder = NO_FLOATS  # by row, what rounding took from the reward
-        self.reward_rounding = 0.0  # the most of that, beyond a reward's last bit
+        self.reward_remainder = NO_FLOATS  # by row, the true mean reward less the stored one
+        self.reward_rounding = 0.0  # the most by which a remainder exceeds EPS times its reward
         self._summary = Changes.zeros(1)
 
     @classmethod
@@ -95,7 +95,7 @@ class Bellman:
         )
 
     def derived(self, rows: Rows, origin: Ints | slice) -> Self:
-        """A model whose rows have the rewards of these rows of this one."""
+        """A model of `rows`, which takes its reward remainders from this model's rows `origin`."""
         ends = bool(rows.target.min(initial=0) == TERMINAL)
         other = type(self)(rows, self.kind, self.widest, ends, self.kernels, self.team)
         other.reward_rounding = self.reward_rounding
@@ -104,7 +104,7 @@ class Bellman:
         return other
 
     def following(self, policy: Ints) -> Self:
-        """The chain of one row in each state."""
+        """The Markov chain of a policy, which is given as one row for each state."""
         rows = self.rows
         start, at = positions(rows.start, policy)
         entries = start, rows.target[at], rows.p[at], rows.reward[policy]
@@ -121,7 +121,10 @@ class Bellman:
     def summarised(
         self, kernel: Any, arguments: tuple[Any, ...], n: int, work: float
     ) -> tuple[float, ...]:
-        """Shares out a sweep over n items. Returns its changes' range and the values' size."""
+        """Runs a sweep over n items, on several threads if there is enough work.
+
+        Returns the lowest change, the highest change and the largest absolute value.
+        """
         self.team.check()
         if self.team.worth(work) == 1:
             kernel(*arguments, self._summary, 0, n)
@@ -149,12 +152,12 @@ class Bellman:
 
     @cached_property
     def reward_size(self) -> float:
-        """The largest best reward in size, which sets the scale of the values."""
+        """The largest absolute value in `best_rewards`, which sets the scale of the values."""
         return float(abs(self.best_rewards).max())
 
     @cached_property
     def best_rewards(self) -> Floats:
-        """One backup of zero, which needs no transitions."""
+        """The best immediate reward in each state, which is one backup of zero values."""
         return greedy(self.rows.reward.reshape(self.n, -1))[0]
 
     def accept(self) -> None:
@@ -162,12 +165,12 @@ class Bellman:
 
     @property
     def noise(self) -> float:
-        """A bound on what rounding adds to one backup, rows that sum to nearly 1 included."""
+        """A bound on one backup's rounding error, allowing for rows that sum only nearly to 1."""
         relative = (self.widest / 8 + 6) * EPS + ROW_ROUNDING
         return relative * self.size + self.reward_rounding + UNDERFLOW
 
     def chances_of_ending(self) -> Floats:
-        """By row."""
+        """For each row, the probability that it ends the episode."""
         rows, ending = self.rows, np.empty(len(self.q))
         self.kernels.row_totals(rows.start, rows.p * (rows.target == TERMINAL), ending)
         return ending

@@ -16,19 +16,22 @@ from .ordering import Ordered
 
 LARGEST = 1e300
 PAUSE = 3e7  # the work between two chances to answer Ctrl-C
-KERNEL_FILL = 16  # the space for an elimination inside the kernel, in policies of the component
+KERNEL_FILL = 16  # the kernel's space for elimination, as a multiple of one policy's outcomes
 
 
 class Found(NamedTuple):
     v: Floats  # by node
     policy: Ints
-    sweeps: int  # improving ones, in the component that took most
+    sweeps: int  # the most improving sweeps that any one component took
     cycle: int | None = None  # a state from which play can go on for ever at no loss
     too_large: bool = False
 
 
 def _evaluate(model: Ordered, rows: Rows, plan: Descent, found: Found, team: Team) -> int | None:
-    """Solves for the policy's values on the current component. Returns a state on a `cycle`."""
+    """Solves for the policy's values on the current component.
+
+    Returns a state from which the policy goes on for ever at no loss, or None if it finds none.
+    """
     progress, v = plan.progress[:][0], found.v
     component = int(progress["component"])
     lo, hi = plan.bounds[component : component + 2].tolist()
@@ -38,7 +41,9 @@ def _evaluate(model: Ordered, rows: Rows, plan: Descent, found: Found, team: Tea
     own = v[lo + 1 : hi + 1]
     own[:] = equations.solve(equations.b, np.where(own > -np.inf, own, 0.0))
     model.fill[component] = equations.fill
-    least = 0 if equations.complete else progress["price"]  # so the kernel does not try again
+    # If Krylov iteration was needed, the price must not fall, or the kernel would retry
+    # elimination.
+    least = 0 if equations.complete else progress["price"]
     progress["price"] = max(equations.work, least)
     progress["exact"] = equations.complete or len(equations.endless) > 0
     cycle = equations.cycle_at_no_loss()
@@ -58,7 +63,7 @@ def descend(
 ) -> Found:
     """Values that a backup changes by at most `goal` plus `relative` times their size.
 
-    Rounding may prevent that. The search gives up once a value's size passes the ceiling.
+    Rounding may prevent that. The search gives up once an absolute value exceeds `ceiling`.
     """
     rows, bounds = model.rows._replace(reward=reward), model.bounds
     n, largest = int(bounds[-1]), int((bounds[1:] - bounds[:-1]).max())

@@ -1,8 +1,13 @@
-"""Optimal values for gamma < 1.
+"""Optimal values for gamma < 1: the choice of a search, Jacobi sweeps, and the error bound.
 
 Whatever the method, the proof is one backup. If T v - v lies in [low, high] in every state, then
 V* - v lies in [low, high] / (1 - gamma) (MacQueen 1966), so V* is within
 gamma (high - low) / (2 (1 - gamma)) of T v, once that is moved to the middle of the interval.
+
+Models in which play goes on for ever usually get Jacobi sweeps first. The part of the error that
+shrinks most slowly is then the same in every state, and moving to the middle removes it. The rest
+shrinks as fast as the chain mixes, whatever gamma is, so the sweeps may finish sooner than the
+model's graph could be searched. If they do not, `descend` takes over.
 """
 
 from collections.abc import Callable
@@ -18,8 +23,12 @@ from .descent import descend
 from .errors import overflow
 from .ordering import Ordered
 
-QUEUE_MOVE = 4  # states; a model with no longer move mixes slowly
-SHORT_LINE = 100  # outcomes; unless it is this small
+QUEUE_MOVE = 4  # a model in which no move spans more states than this mixes slowly, like a queue
+SHORT_LINE = 100  # outcomes; a model this small is never treated as a queue
+
+MOST_IMPROVEMENTS = 60
+SLOW_POLICIES = 4  # after this many slow policies in succession, the model is taken to mix slowly
+WIDEST_PACKED = 64  # mean outcomes per row; packing wider rows would not make sweeps faster
 
 
 def has_sinks(bellman: Bellman) -> bool:
@@ -43,6 +52,7 @@ class Search:
         self.method = method
 
     def shift(self) -> float:
+        """The constant that moves the last backup to the middle of MacQueen's interval."""
         b = self.bellman
         plain = self.gamma * max(b.high, -b.low) + b.noise
         if b.terminates or plain * self.horizon <= self.tolerance:
@@ -103,7 +113,10 @@ def solve_discounted(
 
 
 def refine(bellman: Bellman, v: Floats, tolerance: float, method: str) -> tuple[Floats, float]:
-    """Solves for the error of v, where large values and a long horizon have used up float64."""
+    """Iterative refinement: solves for the error of v, and returns the corrected Q and its bound.
+
+    It is for large values and long horizons, where rounding keeps the bound above the tolerance.
+    """
     bellman.values[:] = v
     advantage, rounding = bellman.advantages()
     correction = bellman.with_reward(advantage)
@@ -114,19 +127,8 @@ def refine(bellman: Bellman, v: Floats, tolerance: float, method: str) -> tuple[
     return q, bound + rounding / (1 - bellman.rows.gamma) + EPS * float(abs(v).max())
 
 
-# Jacobi sweeps, for discounted models in which play goes on for ever.
-#
-# The error's slowest part is then a constant, which the proof removes for nothing, so the rest
-# shrinks as fast as the chain mixes, whatever gamma is. Where that is fast, these sweeps finish
-# before the model's graph could even be searched.
-
-MOST_IMPROVEMENTS = 60
-SLOW_POLICIES = 4  # in a row, after which it is the model that is slow
-WIDEST_PACKED = 64  # outcomes a row, on average; wider rows sweep as fast where they lie
-
-
 class Follower:
-    """Sweeps of `bellman.policy`."""
+    """Evaluates `bellman.policy` by Jacobi sweeps, as in modified policy iteration."""
 
     def __init__(self, bellman: Bellman) -> None:
         self.bellman = b = bellman
@@ -140,14 +142,14 @@ class Follower:
         self.allowance = 400 + 40 * len(b.q) / b.n + 1e5 / b.entries
 
     def adopt(self) -> None:
-        """Takes up `bellman.policy` as it now is."""
+        """Copies the rows of the current `bellman.policy` into the packed layout."""
         b = self.bellman
         b.team.split(
             self.blocks, self.work, partial(b.kernels.pack_policy, b.rows, b.policy, self.packed)
         )
 
     def sweep(self, times: int) -> float:
-        """An even number of times. Returns the span of the last change."""
+        """Sweeps `times` times, which must be even. Returns the span of the last change."""
         b, blocks = self.bellman, -(-self.bellman.n // BLOCK)
         together = times if b.team.worth(self.work) == 1 and self.work * times < 1e8 else 1
         for _ in range(times // together):
@@ -158,7 +160,10 @@ class Follower:
         return high - low
 
     def settle(self, span: float, wanted: float, goal: float) -> bool:
-        """Sweeps until the changes' span is `wanted`. False if the goal is too far at that rate."""
+        """Sweeps until the span of the changes has fallen to `wanted`.
+
+        Gives up and returns False if, at the current rate, `allowance` sweeps would miss `goal`.
+        """
         self.adopt()
         times, total = 2 if self.work > 30_000 else 8, 0
         while span > wanted:
@@ -174,9 +179,14 @@ class Follower:
 def sweep_while_mixing(
     bellman: Bellman, goal: float, finished: Callable[[], bool], follows: bool, warm: bool
 ) -> None:
-    """Until `finished`, or until the model proves to mix slowly. It ends with a whole backup.
+    """Sweeps until `finished()`, or until the model turns out to mix slowly.
 
-    `goal` is about the span of the changes that would do. If `warm`, a backup has just been made.
+    The last sweep is always a backup over all actions, so the caller can take a bound from it.
+
+    Args:
+        goal: Roughly the span of the changes at which the tolerance is met.
+        follows: Whether to evaluate each greedy policy by sweeps of its own.
+        warm: Whether a backup has just been made. Otherwise the values start from zero.
     """
     b, follower = bellman, Follower(bellman) if follows else None
     if not warm:  # the backup of zero needs no transitions

@@ -1,9 +1,9 @@
 """The linear equations of one policy, x = b + gamma P x, in bounded memory.
 
-Removing states is cheap where the chain's graph is like a line, a tree or a grid, and Krylov
-iteration is quick where it mixes well, which is just where removal fills the matrix in. A chain may
-have parts of both kinds. So states are removed while the matrix stays sparse, BiCGSTAB is tried on
-the rest, and each gets more room in turn until one succeeds.
+Removing states (Gaussian elimination) is cheap where the chain's graph is like a line, a tree or a
+grid. Krylov iteration is quick where the chain mixes well, which is just where elimination makes
+the matrix dense. A chain may have parts of both kinds. So states are removed while the matrix stays
+sparse, and BiCGSTAB is tried on the rest. If that fails, both get a larger budget and try again.
 """
 
 import math
@@ -23,23 +23,23 @@ from ..kernels.structs import (
     Rows,
 )
 
-BYTES_PER_ENTRY = 56  # of capacity; only the pages that are used count
+BYTES_PER_ENTRY = 56  # for each entry of capacity; only pages that are touched take real memory
 MOST_FILL = 64  # the capacity, as a multiple of the chain's own size
 LEAST_CAPACITY = 2**22
-DENSE_STATES = 200  # so few are removed however dense they are; more once iteration has failed
+DENSE_STATES = 200  # times `fill`; this few states are removed however dense their matrix is
 NO_BUDGET = 2**62
 FIRST_ITERATIONS = 100
 
 
 class Triangle(NamedTuple):
-    """The rows of a complete elimination, each of which leads only to those after it."""
+    """The triangular system after elimination. Each state's row refers only to later `states`."""
 
     states: Int32s
     start: Ints
     target: Int32s
     p: Floats
-    leak: Floats  # by state
-    scale: Floats  # by state, the factor on its carried side
+    leak: Floats  # by state, the probability of leaving without reaching a later state
+    scale: Floats  # by state, the factor by which its entry of `Equations.carried` is multiplied
 
 
 def workspace(n: int, capacity: int) -> Elimination:
@@ -52,13 +52,14 @@ def workspace(n: int, capacity: int) -> Elimination:
 
 
 class Equations:
-    """Of the states lo:hi. `b` is the policy's reward, with what leaving for values `v` earns.
+    """A policy's equations on the states lo:hi, given the values `v` of all other states.
 
     Attributes:
-        fill: How far the matrix may grow before Krylov iteration is tried.
-        accuracy: By how much that is to shrink the residual.
-        converged: Whether the last `solve` came near enough.
-        work: What has been spent, in matrix entries.
+        b: The right-hand side: each reward, plus the discounted value of the moves out of lo:hi.
+        fill: By what factor elimination may grow the matrix before Krylov iteration is tried.
+        accuracy: The factor by which Krylov iteration aims to shrink the residual.
+        converged: Whether the last `solve` was exact, or its iteration converged.
+        work: The cost so far, in matrix entries read.
     """
 
     def __init__(
@@ -89,12 +90,12 @@ class Equations:
 
     @property
     def endless(self) -> Ints:
-        """One state of each class that is never left, as far as the removals show."""
+        """One state of each class that is never left, among the states removed so far."""
         removed = self._system.removed[: self._counts["removed"]]
         return np.asarray(removed[self._system.scale[removed] == 0], np.int64)
 
     def cycle_at_no_loss(self) -> int | None:
-        """One of those states whose round trips lose nothing, if there is one."""
+        """An `endless` state whose expected reward between two visits is at least 0, or None."""
         endless = self.endless
         gaining = endless[self.carried(self.b)[endless] >= 0] if len(endless) else endless
         return int(gaining[0]) if len(gaining) else None
@@ -104,7 +105,7 @@ class Equations:
         return bool(self._team.run(job, self._counts["nonzeros"] * abs(widest)))
 
     def remove_states(self) -> bool:
-        """As far as `fill` allows. False if it is the space that allows no more."""
+        """Eliminates states as far as `fill` allows. Returns False if the workspace ran out."""
         count, self._core = self._counts, None
         began, safe = count["effort"], count["removed"]
         while count["remaining"] and count["removed"] < self._most:
@@ -178,7 +179,7 @@ class Equations:
         return bool(left < math.sqrt(self.accuracy))
 
     def carried(self, b: Floats) -> Floats:
-        """The right-hand side, once each removed state's share has gone to its predecessors."""
+        """Forward substitution: b with each removed state's entry passed on to its predecessors."""
         x, count = b.copy(), int(self._counts["forward_steps"])
         self._kernels.apply_additions(self._system.forward, count, False, x)
         return x
@@ -190,7 +191,7 @@ class Equations:
         return Triangle(system.removed[: self.n], *moves, system.leak, system.scale)
 
     def _substituted(self, x: Floats) -> Floats:
-        """The solution, in place, from a carried side that is solved for the remaining states."""
+        """Back substitution, in place. x is from `carried`, with the remaining states solved."""
         system, count = self._system, self._counts["removed"]
         removed = system.removed[:count]
         with np.errstate(over="ignore", invalid="ignore"):

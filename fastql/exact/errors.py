@@ -16,7 +16,7 @@ def overflow() -> SolveError:
 
 
 def unbounded(template: str, state: int) -> Unbounded:
-    """The template names the `{state}`."""
+    """An `Unbounded` error whose message is `template`, with `{state}` filled in."""
     error: Unbounded = about(Unbounded, template, state)
     return error
 

@@ -31,7 +31,7 @@ def _never_settles(state: int) -> Unbounded:
 
 
 def _signs_of_gain(chain: Bellman) -> Floats:
-    """By state, the sign of the reward per step in the long run, which is 0 if that dies away."""
+    """By state, the sign of the long-run reward per step. It is 0 where the rewards die out."""
     graph, reward = Graph(chain.rows), chain.rows.reward
     endless, _ = graph.end_components(np.ones(chain.n, np.bool_))
     rises, falls = (
@@ -133,5 +133,5 @@ def evaluate(
 
 
 def losses(table: MDP, policies: Any, best: Floats) -> Floats:
-    """What each of some replicates' policies loses in each state, against the best values."""
+    """Each policy's loss in each state: how far its value falls below the optimal values `best`."""
     return np.maximum(best - evaluate(table, policies, threads=1), 0)

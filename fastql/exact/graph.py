@@ -1,4 +1,4 @@
-"""What can be told of a model from which transitions are possible."""
+"""Analysis of a model's transition graph: reachability, components and end components."""
 
 import math
 from functools import cached_property
@@ -60,7 +60,10 @@ class Graph:
         return Components(label, order, bounds[: count + 1])
 
     def search_back(self, goals: Any, kept: Flags = NO_FLAGS) -> tuple[Int32s, Int32s]:
-        """By node, 1 + the steps to a goal or UNREACHED; and the nodes met, nearest first."""
+        """Breadth-first search backwards from the nodes `goals`, along the kept rows or else all.
+
+        Returns, by node, 1 + the steps to a goal or UNREACHED; and the nodes found, nearest first.
+        """
         steps, queue = np.full(self.n + 1, UNREACHED, np.int32), np.empty(self.n + 1, np.int32)
         steps[goals] = 1
         distinct = np.flatnonzero(steps == 1)
@@ -96,10 +99,12 @@ class Graph:
         label = self.label if len(self.label) else self.components(kept).label
         left, pending = np.zeros(n, np.int32), np.zeros(n, np.bool_)
         stack, found = np.empty(n + 1, np.int32), np.empty(n, np.int32)
-        trusted, rounds = not len(self.label), 0  # given labels ignore which rows are allowed
+        # Labels that the caller gave ignore `allowed`, so they must be recomputed at least once.
+        trusted, rounds = not len(self.label), 0
         while self.kernels.confine(rows, states, label, kept, left, pending) or not trusted:
             if left.any():
-                # Local searches cost more than they save unless components peel off one by one.
+                # Local searches for closed sets pay only if components split off one at a time, so
+                # they begin in the third round and go further in each.
                 reach = min(4**rounds, math.isqrt(len(rows.target)) + 64) if rounds > 1 else 0
                 work = reach, np.zeros(n, np.bool_), stack, found
                 self.kernels.prune(rows, states, self._inward, kept, left, pending, *work)

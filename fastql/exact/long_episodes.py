@@ -4,8 +4,8 @@ On a large FrozenLake map a policy can avoid the holes for 10^40 steps. A proof 
 advantage to better than 10^-48. So values are kept as whole multiples of a tiny unit, in Python's
 integers, and advantages are exact. Floats only suggest each correction.
 
-With a bonus on every step, the optimal values bound V* from above. With a fine in its place, the
-values of the same policy bound it from below. The bonus shrinks until the two are close.
+With a small bonus added to every reward, the optimal values bound V* from above. With the bonus
+subtracted instead, the same policy's values bound it from below. It shrinks until they are close.
 """
 
 import math
@@ -23,7 +23,7 @@ from .equations import MOST_FILL, Equations
 from .errors import SolveError, endless_cycle
 from .ordering import Ordered
 
-FIRST_BITS = 70  # by which the bonus lies below the largest value
+FIRST_BITS = 70  # the first bonus is this many bits below the largest value
 MOST_BITS = 700
 MOST_CORRECTIONS = 100  # to one policy's values; each gains about twelve digits
 BYTES_PER_OUTCOME = 600
@@ -37,7 +37,7 @@ def _whole(x: Floats, exponent: int) -> Any:
 
 
 def _last_bit(x: Floats) -> int:
-    """An exponent at which `_whole` rounds none of these chances."""
+    """An exponent so low that `_whole` represents all of these probabilities exactly."""
     return math.frexp(x.min(where=x > 0, initial=1))[1] - 53
 
 
@@ -58,9 +58,13 @@ class WholeValues:
         self.v = _whole(main.v, self.unit)
 
     def set_bonus(self, bonus: int) -> None:
-        """It may only shrink. Whatever is in doubt of a mean reward is added to it."""
+        """Lowers the bonus to 2**bonus, and makes the unit finer to match. It must never rise.
+
+        Each row's `extra` is the bonus plus a bound on the rounding error of its mean reward.
+        """
         main, before = self.main, self.unit
-        # Even over the longest episodes that this bonus allows, units must add up to less than it.
+        # With this bonus, episodes can last about 2**(top - bonus) steps. The unit is so small that
+        # a rounding error of one unit at every step adds up to no more than the bonus.
         self.bonus, self.unit = bonus, 2 * bonus - self.top
         self.v <<= before - self.unit
         self.reward = _whole(main.rows.reward, self.unit)
@@ -71,7 +75,7 @@ class WholeValues:
         self.extra = _whole(doubt, self.unit) + (1 << bonus - self.unit)
 
     def advantages(self, rows: Ints, sign: int) -> Floats:
-        """With the bonus (1) or the fine (-1), as multiples of it."""
+        """The rows' advantages, in multiples of the bonus, which is added (sign 1) or taken off."""
         start, at = positions(self.model.rows.start, rows)
         weighted = np.add.reduceat(self.p[at] * self.v[self.model.rows.target[at] + 1], start[:-1])
         gain = self.reward[rows] + sign * self.extra[rows] - self.v[self.owner[rows] + 1]
@@ -79,10 +83,11 @@ class WholeValues:
         return np.asarray(whole / (1 << self.bonus - self.unit), np.float64)
 
     def evaluate(self, equations: Equations, policy: Ints, sign: int) -> None:
-        """Makes the policy's advantages less than a quarter of the bonus in size.
+        """Corrects `v` until the policy's absolute advantages are below a quarter of the bonus.
 
-        Corrections are substituted back in integers. Floats would leave ripples on a plateau of
-        equal values, and over so many steps the rounding of those would add up to more than them.
+        Back substitution is done in integers. Floats would leave small differences between values
+        that should be equal, and over such long episodes the rounding errors of correcting those
+        would add up to more than the differences themselves.
         """
         states, start, target, p, leak, scale = equations.triangle()
         unit = _last_bit(np.append(p, leak))
@@ -137,7 +142,8 @@ def solve_in_integers(
             if (cycle := equations.cycle_at_no_loss()) is not None:
                 raise endless_cycle(model.given_state(cycle))
             trapped = np.isinf(equations.solve(np.zeros(main.n)))
-            policy[trapped], wanted = proper[trapped], values.bonus - 1  # the bonus paid for a loop
+            # The bonus made a losing loop look profitable. Go back to rows that end, and lower it.
+            policy[trapped], wanted = proper[trapped], values.bonus - 1
         else:
             steps = min(equations.solve(np.ones(main.n)).max(), 1e300)
             wanted = math.frexp(aim)[1] - math.frexp(steps)[1] - 4

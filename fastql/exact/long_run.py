@@ -38,10 +38,16 @@ def _restarting(rows: Rows, start: Floats) -> Rows:
 
 
 def _long_run(rows: Rows, start: Floats | None, team: Team) -> Floats:
-    """A class's distribution is that of the visits between two returns to one of its states."""
+    """The long-run share of each state, from the expected visits in one regeneration cycle.
+
+    Each recurrent class gets a hub state, and its distribution is proportional to the visits
+    between two returns to the hub. Several classes are weighted by the chance of reaching each from
+    `start`.
+    """
     n = len(rows.reward)
     recurrent, label = Graph(rows).end_components(np.ones(n, np.bool_))
-    # Returns to a rare state would take too long to count.
+    # Returns to a rare state are too infrequent to count well, so each hub is the most visited
+    # state of its class, by a rough discounted count.
     (usual,) = _visits(rows._replace(gamma=ROUGH_DISCOUNT), team, recurrent * 1.0)
     ranked = np.flatnonzero(recurrent)[np.argsort(-usual[recurrent], kind="stable")]
     hubs: Ints = ranked[np.unique(label[ranked], return_index=True)[1]]
@@ -84,7 +90,8 @@ def stationary(mdp: MDP, policy: Any, *, start: Any = None) -> Floats:
             raise ValueError("this model terminates, so give start= to say where play begins again")
         rows, first = _restarting(rows, first), np.append(first, 0.0)
     share = team.run(lambda: _long_run(rows, first, team), len(rows.p))
-    if len(share) > n:  # a restart takes no step, so its class shares out its part
+    # The added restart state is not a real step, so its share goes to the rest of its component.
+    if len(share) > n:
         own = Graph(rows).components().label[1:]
         again = own == own[n]
         share[again] *= share[again].sum() / (share[again].sum() - share[n] or 1)

@@ -1,4 +1,9 @@
-"""The optimal values without a horizon, for rewards of any size."""
+"""Optimal values and policies without a horizon, for rewards and values of any size.
+
+`in_ordinary_units` rescales extreme rewards, and `optimum` solves to one absolute error bound. Far
+from a reward, discounted values shrink geometrically, and may be too small for that bound to tell
+actions apart. So `sharp_optimum` goes on until each value is accurate relative to its own size.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,6 +22,9 @@ from .total import solve_total
 
 ORDINARY = 2.0**200  # within this factor of 1, no step of a solver overflows or underflows
 
+TIE = 1e-9  # actions count as tied if their values differ by less than this fraction
+FAINT = 1e-280  # values near underflow, whose order cannot be trusted
+
 
 class Optimum(NamedTuple):
     q: Floats  # by row
@@ -26,7 +34,7 @@ class Optimum(NamedTuple):
 
 
 def power_of_two_below(size: float) -> float:
-    """The largest that is at most `size`. As a unit, it rescales numbers without rounding them."""
+    """The largest power of two that is at most `size`. Dividing by it rounds nothing."""
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
@@ -65,15 +73,6 @@ def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = Fal
     return Optimum(q, bellman.rows.first[:-1] + greedy(q.reshape(bellman.n, -1))[1], bound)
 
 
-# An optimal policy where values are too small for one error bound to tell actions apart.
-#
-# Far from a reward, values shrink geometrically. So sweeps go on until each value has settled for
-# its own size.
-
-TIE = 1e-9  # actions count as tied if their values differ by less than this fraction
-FAINT = 1e-280  # values near underflow, whose order cannot be trusted
-
-
 def _undecided(bellman: Bellman, found: Optimum) -> Flags | None:
     """The states in which the bound leaves the best action open, or None if there are none."""
     marks = np.empty(bellman.n, np.bool_)
@@ -86,14 +85,18 @@ def _undecided(bellman: Bellman, found: Optimum) -> Flags | None:
 def _finer(
     bellman: Bellman, coarse: Optimum, undecided: Flags, method: str
 ) -> tuple[Optimum, Flags]:
-    """The optimum to nine digits of each undecided value, and where `coarse` chose wrongly."""
+    """Solves again to nine digits of each value, if some undecided state's value is small.
+
+    Returns that optimum, and the states in which its action should replace that of `coarse`.
+    """
     v = coarse.q[coarse.policy]
     small = abs(v) * TIE < coarse.bound
     if not (undecided & small).any():
         return coarse, np.zeros(bellman.n, np.bool_)
     search = Search(bellman, 0.0, method)
     bellman.q = np.empty_like(coarse.q)
-    bellman.values[:] = np.where(abs(v) <= coarse.bound, 0.0, v)  # noise would wear off slowly
+    # A value within the bound of 0 may be all error, which sweeps would be slow to remove.
+    bellman.values[:] = np.where(abs(v) <= coarse.bound, 0.0, v)
     search.descend(True, UNDERFLOW, TIE / 10 * (1 - bellman.rows.gamma))
     policy = bellman.rows.first[:-1] + greedy(bellman.q.reshape(bellman.n, -1))[1]
     fine = Optimum(bellman.q, policy, search.bound(shifted=False))
@@ -114,7 +117,7 @@ def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
 
 
 def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[Bellman, Optimum]:
-    """The same choices, with values measured from that of earning `reward` for ever."""
+    """An equivalent model and optimum, with the value of earning `reward` for ever subtracted."""
     rows, for_ever = bellman.rows, reward / (1 - bellman.rows.gamma)
     ending = bellman.chances_of_ending()
     shifted = bellman.with_reward((rows.reward - reward) - rows.gamma * for_ever * ending)
@@ -123,7 +126,7 @@ def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[B
 
 
 def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Optimum:
-    """What `optimum` finds, unless its policy can be improved."""
+    """As `optimum`, but the policy is optimal even where the bound cannot tell actions apart."""
     if bellman.kind is Kind.TOTAL:
         return Optimum(*solve_total(bellman, aim, method, sharp=True))
     found = optimum(bellman, aim, method, warm)
@@ -134,7 +137,8 @@ def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Opti
         within = fine.bound <= max(aim, found.bound)
         found = fine if within else found._replace(policy=fine.policy)
 
-    # With a cost for each step, it is the distance from a constant value that shrinks.
+    # If most steps have the same reward, such as a cost, values far from a goal approach that of
+    # earning it for ever, rather than 0. So that constant is subtracted, and the search repeated.
     rewards = np.sort(bellman.rows.reward[found.policy[undecided]])
     if usual := float(rewards[len(rewards) // 2]):
         for_ever = usual / (1 - bellman.rows.gamma)

@@ -1,4 +1,4 @@
-"""A model renumbered so that values flow from each state to later ones, as far as they can.
+"""A model renumbered so that, as far as possible, each state's value depends on earlier states.
 
 With gamma = 1, a region in which play can wander for ever at no reward gives Bellman's equation
 many solutions, and a greedy policy may loop there without earning its value. So each such region
@@ -23,18 +23,18 @@ KRYLOV_PRICE = 256.0
 
 
 def _components(rows: Rows) -> Components:
-    """Tables store no outcomes for unavailable rows, which can then be searched as they are."""
+    """The components of the available rows. If the others are empty, they need no filtering out."""
     graph = Graph(rows)
     tidy = graph.kernels.unavailable_rows_are_empty(rows)
     return graph.components(None if tidy else rows.reward > -np.inf)
 
 
 class Ordered:
-    """The available rows of a model, with each strongly connected component in one piece.
+    """A model's available rows, with each strongly connected component's states consecutive.
 
     Attributes:
-        origin: By row, the given model's.
-        number: By given state, its number here.
+        origin: For each row here, its index in the given model.
+        number: For each state of the given model, its number here.
         bounds, boost, two_way, first_price: See `Descent`.
 
     Raises:
@@ -42,9 +42,9 @@ class Ordered:
     """
 
     def __init__(self, given: Rows, line: bool = False) -> None:
-        """A `line` of discounted states with short moves is best left as it is, in one piece."""
+        """`line` keeps the given order, as one component, which suits a discounted queue."""
         place = np.arange(len(given.first) - 1, dtype=np.int32)
-        self.fill: dict[int, float] = {}  # by component, what `Equations` has needed
+        self.fill: dict[int, float] = {}  # by component, the last `Equations.fill` that was needed
         if line:
             self.bounds = np.array([0, len(place)], np.int32)
             self.two_way, self.first_price = np.ones(1, np.bool_), np.full(1, LINE_PRICE)
@@ -66,10 +66,11 @@ class Ordered:
     def _arrange(
         self, graph: Graph, order: Int32s, place: Int32s, sizes: Int32s, cyclic: Ints
     ) -> None:
-        """Reorders the components for which the order of the depth-first search is poor.
+        """Estimates each component's cost of evaluation, and reorders those whose order is poor.
 
-        Those are the ones in which many moves go far against it, as on a grid. They are ordered by
-        distance from the source of their values: the best reward if it is rare, or else the exits.
+        The depth-first order is poor if many moves lead to much later states, as on a grid. Such a
+        component is sorted by distance from where its values come from: the states with the best
+        reward if they are few, or else the exits.
         """
         position = np.full(graph.n + 1, TERMINAL, np.int32)
         position[1:][order] = place
@@ -80,7 +81,8 @@ class Ordered:
         )
         pairs, moves, against, far = counts[:, cyclic]
         self.two_way[cyclic], tangled = 8 * against > moves, 6 * far > moves
-        # Eliminating a plane costs sweeps in proportion to its side, and sure moves cost nothing.
+        # On a grid, elimination costs a number of sweeps proportional to the side, which is the
+        # square root of the size. Deterministic moves cause no fill-in, so they are not counted.
         side = tangled * (moves / pairs - 1) * np.sqrt(sizes[cyclic])
         self.first_price[cyclic] = np.where(
             8 * (against - far) > moves + 8 * far,
@@ -96,7 +98,7 @@ class Ordered:
             graph.kernels.deal_states(met, graph.label, self.bounds[:-1].copy(), order)
 
     def _merge_regions(self, graph: Graph, order: Int32s, place: Int32s) -> tuple[Int32s, Int32s]:
-        """Each region takes the place of its first state."""
+        """Merges each zero-reward end component into one state, at the place of its first."""
         region = graph.end_components(graph.rows.reward == 0)[1]
         if region.max() + 1 == graph.n:
             return order, place
@@ -131,7 +133,7 @@ class Ordered:
 
     @cached_property
     def most_outcomes(self) -> int:
-        """Of a component with more than one state."""
+        """The most outcomes in any one component that has more than one state."""
         cyclic, rows = np.flatnonzero(self.bounds[1:] - self.bounds[:-1] > 1), self.rows
         lo, hi = (rows.start[rows.first[self.bounds[cyclic + k]]] for k in (0, 1))
         return int((hi - lo).max(initial=0))

@@ -21,6 +21,14 @@ from .bellman import Bellman, rows_of_stage
 from .errors import SolveError
 from .optimum import in_ordinary_units, optimum, sharp_optimum
 
+METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
+DEFAULT_TOLERANCE = 1e-8
+ONLY_METHOD = {
+    Kind.HORIZON: ("a finite horizon", "value_iteration"),
+    Kind.TOTAL: ("gamma = 1", "policy_iteration"),
+    Kind.AVERAGE: ("average reward", "policy_iteration"),
+}
+
 
 def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
     checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
@@ -35,15 +43,6 @@ def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
         bound = mdp.gamma * bound + bellman.noise
         worst = max(worst, bound)
     return Solution(q, *greedy(q), float(worst), len(q), None, mdp.names)
-
-
-METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
-DEFAULT_TOLERANCE = 1e-8
-ONLY_METHOD = {
-    Kind.HORIZON: ("a finite horizon", "value_iteration"),
-    Kind.TOTAL: ("gamma = 1", "policy_iteration"),
-    Kind.AVERAGE: ("average reward", "policy_iteration"),
-}
 
 
 def aim_for(tolerance: float | None, bellman: Bellman) -> float:
@@ -92,9 +91,12 @@ def solve_table(
     threads: int | None = None,
     insists: bool = True,
 ) -> Solution:
-    """`sharp` asks for an optimal policy, rather than one that is greedy to the tolerance.
+    """`solve`, with two more options.
 
-    Unless it `insists`, a tolerance beyond float64 means as near to that as possible.
+    Args:
+        sharp: Asks for an optimal policy, rather than one that is only greedy to the tolerance.
+        insists: Whether a tolerance that float64 cannot prove is an error. Otherwise the result is
+            as near to it as possible.
     """
     require_model(mdp)
     kind = as_table(mdp).criterion.kind

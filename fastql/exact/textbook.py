@@ -69,12 +69,15 @@ def _value_iteration(bellman: Bellman, tolerance: float) -> Iterator[Iterate]:
             raise SolveError(
                 "with gamma = 1, value iteration cycles for ever from this start; use solve"
             )
-        if step & (step - 1) == 0:  # which finds a cycle of any length in the end (Brent 1980)
+        if step & (step - 1) == 0:  # at powers of two, which detects any cycle (Brent 1980)
             earlier = last.v
 
 
 def _resting_or_ending(bellman: Bellman) -> tuple[Ints, Flags]:
-    """With gamma = 1, actions that rest at no reward where they can and else head for an end."""
+    """With gamma = 1, a policy of finite value, and the states where it rests.
+
+    It rests in a loop of zero reward where it can. Elsewhere it heads for such a loop or an end.
+    """
     rows = bellman.rows
     graph, policy = Graph(rows), rows.first[:-1].copy()
     free = graph.end_components(rows.reward == 0)[0].reshape(bellman.n, -1)
@@ -117,8 +120,9 @@ def _policy_iteration(
             policy = np.where(finite, choice, safe)
             continue
         better = finite & (best - np.where(finite, q[states, policy], 0) > TIE * abs(v))
-        # Textbooks assume that every policy ends. One that never does, or that pays to end where
-        # it could rest, may have no better action in sight.
+        # Textbooks assume that every policy ends. Greedy improvement can get stuck on a policy
+        # worth -inf, or on one that pays to end where it could rest for free. Such states switch to
+        # `safe`.
         stuck = ~finite | (rests & (v < 0) & (not better.any()))
         if residual <= tolerance and not stuck.any():
             return

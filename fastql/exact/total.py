@@ -20,7 +20,7 @@ from .ordering import Ordered
 
 USUAL_STEPS = 1e4  # a guess at an episode's length, which sets how far the first search goes
 MOST_CORRECTIONS = 3
-MOST_STEPS = 1e13  # that float64 can count well enough to confirm e
+MOST_STEPS = 1e13  # with longer episodes, float64 is too coarse to confirm e
 
 
 def _size(x: Floats) -> float:
@@ -30,7 +30,10 @@ def _size(x: Floats) -> float:
 def _search(
     model: Ordered, bellman: Bellman, method: str, goal: float, policy: Ints | None = None
 ) -> Found:
-    """Moves `bellman` near to its optimum, from 0 if given a policy, unless it meets a cycle."""
+    """Moves `bellman` near to its optimum, unless the search finds a cycle that loses nothing.
+
+    If a policy is given, the search starts from it and from values of 0.
+    """
     v0 = None if policy is None else np.zeros(bellman.n)
     found = descend(model, bellman.rows.reward, bellman.team, method, goal, v0=v0, policy=policy)
     if found.cycle is None:
@@ -43,7 +46,10 @@ def _search(
 
 
 def _require_loss(model: Ordered, main: Bellman, found: Found) -> None:
-    """A cycle that gains by altered rewards may merely cost very little by the true ones."""
+    """Raises `Unbounded` if the search found a cycle, and the true rewards lose nothing on it.
+
+    The search used altered rewards, under which a cycle with a tiny true cost can seem to gain.
+    """
     if found.cycle is not None:
         component = model.bounds.searchsorted(found.cycle, "right")
         lo, hi = model.bounds[component - 1 : component + 1].tolist()
@@ -54,18 +60,19 @@ def _require_loss(model: Ordered, main: Bellman, found: Found) -> None:
 
 
 def _margin(bellman: Bellman, rounding: float = 0.0) -> float:
-    """`rounding` is how far the rewards may be from the true ones."""
+    """The margin m of the proof. `rounding` bounds the error in the rewards."""
     residual = max(bellman.high, -bellman.low) + bellman.noise + rounding
     return float(4 * residual + 100 * UNDERFLOW)
 
 
 def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tuple[float, Found]:
-    """The bound on the error of v, or infinity; and what the search for e found.
+    """A bound on the error of v, or infinity if none is proven; and the result of solving for e.
 
-    It uses up `bellman.q`.
+    It overwrites `bellman.q`.
     """
     margin = _margin(bellman, rounding)
-    reward, least = bellman.q, -4 * MOST_STEPS  # raising a reward to that only makes e larger
+    # Rewards are clipped from below at `least`. That is safe, since it can only make e larger.
+    reward, least = bellman.q, -4 * MOST_STEPS
     bellman.kernels.steps_with_advantage(model.rows.first, bellman.v, margin, least, reward)
     steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
     found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
@@ -80,12 +87,16 @@ def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tu
 def _optimum(
     model: Ordered, main: Bellman, aim: float, method: str, sharp: bool
 ) -> tuple[Floats, Ints, float]:
-    """In float64, then with a correction to twice the digits, and at last in integers."""
+    """The values, a policy and the bound, from the first of three precisions that proves `aim`.
+
+    These are float64, float64 with a correction that doubles its digits, and Python's integers.
+    """
     found = _search(model, main, method, 0.0 if sharp else aim / USUAL_STEPS)
     if found.cycle is not None:
         raise endless_cycle(model.given_state(found.cycle))
-    policy = found.policy  # unlike the greedy one, it has not been chosen by rounding
-    # Episodes last at least as long as their rewards take to add up, which can rule a proof out.
+    policy = found.policy  # the greedy policy may differ from it through rounding alone
+    # Some episodes must last at least (largest value / largest reward) steps. The bound is about
+    # the margin times their length, so a proof is tried only if that product is within the aim.
     steps = main.size / (_size(model.rows.reward) or 1.0)
     if _margin(main) * steps <= aim and (bound := _proven_error(model, main)[0]) <= aim:
         return main.values, main.policy, bound
@@ -111,7 +122,11 @@ def _optimum(
 
 
 def _given_policy(bellman: Bellman, model: Ordered, policy: Ints) -> Ints:
-    """Each region leaves, or comes to rest, by one row. Its other states walk to it for free."""
+    """Translates a policy of the ordered model to the rows of the given one.
+
+    In a merged zero-reward region, one state has the chosen row, which leaves the region or rests.
+    The region's other states head for that state by moves of zero reward.
+    """
     chosen = model.origin[policy][model.number]
     if len(policy) < bellman.n:
         rows, graph = bellman.rows, Graph(bellman.rows)
@@ -131,7 +146,7 @@ def solve_total(
 ) -> tuple[Floats, Ints, float]:
     """Q by row, the rows of a policy that earns it, and a bound on the error.
 
-    `sharp` asks for each value to its own last digits, however small it is.
+    `sharp` asks for each value to full relative precision, however small it is.
     """
     model = bellman.ordered
     main = bellman.derived(model.rows, model.origin)

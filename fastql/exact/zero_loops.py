@@ -1,8 +1,10 @@
-"""Where play with gamma = 1 can go on for ever, and what that does to a learner.
+"""Finding the loops in which play with gamma = 1 can go on for ever, and mislead a learner.
 
 Q-learning needs every endless policy to lose without bound (Tsitsiklis 1994). In a loop of zero
 reward, the loop's action is always worth what its state is. So the state keeps the highest value
 that noise ever gave it, and the greedy policy may stay there.
+
+A table's loops are read from its graph. A simulator's are estimated from samples.
 """
 
 from typing import Any, NamedTuple
@@ -23,6 +25,11 @@ from .errors import SolveError, Unbounded, stranded
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
 
+FIRST_SAMPLES = 16  # of every pair; each further round takes eight times as many of those in doubt
+SAMPLES_TO_ACCEPT = 1024  # the limit for pairs in or after a loop, which may hide a rare reward
+SAMPLES_TO_REFUSE = 8192  # the limit before refusing a model, whose loop may have a rare exit
+NOISE = 4.5  # a mean reward within this many standard errors of 0 is taken to be 0
+
 
 class Loops(NamedTuple):
     """The loops of zero reward. Arrays are by pair, flat, except where noted."""
@@ -39,7 +46,8 @@ def _require_bounded(bellman: Bellman, graph: Graph, inside: Flags) -> None:
     ends = graph.reaches(np.append(0, graph.owner[inside] + 1), reward > -np.inf)
     if not ends.all():
         raise stranded(int(ends.argmin()))
-    # Only a cycle that earns something can do more harm, and only solving tells whether it does.
+    # Every state can end or rest, so only a cycle with a positive reward can still make a value
+    # unbounded. Whether it does depends on the cycle's other rewards, which takes a solve.
     if (reward[graph.end_components(reward > -np.inf)[0]] > 0).any():
         try:
             in_ordinary_units(optimum, bellman, 1.0)
@@ -50,7 +58,7 @@ def _require_bounded(bellman: Bellman, graph: Graph, inside: Flags) -> None:
 
 
 def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> Loops:
-    """`gains` and `losses` mark the pairs that have an outcome with such a reward."""
+    """`gains` and `losses` mark the pairs that can yield a positive or a negative reward."""
     graph = Graph(bellman.rows)
     inside, _ = graph.end_components(bellman.rows.reward == 0)
     may_gain, may_lose = (
@@ -68,8 +76,9 @@ def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> L
 def has_cheap_loop(table: MDP) -> bool:
     """Whether play can circulate at a cost that is small beside the model's other rewards.
 
-    Q-learning then converges, but an over-estimate wears off only at the rate of that cost, and
-    until it has the greedy policy stays in the loop. Noise renews it, so the bar is then higher.
+    Q-learning then converges, but an over-estimate shrinks only by that cost on each lap, and the
+    greedy policy stays in the loop meanwhile. Random outcomes keep causing new over-estimates, so
+    with them a cost is small up to a tenth of the largest reward, and otherwise up to a hundredth.
     """
     rows, outcomes = rows_of_stage(table), table.outcomes
     graph = Graph(rows)
@@ -78,12 +87,6 @@ def has_cheap_loop(table: MDP) -> bool:
     # Gains and losses along a cycle may nearly cancel, however large each is.
     mixed = graph.end_components(rows.reward > -np.inf)[0] & (rows.reward > 0)
     return bool(cheap.any() or mixed.any())
-
-
-FIRST_SAMPLES = 16  # of every pair; those in doubt then get eight times as many, and so on
-SAMPLES_TO_ACCEPT = 1024  # in and after a loop, where a rare reward would matter
-SAMPLES_TO_REFUSE = 8192  # since a rare way out would matter
-NOISE = 4.5  # standard errors
 
 
 def _loops(table: MDP, row: Ints, reward: Floats) -> tuple[Loops, Bellman]:
@@ -99,7 +102,10 @@ def _from_table(table: MDP) -> Loops:
 
 
 def _hopeful_table(model: Model, row: Ints, target: Any, reward: Floats) -> MDP:
-    """The samples as a table whose mean rewards are 0 if they may be, and else on the high side."""
+    """An optimistic table made from the samples.
+
+    A mean reward within NOISE standard errors of 0 becomes 0. Any other is raised by that much.
+    """
     size, unit = model.available_by_stage.size, abs(reward).max() or 1.0
     n, total = np.maximum(np.bincount(row, minlength=size), 1), np.bincount(row, reward, size)
     squares = np.bincount(row, ((reward - (total / n)[row]) / unit) ** 2, size)
@@ -110,7 +116,10 @@ def _hopeful_table(model: Model, row: Ints, target: Any, reward: Floats) -> MDP:
 
 
 def _from_samples(model: Model, sampler: Generative) -> Loops:
-    """The seed is fixed, so that whether a model is refused never depends on a run's own seed."""
+    """Estimates a simulator's loops, with more and more samples of the pairs that are in doubt.
+
+    The seeds are fixed, so that whether a model is refused never depends on a run's own seed.
+    """
     doubtful: Flags = model.available_by_stage.ravel()
     samples: Any = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
     n = FIRST_SAMPLES

@@ -1,4 +1,4 @@
-"""Where a log's episodes began, as far as its lines prove it."""
+"""Inferring the states in which a log's episodes began, where its lines determine them."""
 
 import numpy as np
 
@@ -8,9 +8,11 @@ from ..sampling.tally import UNRECORDED
 
 
 def _by_order(state: Ints, target: Ints, same: Flags, blanks: bool = False) -> Ints | None:
-    """The first states, if each line leads on to the next of its episode, oldest or newest first.
+    """The first states, sorted, if each episode's lines are in time order or in reverse order.
 
-    With `blanks`, a line with no next state may lead on to any.
+    Lines are in order if each one's next state is the state of the following line. The result is
+    None if neither order fits, or if both do and they disagree. `same` marks the lines that are
+    followed by one of the same episode. With `blanks`, a missing next state matches any state.
     """
     found = []
     for s, t, together in (state, target, same), (state[::-1], target[::-1], same[::-1]):
@@ -20,10 +22,11 @@ def _by_order(state: Ints, target: Ints, same: Flags, blanks: bool = False) -> I
 
 
 def _shows_cut_episodes(state: Ints, target: Ints) -> bool:
-    """Whether lines lead on to the next far more often than by chance, and yet not always.
+    """Whether consecutive lines link up far more often than by chance, and yet not always.
 
-    Such a log is in order, and its breaks are episodes that were cut short, which the balance may
-    hide. Lines that are merely grouped by state lead on too, wherever a state is kept.
+    Such a log is in time order, and its breaks are truncated episodes, which `_by_balance` may
+    miss. A log that is grouped by state does not count, since its lines also link up wherever a
+    step stays in the same state.
     """
     share = np.bincount(state) / len(state)
     if np.count_nonzero(state[1:] != state[:-1]) < np.count_nonzero(share):
@@ -37,11 +40,13 @@ def _shows_cut_episodes(state: Ints, target: Ints) -> bool:
 
 
 def _by_balance(state: Ints, target: Ints, group: Ints | int, n_states: int) -> Floats | None:
-    """In any order, episodes begin in the states that they leave more often than they enter.
+    """Counts first states as the times that a state is left less the times that it is entered.
 
-    That tells all unless one was cut short in a state where one began. So a group of lines must
-    be episodes that all terminated, or else one that was cut short elsewhere, or stay in one state.
-    Without labels the log is one group, which may also stop within its last episode.
+    This works in any order of lines, but misses a start if an episode was truncated in that state.
+    So the result is None unless each group (the lines with one episode label) is of one of these
+    kinds: it has starts, and no more of them than terminations; it has just one start; or all of
+    its lines have the same state. Without labels the log is one group, which may have one start
+    more, since it may stop within its last episode.
     """
     labelled, keys = np.ndim(group) > 0, np.arange(n_states)
     left, entered = state, target[target >= 0]
@@ -73,7 +78,8 @@ def count_first_states(
         counts = _by_balance(state, target, 0, n_states)
         if counts is None or _shows_cut_episodes(state, target):
             return None
-        # A state that was neither a first state nor entered from another began hidden episodes.
+        # A state that is not entered from another must be a first state. If it was not counted as
+        # one, the balance has missed some episodes.
         reached = np.append(counts > 0, [True, True])
         reached[target[target != state]] = True
         return counts if reached[state].all() else None

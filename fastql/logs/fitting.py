@@ -27,7 +27,7 @@ class Fit(Answer):
     """What `fit` found. `value`, `lower` and `upper` are worked out when they are first read.
 
     Attributes:
-        policy: An action for each state. Where the log has none, it is the log's commonest.
+        policy: An action for each state. A state with no data gets the log's most common action.
         q, v: Cautious values, for which `policy` is greedy. A pair never tried has -inf.
         visits: How often each pair was tried.
         start: The distribution of first states, from which values are measured, or None if the
@@ -61,7 +61,10 @@ class Fit(Answer):
         return value_of(self._log, self._model, weights, self._delta, self._found)
 
     def evaluate(self, policy: Any) -> Value:
-        """The same for another policy, as `with_policy` takes it, not chosen from this log."""
+        """Like `value`, for another policy, in any form that `MDP.with_policy` takes.
+
+        The policy must not have been chosen from this log, since no allowance is made for that.
+        """
         every, log = np.ones((1, *self.q.shape), np.bool_), self._log
         # Where the log has no data the action does not matter, so a policy may leave it out.
         choices = self.visits.any(axis=1, keepdims=True) | (np.arange(len(log.column)) == 0)
@@ -91,9 +94,9 @@ class Fit(Answer):
         return np.asarray(self._log.by_pair(self._bounds.upper[0]))
 
     def to_frame(self) -> Any:
-        """As for a solution, with the lines of each state, `visits`, and of its action.
+        """A solution's frame, with the log's counts: `visits` to the state, and `action_visits`.
 
-        `gap` is NaN unless two actions were tried.
+        The latter counts the policy's action. `gap` is NaN unless at least two actions were tried.
         """
         frame = super().to_frame()
         return frame.assign(
@@ -103,7 +106,10 @@ class Fit(Answer):
         )
 
     def save(self, path: archives.Where) -> None:
-        """Writes it to exactly this path, atomically, for `fastql.load`: counts, and no lines."""
+        """Writes the fit to exactly this path, atomically, for `fastql.load`.
+
+        The file holds the log's counts, but not its individual lines.
+        """
         log, found, tally = self._log, self._found, self._log.tally
         header = {
             "gamma": self._model.criterion.gamma,
@@ -119,7 +125,7 @@ class Fit(Answer):
             "row": log.row, "column": log.column,
             "q": found.q, "v": found.v, "policy": found.policy,
         }  # fmt: skip
-        if log.start is not None:  # the value takes the lines to work out, so that is done now
+        if log.start is not None:  # `value` needs the lines, which are not saved, so compute it now
             arrays |= {"start": log.start, "value": np.array(self.value)}
         archives.write(path, "Fit", header, arrays)
 

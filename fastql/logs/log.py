@@ -1,4 +1,4 @@
-"""Reading the columns of a log, gaps included, and counting them."""
+"""Reading the columns of a log, which may have missing entries, and counting its outcomes."""
 
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field
@@ -25,24 +25,24 @@ from ..models.validation import read_available, read_start
 from ..sampling.tally import UNRECORDED, Tally
 from .first_states import count_first_states
 
-BELOW_ONE = 0.999
+BELOW_ONE = 0.999  # scales a reward's position in [0, 1] to fit the fractional part of `Log.lines`
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
     """The counts of a log, which do not depend on the order of its lines.
 
-    All states that it lacks share one row of the tally, and all actions one column, so the work
-    follows the lines and not the size of the ids.
+    States that never appear share one row of the tally, and actions that never appear share one
+    column. So the work grows with the number of lines, and not with the largest id.
 
     Attributes:
-        row, column: Those of each state and each action.
+        row, column: The tally's row for each state, and its column for each action.
         extremes: The lowest and the highest reward of each outcome.
         range_is_given: Whether the tally's `reward_range` is the user's, or only the log's own.
         start: By state, the distribution of first states, if it is known.
-        episodes: How many that was counted from; inf if it was given.
-        lines: Each as one number: its outcome, plus less than 1 for where its reward lies between
-            the extremes. A fit that was loaded has none.
+        episodes: The number of episodes from which `start` was counted; inf if it was given.
+        lines: One number for each line. The integer part is its outcome, and the fraction is where
+            its reward lies between that outcome's extremes. A fit that was loaded has none.
     """
 
     tally: Tally
@@ -60,11 +60,14 @@ class Log:
         return int(self.row.max()) + 1, int(self.column.max()) + 1
 
     def by_pair(self, table: Any) -> Any:
-        """From the tally's rows and columns to all states and actions."""
+        """Expands a table with the tally's rows and columns to one of all states and actions."""
         return table[:, self.column][self.row]
 
     def splits(self, folds: int, repeats: int) -> Iterator[Tally]:
-        """The tally without each fold of its lines in turn. They are dealt out in sorted order."""
+        """For cross-validation, yields the tally with each fold of the lines left out in turn.
+
+        The lines are sorted before they get their random folds, so the log's order has no effect.
+        """
         lines, rng, whole = np.sort(self.lines), np.random.default_rng(0), self.tally
         outcome, size, (low, high) = lines.astype(np.int64), len(whole.times), self.extremes
         offset = (lines - outcome) / BELOW_ONE
@@ -88,7 +91,7 @@ class Log:
 
 
 def _distinct(key: Ints, limit: int) -> tuple[Ints, Ints]:
-    """The distinct keys in order, and which of them each is. Marking them beats sorting them."""
+    """`np.unique` with the inverse, for keys below `limit`. A small limit needs no sorting."""
     if limit > 4 * len(key):
         return np.unique(key, return_inverse=True)
     present = np.zeros(limit, np.bool_)
@@ -99,7 +102,7 @@ def _distinct(key: Ints, limit: int) -> tuple[Ints, Ints]:
 
 
 def _rows(n: int, *met: Ints) -> Ints:
-    """Numbers those that were met in order. The others all get the number after those."""
+    """Renumbers in order those of n ids that occur in `met`. The rest share the next number."""
     seen = np.zeros(n, np.bool_)
     for each in met:
         seen[each] = True
@@ -132,7 +135,11 @@ def _reward_range(extremes: Floats, given: Any) -> tuple[float, float]:
 
 
 def _ids_from(state: Any) -> int:
-    """Gaps below this are states that the log lacks. Rows for more would cost more than the log."""
+    """The size from which sparse integer states are read as labels rather than as indices.
+
+    Below it, unused numbers are just states that the log never visits. Above it, arrays with a row
+    for every number would take more memory than the log.
+    """
     return max(2**16, 10 * len(state) if isinstance(state, Sized) and np.iterable(state) else 0)
 
 
@@ -150,7 +157,7 @@ def _episodes(given: Any) -> Any:
 
 
 def _following_states(state: Ints, ended: Any, episode: Any) -> Ints:
-    """For a log without next states, whose episodes are each together and in order."""
+    """Takes each next state from the following line. Episodes must be contiguous and in order."""
     if episode is None:
         raise ValueError(
             "there is no next_state, and not every line is terminated; give it, or give episode= "
@@ -166,7 +173,10 @@ def _following_states(state: Ints, ended: Any, episode: Any) -> Ints:
 
 
 def _require_links(state: Ints, target: Ints, states: Sequence[Any], has_flags: bool) -> None:
-    """A state that is entered and never left may be a goal, or a label spelt in another way."""
+    """Refuses a log whose dead ends, the states that are entered and never left, are ambiguous.
+
+    A dead end may be a goal, the point where the log stops, or a label that is spelt in two ways.
+    """
     if (has_flags and is_numbered(states)) or len(entered := target[target >= 0]) < 2:
         return
     dead_ends = entered[np.bincount(state, minlength=len(states))[entered] == 0]

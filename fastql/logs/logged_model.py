@@ -1,4 +1,9 @@
-"""The model that a log's counts make, the noise in its backups, and a cautious policy for it."""
+"""The empirical model of a log, the noise in its backups, and a cautious policy for it.
+
+Among many actions, the one that looks best has usually been lucky. So a backup that is above its
+state's mean is shrunk towards it, by a factor estimated from the log (empirical Bayes). Every
+backup also loses part of its standard error, and the model is solved with those penalties.
+"""
 
 from contextlib import suppress
 from copy import copy
@@ -18,27 +23,27 @@ from ..models.table import MDP
 from ..results import Solution
 from ..sampling.tally import UNRECORDED, Tally
 
-# How noisy each pair's backup is in a log, and how far to trust that it differs from its state's.
-#
-# Among many actions, the one that looks best has usually been lucky. So each is shrunk towards the
-# mean of its state, by a factor that the log itself suggests (empirical Bayes).
+STATE_PRIOR = 5  # the weight, in samples, of the whole log's variance in each state's estimate
+PAIR_PRIOR = 3  # the weight, in samples, of a state's variance in each of its pairs' estimates
 
-STATE_PRIOR = 5  # samples' worth of the whole log's variance in each state's
-PAIR_PRIOR = 3  # and of a state's variance in each of its pairs'
+CAUTION = 0.5  # standard errors taken off each backup
+ROUNDS = 4
+SETTLED = 0.1  # a relative change in the penalties that is not worth another solve
 
 
 class Backups:
-    """Statistics of y, a value for each outcome that includes its reward. Arrays are (S, A).
+    """Statistics of the sampled backups y, each a reward plus a next value. Arrays are (S, A).
 
     Attributes:
-        mean: Over the pair's samples.
+        mean: The mean of y over the pair's samples.
         usual: The share of each action in the state's visits.
         lead: A pair's mean less its state's.
-        error: The standard error of that mean. A few samples that agree by luck do not make it 0.
+        error: The standard error of `mean`. Variances are pooled with the state's and the log's, so
+            a few samples that agree by luck do not make it 0.
     """
 
     def __init__(self, tally: Tally, y: Floats, n: Floats) -> None:
-        """`n` counts each pair's complete samples, and is at least 1 if it was tried."""
+        """`n` counts each pair's samples that lack no next state, but is at least 1 if tried."""
         self._n, shape = n, n.shape
         self.usual = n / np.maximum(n.sum(axis=1, keepdims=True), 1)
         self.mean = mean = tally.by_row(tally.frequency * y).reshape(shape)
@@ -59,9 +64,10 @@ class Backups:
         self._state_deviation = np.sqrt(by_state[:, None]) * unit
 
     def trust(self) -> Floats:
-        """The share of its lead that each pair keeps, from 0 to 1.
+        """The shrinkage factor: the share of its lead that each pair keeps, from 0 to 1.
 
-        It follows from the ratio of the variance between a state's actions to that within them.
+        It comes from the ratio of the variance between a state's actions to that within them, as in
+        a random-effects analysis of variance.
         """
         n, tried = self._n, np.count_nonzero(self._n, axis=1)[:, None]
         effective, freedom = (n * (1 - self.usual)).sum(), np.maximum(tried - 1, 0).sum()
@@ -76,16 +82,11 @@ class Backups:
         return np.asarray(np.maximum(signal / (1 + signal), 1 - lucky / np.maximum(z, lucky)))
 
 
-CAUTION = 0.5  # standard errors taken off each backup
-ROUNDS = 4
-SETTLED = 0.1  # a relative change in the penalties that is not worth another solve
-
-
 def _without_gaps(tally: Tally, unknown: int, n_rows: int) -> Tally:
-    """A next state that was not recorded is taken to be like the pair's other next states.
+    """Spreads the count of a pair's unrecorded next states over its recorded, non-terminal ones.
 
     Leaving such lines out would make the end of an episode look likelier than it is. If the pair
-    has no other, it leads to the state `unknown`.
+    has no such next state, they lead to the state `unknown`.
     """
     start = np.append(tally.start, np.full(n_rows + 1 - len(tally.start), tally.start[-1]))
     missing, times = tally.target == UNRECORDED, tally.times
@@ -99,10 +100,11 @@ def _without_gaps(tally: Tally, unknown: int, n_rows: int) -> Tally:
 
 
 class LoggedModel:
-    """It has one state more than the log, which stands for wherever an unrecorded step led.
+    """The MDP whose probabilities are a log's frequencies.
 
-    A state with no data has a single action, which ends the episode and earns whatever value is
-    assumed for it.
+    It has one state more than the log, the unknown state, which stands for wherever an unrecorded
+    step led. A state with no data has a single action, which ends the episode and earns whatever
+    value is assumed for it.
     """
 
     def __init__(self, tally: Tally, shape: tuple[int, int], criterion: Criterion) -> None:
@@ -150,7 +152,11 @@ class LoggedModel:
         self.P.sum_duplicates()
 
     def _end_idle_loops(self) -> None:
-        """A loop of zero reward with nothing beyond it is an end, as far as its count shows."""
+        """Ends the episode in zero-reward loops that reach no end and no positive reward.
+
+        Samples cannot prove that there is no exit, so a pair with n of them leads to the unknown
+        state instead with probability 1 / (n + 1).
+        """
         graph, reward = Graph(rows_of_stage(self.table(0.0))), self.tally.mean_reward
         has, doubt = self.available.ravel(), 1 / (self.tally.samples + 1)
         ways_on = np.append(0, graph.owner[reward > 0] + 1)
@@ -160,7 +166,7 @@ class LoggedModel:
         self._divert(idle * doubt, self.shape[0] - 1)
 
     def table(self, assumed: Floats | float, penalty: Floats | float = 0.0) -> MDP:
-        """`assumed` is the value of the states with no data."""
+        """The MDP, with `penalty` taken off each reward. States with no data earn `assumed`."""
         reward = np.where(self._assumed, assumed, self.tally.mean_reward - penalty)
         start, target = self.P.indptr.astype(np.int64), self.P.indices.astype(np.int32) - 1
         outcomes = Outcomes(start, target, self.P.data, reward, NO_FLOATS)
@@ -169,7 +175,8 @@ class LoggedModel:
     def value_range(self, steps: float, whole_range: bool = False) -> tuple[float, float]:
         """The least and the most that rewards can add up to in so many steps.
 
-        They are like those in the log, or else anywhere in the `whole_range` of the tally.
+        Rewards are taken to lie within four standard deviations of an outcome's mean or, with
+        `whole_range`, anywhere in the tally's `reward_range`.
         """
         tally, ends, found = self.tally, self.tally.target == TERMINAL, []
         for sign, limit in zip((-1, 1), tally.reward_range or (), strict=True):
@@ -189,8 +196,8 @@ class LoggedModel:
             return solve(table, noise / 100 if coarse else None, v0=v if v.any() else None)
         with suppress(SolveError):
             return solve(table)
-        # Few samples can make a loop that pays for ever, or has no way out. Each pair in a loop
-        # is then given one more sample, which leads to the unknown.
+        # With few samples, a loop may seem to pay for ever or to have no way out. Each pair in a
+        # loop is then given one more sample, which leads to the unknown state.
         endless = Graph(rows_of_stage(self.table(0.0))).end_components(self.available.ravel())[0]
         self._divert(endless / (self.tally.samples + 1), self.shape[0] - 1)
         return solve(self.table(self.plausible_values[0], penalty))
@@ -200,9 +207,10 @@ class LoggedModel:
         return Backups(self.tally, y, self.complete)
 
     def cautious_optimum(self, v: Floats | None = None) -> Solution:
-        """Each backup loses the luck in its lead and some of its noise.
+        """Solves the model with each backup lowered by its lucky lead and part of its error.
 
-        Both are measured at the latest values, so it takes a few rounds, or one from a good `v`.
+        Both depend on the values, so it alternates between estimating them and solving, for a few
+        rounds. If `v` is given, it is taken to be near the answer, and there is only one round.
         """
         rounds, v, before = (ROUNDS, np.zeros(self.shape[0]), None) if v is None else (1, v, None)
         working = copy(self)  # `_solve` may add to its transitions

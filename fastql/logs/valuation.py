@@ -1,9 +1,10 @@
 """What a policy earns, judged from a log.
 
 The estimate is the policy's value on the counted model. A policy that was chosen from the log
-favours pairs that were lucky, so that luck is measured by cross-validation and taken off. The
-interval covers the noise in the backups, the first states and that correction; one outcome too rare
-to have been seen; and any value at all wherever the policy leaves the data.
+favours pairs that were lucky. That selection bias, called luck here, is measured by
+cross-validation and subtracted. The interval allows for the noise in the backups, in the first
+states and in that correction; for an outcome too rare to have been seen; and for any plausible
+value wherever the policy leaves the data.
 """
 
 import math
@@ -26,9 +27,9 @@ from .logged_model import Backups, LoggedModel
 
 FOLDS = 5
 # These three were set by measuring coverage, as bench/logs.py does.
-CHOICE_NOISE = 1.7  # standard errors of the correction, for each one of the choices that it tests
-CORRECTION_DOUBT = 0.12  # its standard error for being only approximate, as a share of its size
-SHARED_SURPRISE = 0.4  # any pair may hold this share of the largest surprise in the log
+CHOICE_NOISE = 1.7  # scales the noise in the folds' changes of policy to the correction's own
+CORRECTION_DOUBT = 0.12  # a further standard error of the correction, as a share of its size
+SHARED_SURPRISE = 0.4  # every pair is allowed a residual of this share of the log's largest
 
 
 class Value(NamedTuple):
@@ -76,7 +77,7 @@ class Followed:
 
     @cached_property
     def assumed(self) -> float:
-        """What the log's own mean reward adds up to, at the log's own rate of ending episodes."""
+        """The value outside the data: the log's mean reward times its discounted episode length."""
         tally = self.model.tally
         share = tally.times / tally.times.sum()
         stops = 1 - self.model.criterion.gamma * share[tally.target != TERMINAL].sum()
@@ -108,10 +109,10 @@ def one_hot(policy: Ints, n_actions: int) -> Floats:
 
 
 def _luck(log: Log, followed: Followed, backups: Backups, v: Floats) -> tuple[float, float]:
-    """How much of the chosen policy's value is luck, and the standard error of that.
+    """The selection bias in the chosen policy's value, and the standard error of that estimate.
 
-    A policy is chosen without each fold of the lines. Its luck is by how much its backups are
-    better on the lines that chose it than on the fold.
+    For each fold, a policy is chosen from the other lines. Its bias is how much better its backups
+    are on those lines than on the fold that was held out.
     """
     model, gains, changes = followed.model, [], []
     n, error = model.visits.ravel(), backups.error.ravel()
@@ -131,7 +132,7 @@ def _luck(log: Log, followed: Followed, backups: Backups, v: Floats) -> tuple[fl
         share = max(noise[tested].sum() / noise.sum(), 1 / 3) if noise.any() else 1
         gains.append(uses[tested] @ excess[tested] / share)
         changes.append(norm((uses - followed.uses) * error))
-    # Luck shrinks with the square root of the lines, and the policy itself was chosen from all.
+    # The bias falls as 1 / sqrt(lines), and the real policy was chosen from all of the folds.
     luck = float(np.mean(gains)) * math.sqrt(1 - 1 / FOLDS)
     changed = norm(np.array(changes)) / math.sqrt(len(changes))
     return luck, math.hypot(CHOICE_NOISE * changed, CORRECTION_DOUBT * luck)
@@ -140,7 +141,8 @@ def _luck(log: Log, followed: Followed, backups: Backups, v: Floats) -> tuple[fl
 def _surprises(log: Log, followed: Followed, backup: Floats) -> Floats:
     """The most that one more line could move the value, downwards and upwards.
 
-    That line is as far from its pair's mean as any of the pair's, or as a stated range allows.
+    That line is taken to be as far from its pair's mean backup as the pair's furthest line was,
+    or as far as the user's `reward_range` allows.
     """
     model, tally, sides = followed.model, followed.model.tally, np.array([[-1.0], [1.0]])
     future = model.criterion.gamma * np.append(followed.v, 0.0)[tally.target]
@@ -178,7 +180,8 @@ def value_of(
         luck, error = _luck(log, followed, backups, chosen.v)
         errors.append(error)
 
-    # An outcome can stay unseen where log(2 / delta) of its kind are to be expected.
+    # An outcome with an expected count of log(2 / delta) still goes unseen with probability delta /
+    # 2, so the radius allows for that many surprising lines.
     noise = -NormalDist().inv_cdf(delta / 2) * math.hypot(*errors) + 1e-9 * abs(centre)
     radius = np.hypot(noise, math.log(2 / delta) * _surprises(log, followed, backups.mean.ravel()))
     plausible, possible = (
