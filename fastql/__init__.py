@@ -94,7 +94,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These import pandas or Numba, or are seldom wanted, so they load on first use."""
+    """Imports these modules on first use, as they need pandas or Numba or are seldom used."""
     if name in ("compat", "experiments", "jit"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

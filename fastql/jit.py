@@ -28,7 +28,7 @@ def _refuse(
     )
 
 
-# Without reference counts, which would cost several times what the update does.
+# `_nrt=False` turns off Numba's reference counting, which would cost several times the update.
 @numba.njit(nogil=True, forceinline=True, _nrt=False)
 def update(
     q: Floats,

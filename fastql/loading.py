@@ -1,4 +1,4 @@
-"""`load`: whatever a `save` has written, apart from a run."""
+"""`load`, which reads any saved object except a `Learner`."""
 
 import json
 from typing import Any
@@ -26,7 +26,7 @@ GENERATORS = "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"
 
 
 def _table(header: dict[str, Any], arrays: dict[str, Any]) -> MDP:
-    """Kernels use these arrays as indices, so they are read like any user's."""
+    """Rebuilds an `MDP`. Kernels index with its arrays, so they are validated like user input."""
     available, row = checks.flags("available", arrays["available"]), rows_of(arrays["first"])
     target = (
         checks.indices("next_state", arrays["next_state"] - TERMINAL, available.shape[1] + 1)
@@ -64,8 +64,8 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
 
 
 def _fit(header: dict[str, Any], arrays: dict[str, Any]) -> Fit:
-    """As for a table, whatever serves as an index is checked."""
-    n_rows, n_columns = arrays["q"].shape  # with a row for wherever an unrecorded step led
+    """Rebuilds a `Fit`. As for an `MDP`, every array that is used as an index is validated."""
+    n_rows, n_columns = arrays["q"].shape  # the last row stands for any unrecorded next state
     row, column, first, target = (arrays[k] for k in ("row", "column", "first", "next_state"))
     checks.indices("next_state", target - UNRECORDED, n_rows - 1 - UNRECORDED)
     checks.indices("policy", arrays["policy"], n_columns)
@@ -123,8 +123,8 @@ def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
     """The `MDP`, `Solution`, `Result`, `Fit` or `QTable` saved at this path. No code is run.
 
     Args:
-        lr, algorithm: For a `QTable` that had a function or a schedule of your own in one of
-            these, that same one.
+        lr, algorithm: Code is never stored, so if a `QTable` was saved with a function or a
+            schedule of your own in either of these, pass the same one again.
 
     Raises:
         CheckpointError: The file is damaged, or is from a later release.

@@ -17,6 +17,9 @@ __all__ = [
     "wainwright", "windy_gridworld",
 ]  # fmt: skip
 
+DIRECTIONS = "up", "right", "down", "left"
+DOWN, RIGHT = np.array([-1, 0, 1, 0]), np.array([0, 1, 0, -1])
+
 
 def _stay(gamma: float, least: float) -> float:
     gamma = checks.real("gamma", gamma, least, 1, "[)")
@@ -108,7 +111,10 @@ def garnet(
 
 
 def forest_arrays(n_states: int, r1: float, r2: float, p: float) -> tuple[Ints, Floats, Floats]:
-    """By age, where a fire, growth and a cut lead; their probabilities; and r[s, a]."""
+    """The forest's next ages, their probabilities, and the rewards r[s, a].
+
+    The first two have an entry for each outcome: a fire, a year of growth, and a cut.
+    """
     following = np.zeros((n_states, 3), np.int64)
     following[:, 1] = np.arange(1, n_states + 1)
     following[-1, 1] -= 1
@@ -147,10 +153,6 @@ def forest(
         terminal=terminal,
         average=average,
     )
-
-
-DIRECTIONS = "up", "right", "down", "left"
-DOWN, RIGHT = np.array([-1, 0, 1, 0]), np.array([0, 1, 0, -1])
 
 
 def _read_map(text: str | Iterable[str]) -> tuple[Flags, Flags, Flags]:
@@ -301,7 +303,7 @@ def deep_sea(size: int = 10, gamma: float = 1, *, rng: Any = 0) -> MDP:
 
 
 def gambler(goal: int = 100, p: float = 0.4, gamma: float = 1, **criterion: Any) -> MDP:
-    """Example 4.3: stake part of the capital on a coin, to reach the goal before ruin.
+    """Example 4.3 of Sutton and Barto (2018): bet on coin flips, to reach the goal before ruin.
 
     The state is the capital, and the action the stake, from 1 to what the goal needs. A state's
     value is the chance of winning, which is 0 once play is over. Play starts halfway.
@@ -320,11 +322,14 @@ def gambler(goal: int = 100, p: float = 0.4, gamma: float = 1, **criterion: Any)
 
 
 def _one_lot(cars: int, requests: float, returns: float) -> tuple[Floats, Floats]:
-    """By the cars in the morning: the chances of each number at night, and the mean rented."""
+    """One lot's transition matrix from morning to night, and the mean number of cars rented.
+
+    Both are indexed by the number of cars in the morning.
+    """
     from scipy.special import gammaln, xlogy
 
     def capped(mean: float, most: int) -> Floats:
-        """Poisson chances, with all beyond the most counted as that."""
+        """Poisson probabilities of 0 to `most`, where `most` also takes the whole upper tail."""
         k = np.arange(most)
         chances = np.exp(xlogy(k, mean) - mean - gammaln(k + 1))
         return np.append(chances, max(1 - chances.sum(), 0))
@@ -336,11 +341,12 @@ def _one_lot(cars: int, requests: float, returns: float) -> tuple[Floats, Floats
 
 
 def car_rental(cars: int = 20, moves: int = 5, gamma: float | None = None, **criterion: Any) -> MDP:
-    """Example 4.2, Jack's car rental. The discount is 0.9, unless another criterion is given.
+    """Example 4.2 of Sutton and Barto (2018): Jack's car rental.
 
     The state is the cars at each of two lots. The action moves some overnight from the first to the
     second, or back if it is negative, at a cost of 2 each. Each car rented pays 10. Requests are
     Poisson with means 3 and 4, and returns with means 3 and 2. Rewards are the expected ones.
+    The discount is 0.9, unless another criterion is given.
     """
     cars, moves = checks.count("cars", cars, 1), checks.count("moves", moves)
     checks.fits_in_memory(f"{cars} cars", 24 * (cars + 1) ** 4 * (2 * moves + 1), "ask for fewer")

@@ -1,4 +1,4 @@
-"""What solvers and learners return, and how it is read in the user's own terms and saved."""
+"""What solvers and learners return, with the methods that read it by label and save it."""
 
 import dataclasses
 import pickle
@@ -22,7 +22,10 @@ from .models.stored_labels import describe_names
 def label_columns(
     name: str, labels: Sequence[Any], at: Ints, taken: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """A column of labels, and for a `Grid` one for each axis whose name is not `taken`."""
+    """Frame columns for the labels numbered `at`: one called `name`, and one for each `Grid` axis.
+
+    An axis whose name is already `taken` gets `name` as a prefix.
+    """
     columns = {name: labels_at(labels, at)}
     if isinstance(labels, Grid):
         for (axis, values), k in zip(
@@ -35,7 +38,7 @@ def label_columns(
 def frame_of(
     names: Names, q: Floats, v: Floats, policy: Ints, leading: list[str], gain: Floats | None = None
 ) -> Any:
-    """`leading` names the axes in front of the states."""
+    """The frame that `to_frame` returns. `leading` names the array axes before the states."""
     import pandas as pd
 
     *front, state = np.indices(policy.shape).reshape(policy.ndim, -1)
@@ -60,7 +63,7 @@ def _best_allowed(q: Floats, chosen: Ints, mask: Any) -> Any:
 
 
 class Answer:
-    """What solutions, results and fits share. Each has `q`, `v`, `policy` and `names`."""
+    """The base of solutions, results and fits. Each has `q`, `v`, `policy` and `names`."""
 
     def _names(self: Any) -> Names:
         names: Names = self.names or Names(*map(range, self.q.shape[-2:]))
@@ -133,7 +136,7 @@ def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, An
 
 class Saved:
     def save(self, path: archives.Where) -> None:
-        """Writes it, labels included, to exactly this path, atomically, for `fastql.load`."""
+        """Writes this, labels included, to exactly this path, atomically, for `fastql.load`."""
         arrays: dict[str, Any] = {}
         archives.write(path, type(self).__name__, {"fields": _flattened(self, "", arrays)}, arrays)
 
@@ -141,9 +144,8 @@ class Saved:
 def greedy(q: Floats) -> tuple[Floats, Ints]:
     """The maximum over actions, and the lowest action that attains it."""
     v, policy = np.empty(q.shape[:-1]), np.empty(q.shape[:-1], np.int64)
-    kernels.nearest().best_actions(
-        np.ascontiguousarray(q), v, policy
-    )  # NumPy is slow on short rows
+    # A kernel does this, because NumPy is slow on short rows.
+    kernels.nearest().best_actions(np.ascontiguousarray(q), v, policy)
     return v, policy
 
 
@@ -192,7 +194,7 @@ def reference(
 def distance(q: Floats, exact: Floats, relative: bool) -> Floats:
     """max |q - exact| over the available pairs of each table in `q`.
 
-    If the values are only `relative`, each table is first shifted by the constant that suits it.
+    If the values are only `relative`, each table is shifted by the constant that minimises this.
     """
     gap = np.subtract(q, exact, out=np.full_like(q, np.nan if relative else 0), where=q != -np.inf)
     gap = gap.reshape(*q.shape[: q.ndim - exact.ndim], -1)
@@ -203,7 +205,7 @@ def distance(q: Floats, exact: Floats, relative: bool) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """What was recorded. The axis of the records comes first, or next after replicates.
+    """What a run recorded. Arrays are indexed by replicate, if there are any, and then by record.
 
     Attributes:
         iterations, samples: When each record was taken. Where the records follow episodes, these
@@ -214,8 +216,8 @@ class History:
         returns, lengths: Their mean undiscounted return and steps, or NaN if there were none.
         rewards: The mean reward of the steps since the record before.
         regret: The sum of V*(s) - Q*(s, a) over all steps so far, if a solution was given.
-        policy_loss, start_loss: If asked for, V* less the values of the greedy policy: the most in
-            any state, and the mean over the model's `start`.
+        policy_loss, start_loss: If asked for, V* minus the values of the greedy policy: its maximum
+            over states, and its mean over the model's `start`.
     """
 
     iterations: Ints
@@ -240,11 +242,11 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class Result(Answer, Saved):
-    """A learned table. Arrays have replicates in front if any were asked for.
+    """A learned table. If replicates were asked for, they are the first axis of each array.
 
     Attributes:
         q: The estimate, with -inf for unavailable actions.
-        iterations, samples: What each replicate took; with `episodes=` and replicates, an array.
+        iterations, samples: The counts for each replicate; arrays with `episodes=` and replicates.
         episodes: Along a trajectory, how many have ended, in each replicate.
         algorithm: What ran. If it held code of your own, a saved result has only its name.
         history: The records, or None if none were asked for.
@@ -253,7 +255,7 @@ class Result(Answer, Saved):
             had a tolerance or a guarantee, or `samples=` and a model on which they can be proven.
         error_bound: The bound on max |q - Q*|.
         policy_loss_bound: The bound on max(V* - the values of `policy`).
-        certificate_samples: What the bounds took on top of `samples`; 0 except along a trajectory.
+        certificate_samples: Extra samples drawn for the bounds; 0 except along a trajectory.
         gain: With `average=True`, the estimated reward per step from each state. `q` and `v` are
             then relative: only their differences mean anything.
     """
@@ -279,7 +281,7 @@ class Result(Answer, Saved):
     def __getstate__(self) -> dict[str, Any]:
         try:
             pickle.dumps(self.algorithm)
-        except (pickle.PicklingError, AttributeError, TypeError):  # as with a lambda for a rate
+        except (pickle.PicklingError, AttributeError, TypeError):  # such as a lambda for its lr
             return vars(self) | {"algorithm": type(self.algorithm).__name__}
         return vars(self)
 

@@ -1,1 +1,1 @@
-"""Models: immutable, validated once, and ignorant of every solver."""
+"""Models, which are immutable, are validated once, and do not depend on any solver."""

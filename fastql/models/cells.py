@@ -1,4 +1,4 @@
-"""Taking apart an argument that carries labels, however its dicts, frames and functions nest."""
+"""Flattening a labelled argument (nested dicts, frames, Series or functions) into an array."""
 
 import inspect
 import math
@@ -23,7 +23,8 @@ from .containers import (
 from .index import ABSENT, Index
 from .labels import is_numbered, plain
 
-Place = tuple[int, int]  # how many axes are named, and the index into a flat array of those
+# A position in the array: how many leading axes are fixed, and the flat index over those axes.
+Place = tuple[int, int]
 
 
 def is_labelled(given: Any) -> bool:
@@ -47,10 +48,12 @@ class Cells:
     """The entries of a labelled argument, each with its place in an array of the model's order.
 
     Args:
-        axes: The labels of that array's axes. An entry may stop short of the last one.
-        field: The column to read of a frame that has several, as `to_frame` names it.
-        row: For an argument by pair whose entries may name actions. It is given a state's entry,
-            and returns that as a dictionary by action, or None if it has another form.
+        axes: The labels of that array's axes. An entry that names only the first few axes applies
+            to every position along the rest.
+        field: Which column to read if a frame has several, by its name in `to_frame`.
+        row: For arguments, such as policies, whose entry for a state may be action labels.
+            `row(state, entry)` converts it to a value for each action, or returns None to have it
+            read as it is.
     """
 
     def __init__(
@@ -58,7 +61,8 @@ class Cells:
         row: Callable[[Any, Any], Any] | None = None,
     ) -> None:  # fmt: skip
         self._name, self._axes, self._field, self._row = name, axes, field, row
-        # By the number of axes that they name: single entries, and blocks of them from frames.
+        # Both lists are indexed by the number of axes that an entry names. `_single` holds entries
+        # that were read one at a time, and `_blocks` those read in bulk from arrays and frames.
         self._single: list[tuple[list[int], list[Any]]] = [([], []) for _ in range(len(axes) + 1)]
         self._blocks: list[list[tuple[Ints, Floats]]] = [[] for _ in self._single]
         self._sizes = self._shape(len(axes))
@@ -82,7 +86,10 @@ class Cells:
         )
 
     def _locate(self, key: Any, depth: int, at: int) -> Place:
-        """A key is a label, or a tuple that goes on to the next axes. A `Grid`'s may be spread."""
+        """The place of a key, which is a label or a tuple of labels for successive axes.
+
+        A `Grid`'s label may be flattened into the tuple: (x, y, action) means ((x, y), action).
+        """
         axis = self._axes[depth]
         if (i := axis.find(key)) != ABSENT:
             return depth + 1, at * len(axis.labels) + i
@@ -94,7 +101,7 @@ class Cells:
         raise self._unknown(depth, key)
 
     def _in_order(self, n: int, depth: int, at: int) -> list[Place]:
-        """The places of n entries without labels. They may run through two axes, as P's rows do."""
+        """The places of n unlabelled entries. They may span two axes, as the S*A rows of P do."""
         sizes = self._shape(depth + 2)[depth:]
         for k in range(1, len(sizes) + 1):
             if n == math.prod(sizes[:k]) and (k == 1 or not self._row):
@@ -105,7 +112,7 @@ class Cells:
         )
 
     def _along(self, index: Any, n: int, depth: int, at: int) -> list[Place]:
-        """The places of a column's or a frame's n rows, given any pandas index."""
+        """The places of a column's or a frame's n rows: by pandas index, or else by position."""
         axis = self._axes[depth]
         if index is not None and is_default(index) and not axis.grows:
             if is_numbered(axis.labels):
@@ -144,15 +151,18 @@ class Cells:
         if not callable(given):
             values = entries(given) if is_column(given) else given
             return self._along(pandas_index(given), len(values), depth, at), values
-        # A function takes a label of as many axes as it has arguments. One that gives actions
-        # takes only the state.
+        # A function is called with every combination of labels, from one axis for each of its
+        # required arguments. A function that returns actions is called with the state alone.
         n = 1 if self._field == "action" else max(_required_arguments(given), 1)
         axes = [axis.labels for axis in self._axes[depth : depth + n]]
         size = math.prod(map(len, axes))
         return ((depth + n, at * size + i) for i in range(size)), starmap(given, product(*axes))
 
     def _headed(self, names: list[Any], depth: int) -> list[int]:
-        """The numbers of a frame's column names. Outside pandas, and in files, those are text."""
+        """The number of each column name among an axis's labels, or ABSENT.
+
+        Names also match `str(label)`, since files, polars and Arrow store them as text.
+        """
         axis = self._axes[depth]
         found = [*map(axis.find, names)]
         if ABSENT in found and len(axis.labels) < 2**20:
@@ -163,27 +173,31 @@ class Cells:
         return found
 
     def _naming(self, axis: Index, names: Iterable[Any]) -> list[str]:
-        """The columns that give this axis's label: one for each part of a `Grid`, or its own."""
+        """Which of these columns hold an axis's labels.
+
+        They are one for each axis of a `Grid`, or else the one with the axis's name, such as
+        "state".
+        """
         parts = list(getattr(axis.labels, "axes", ()))
         if parts and set(parts) <= set(names):
             return parts
         return [axis.name] if axis.name in names else []
 
     def _names_its_levels(self, given: Any) -> bool:
-        """Whether a pandas index says by name which of its levels are which axes."""
+        """Whether every level of a pandas index is named after an axis, as in "state"."""
         if (index := pandas_index(given)) is None or index.names[0] is None:
             return False
         known = {name for axis in self._axes for name in self._naming(axis, index.names)}
         return set(index.names) <= known - set(getattr(given, "columns", ()))
 
     def _read_frame(self, frame: Any, depth: int, at: int) -> None:
-        """Its rows are named by the columns called "state" and so on, or else by its index.
+        """Reads a frame whose rows are labelled by columns named "state" and so on, or its index.
 
-        A frame with neither may name them in its first column. Then there is a column for each
-        label of the next axis, or a single column of values.
+        A frame with neither may have the labels in its first column. The other columns are one for
+        each label of the next axis, or a single column of values.
         """
         if getattr(getattr(frame, "schema", None), "pandas_metadata", None):
-            frame = frame.to_pandas()  # which brings back the index that Arrow was given
+            frame = frame.to_pandas()  # this restores the pandas index that Arrow stored
         if self._names_its_levels(frame):
             frame = (frame if is_frame(frame) else frame.to_frame("")).reset_index()
         columns, index, axes = columns_of(frame), pandas_index(frame), self._axes[depth:]
@@ -198,7 +212,8 @@ class Cells:
         named = list(takewhile(bool, keys))
         parts = [self._labels_in(frame, own, depth + k) for k, own in enumerate(named)]
         chosen = None
-        # A column of actions holds the values, unless a state has a row for each of several.
+        # When actions are being read, the "action" column holds the values. It labels the rows
+        # instead if some state has several rows, one for each action.
         if (axes[-1].name == self._field and keys[-1] and len(axes) > 1) and (
             len(parts) < len(axes) or len(set(zip(*parts[:-1], strict=True))) == len(frame)
         ):
@@ -221,7 +236,7 @@ class Cells:
             self._read_columns(columns, rows, headed, None if index is None else frame.columns)
 
     def _labels_in(self, frame: Any, names: list[str], depth: int) -> list[Any]:
-        """A file may have turned them into text."""
+        """The labels in these columns. Any that a file turned into text are converted back."""
         axis, parts = self._axes[depth], [entries(frame[name]) for name in names]
         if names != [axis.name] and hasattr(axis.labels, "axes") and names[0] in axis.labels.axes:
             return list(zip(*parts, strict=True))
@@ -240,7 +255,7 @@ class Cells:
             and self._shape(depth + 1)[depth:] == (1,)
             and depth + 1 < len(self._axes)
         ):
-            depth += 1  # a chain has one action, which need not be named
+            depth += 1  # the model has only one action, so the frame need not name it
         if depth == len(self._axes) and len(columns) != 1:
             raise ValueError(f"{self._name} has the columns {names}; keep the one with its values")
         if len(columns) == 1 and (
@@ -260,13 +275,13 @@ class Cells:
 
     @property
     def depth(self) -> int:
-        """The most axes that an entry names."""
+        """The largest number of axes that any entry names."""
         return max(
             (d for d, (at, _) in enumerate(self._single) if at or self._blocks[d]), default=0
         )
 
     def listed(self, depth: int) -> tuple[Ints, Floats]:
-        """The places, in a flat array of so many axes, and the values."""
+        """The entries' flat indices in an array of the first `depth` axes, and their values."""
         ats, values = [], []
         for own in range(depth + 1):
             at, given = self._single[own]
@@ -287,7 +302,7 @@ class Cells:
         return flat, np.concatenate(values)
 
     def array(self, depth: int, needed: Any = True, otherwise: float = 0.0) -> Floats:
-        """An entry that is missing is an error where it is `needed`."""
+        """The entries as a dense array. A missing one is an error if `needed`, else `otherwise`."""
         at, values = self.listed(depth)
         array, missing = (
             np.full(self._shape(depth), otherwise),

@@ -1,4 +1,4 @@
-"""The columns and frames of pandas, polars and Arrow, none of which is imported here."""
+"""Reading the columns and frames of pandas, polars and Arrow without importing those libraries."""
 
 from functools import cache
 from typing import Any
@@ -10,7 +10,10 @@ from ..kernels.arrays import Ints
 
 @cache
 def _about(kind: Any) -> tuple[str, set[str]]:
-    """Which of those libraries a class or a base of it is from, and then also its attributes."""
+    """The library that a class or one of its bases comes from, and the class's attribute names.
+
+    Both are empty unless the library is pandas, polars or Arrow.
+    """
     names = (base.__module__.partition(".")[0] for base in kind.__mro__)
     library = next((name for name in names if name in ("pandas", "polars", "pyarrow")), "")
     return library, set(dir(kind) if library else ())
@@ -21,7 +24,10 @@ def _library(given: Any) -> str:
 
 
 def _has(given: Any, attribute: str) -> bool:
-    """`hasattr` would also find a frame's columns, and the attributes of NumPy's arrays."""
+    """Whether this is a pandas, polars or Arrow object whose class has the attribute.
+
+    `hasattr` would also find a frame's columns, and the attributes of NumPy's arrays.
+    """
     return attribute in _about(given.__class__)[1]
 
 
@@ -34,18 +40,18 @@ def is_column(given: Any) -> bool:
 
 
 def is_default(index: Any) -> bool:
-    """Whether this is the index that pandas makes up where it is given none."""
+    """Whether this is pandas' default index: an unnamed range from 0."""
     made_up = type(index).__name__ == "RangeIndex" and index.name is None
     return made_up and index.start == 0 and index.step == 1
 
 
 def pandas_index(given: Any) -> Any:
-    """That of a Series or a DataFrame, and None for anything else."""
+    """The index of a pandas Series or DataFrame, or None for anything else."""
     return given.index if _has(given, "iloc") else None
 
 
 def has_headings(frame: Any) -> bool:
-    """Whether its columns have names of their own, and not those that its library makes up."""
+    """Whether a frame's columns have real names, and not its library's default ones."""
     if _library(frame) == "pandas":
         return not is_default(frame.columns)
     return any(name != f"column_{i}" for i, (name, _) in enumerate(columns_of(frame)))
@@ -87,14 +93,17 @@ def as_tuple(entry: Any) -> Any:
 
 
 def is_blank(entry: Any) -> bool:
-    """None, empty text, NaN, or the NA of pandas, which is not even equal to itself."""
+    """Whether an entry is missing: None, blank text, NaN, or pandas' NA.
+
+    `NA == NA` is NA, which has no truth value, so the comparison is tested as text.
+    """
     if isinstance(entry, str):
         return not entry.strip()
     return entry is None or (not isinstance(entry, int | tuple) and str(entry == entry) != "True")
 
 
 def factorised(name: str, column: Any) -> tuple[list[Any], Ints]:
-    """The distinct entries, and which of them each entry is. One value counts as a 0-D column."""
+    """A column's distinct entries, and each entry's position among them. A scalar counts as 0-D."""
     values = column.array if pandas_index(column) is not None and is_column(column) else column
     if hasattr(values, "categories"):
         return [*entries(values.categories), None], values.codes.astype(np.int64)

@@ -1,7 +1,8 @@
-"""Deep copies of an environment, and a trial of whether they behave as it does.
+"""Deep copies of an environment, with a trial run to check that they behave like the original.
 
-They may not. A copy shares the original's functions, so a lambda that reads `env.unwrapped` still
-reads the original. And an `EzPickle` environment is copied by being made anew, without any edits.
+A deep copy can differ in two ways. It shares the original's functions, so a lambda that reads
+`env.unwrapped` still reads the original. And an `EzPickle` environment is copied by calling its
+constructor again, which loses any later changes to it.
 """
 
 import copy
@@ -19,14 +20,17 @@ TRIAL_STEPS = 200
 
 
 def layers_of(env: Any) -> list[Any]:
-    """The wrappers and the environments inside it, itself included."""
+    """`env` itself, and every wrapper and environment inside it."""
     inner = [env.env] if env is not env.unwrapped else vars(env).get("envs", [])
     return [env, *(layer for each in inner for layer in layers_of(each))]
 
 
 @contextmanager
 def _undisturbed(env: Any) -> Iterator[None]:
-    """Within this block the environment works on copies of its attributes."""
+    """Swaps the environment's attributes for copies within the block, so a trial leaves no trace.
+
+    `EzPickle` layers keep their own attributes.
+    """
     layers = layers_of(env)
     memo = {id(layer): layer for layer in layers}
     own = [(layer, vars(layer)) for layer in layers if not isinstance(layer, EzPickle)]
@@ -40,7 +44,11 @@ def _undisturbed(env: Any) -> Iterator[None]:
 
 
 def _trial(env: Any, actions: list[Any]) -> tuple[Any, ...]:
-    """What it shows under these actions from a fixed seed, and settings that a copy may lose."""
+    """What the environment returns for these actions from a fixed seed.
+
+    The numbers, strings and arrays held by its `EzPickle` layers follow, since a copy may lose
+    those.
+    """
     if not isinstance(env, VectorEnv):  # for a `reset` that forgets to pass its seed on
         env.np_random = np.random.default_rng(0)
     shown, global_states = [], (random.getstate(), np.random.get_state())
@@ -50,7 +58,7 @@ def _trial(env: Any, actions: list[Any]) -> tuple[Any, ...]:
             shown.append(copy.deepcopy(env.step(action)[:4]))
             if np.any(shown[-1][2:]):
                 shown.append(copy.deepcopy(env.reset()[0]))
-    except Exception as error:  # as on a masked action, which the original will refuse too
+    except Exception as error:  # such as for a masked action, which the original refuses too
         shown.append(type(error).__name__)
     random.setstate(global_states[0])
     np.random.set_state(global_states[1])
@@ -68,7 +76,8 @@ def faithful_copies(env: Any, n: int) -> list[Any]:
             raise TypeError("it runs in other processes")
         copies = [copy.deepcopy(env) for _ in range(n + 2)]
         first, second = (_trial(copies.pop(), actions) for _ in range(2))
-        # Two copies differ if they have randomness of their own, and then the trial tells nothing.
+        # If two copies differ, the environment has randomness that the seed does not fix, and
+        # comparing a copy with the original would show nothing.
         if data_equivalence(first, second, exact=True):
             with _undisturbed(env):
                 if not data_equivalence(first, _trial(env, actions), exact=True):

@@ -38,7 +38,7 @@ class Criterion:
         terminal: Any = None,
         average: Any = False,
     ) -> Self:
-        """From the arguments that users give. The model reads `terminal`, by its own states."""
+        """Checks the user's arguments. `terminal` is left for the model, which knows the states."""
         stated = None if gamma is None else checks.real("gamma", gamma, 0, 1)
         checks.flag("average", average)
         if terminal is not None and horizon is None:
@@ -62,5 +62,5 @@ class Criterion:
         return cls(Kind.DISCOUNTED, gamma, None, 1, 1 / (1 - gamma), stated)
 
     def final_values(self, n_states: int) -> Floats:
-        """A new array of `terminal`, or else of zeros."""
+        """A new array of each state's value after the last stage: `terminal`, or else zeros."""
         return np.full(n_states, 0.0 if self.terminal is None else self.terminal)

@@ -45,9 +45,9 @@ class Environment(Model):
         env: An environment, or a function that makes one. Each of several replicates gets one of
             its own: from the function, or else as a deep copy.
         gamma: The discount; the default is 0.99.
-        bins: For the numbers in a `Box` of observations: a count of equal bins between each one's
-            bounds, or a list with a count or an array of edges for each. Edges are as for
-            `numpy.digitize`, so n of them make n + 1 bins.
+        bins: How to discretise a `Box` of observations. A count divides the range of every entry
+            into that many equal bins; a list gives a count or an array of edges for each entry.
+            Edges are as for `numpy.digitize`, so n of them make n + 1 bins.
     """
 
     __slots__ = ("_env", "_is_vector", "_make")
@@ -92,7 +92,7 @@ class Environment(Model):
         return any(isinstance(layer, TimeLimit) for layer in layers_of(self._env))
 
     def for_replicates(self, n: int) -> list[Any]:
-        """An environment for each."""
+        """A separate environment for each of n replicates."""
         from .copies import faithful_copies
 
         if n == 1:

@@ -13,21 +13,22 @@ ABSENT = -1
 
 
 class UnknownState(Exception):
-    """Its argument is the label. Compiled code can raise this, though it cannot word a message."""
+    """Carries the unknown label. Compiled code raises it, since it cannot format a message."""
 
 
 class Index(dict[Any, int]):
-    """`index[label]` is the label's number, at the speed of a dictionary once it has been met.
+    """`index[label]` is the label's number. It is cached, so a repeat costs one dict look-up.
 
     Args:
         name: What an error calls a label.
-        labels: If there are none, the index grows: it numbers labels in the order that it meets.
+        labels: If None, the index grows: each new label gets the next number.
     """
 
     def __init__(self, name: str, labels: Sequence[Any] | None = None) -> None:
         self.name, self.grows = name, labels is None
         self.labels: Any = [] if labels is None else labels
-        self._remembers = getattr(labels, "are_finite", True)  # real observations never recur
+        # Continuous observations hardly ever recur, so caching them would only fill memory.
+        self._remembers = getattr(labels, "are_finite", True)
 
     def __missing__(self, label: Any) -> int:
         if self.grows:
@@ -45,7 +46,7 @@ class Index(dict[Any, int]):
             return ABSENT
 
     def of(self, label: Any, name: str = "") -> int:
-        """The same, with an error for a label that is absent."""
+        """Like `find`, but raises ValueError for a label that is absent."""
         if (number := self.find(label)) == ABSENT:
             raise ValueError(f"{name or self.name} is {plain(label)!r}; {self.expected(label)}")
         return number
@@ -66,9 +67,9 @@ class Index(dict[Any, int]):
         return np.array([*map(self.find, distinct)], np.int64)[which]
 
     def compiled(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """`label_of(number)` and `number_of(label, terminated)`, if the labels can be compiled.
+        """Compiled `label_of(number)` and `number_of(label, terminated)`, if `compiles(labels)`.
 
-        The label of a terminated outcome is not read.
+        If `terminated` is true, the label need not be a known one.
         """
         import numba
 
@@ -87,7 +88,7 @@ def _is_numeric(labels: Sequence[Any]) -> bool:
 
 
 def compiles(labels: Sequence[Any]) -> bool:
-    """Whether these are numbers of one type, or a `Grid` of ranges."""
+    """Whether compiled code can handle these labels: numbers of one type, or a `Grid` of ranges."""
     if isinstance(labels, Grid):
         return all(isinstance(axis, range) for axis in labels.axes.values())
     return isinstance(labels, range) or (type(labels[0]) in (int, float) and _is_numeric(labels))

@@ -1,8 +1,8 @@
-"""The one rule for every argument that is by state or by action.
+"""Putting arguments that are indexed by state or by action into the model's order.
 
-What carries labels is read by label, and what carries none is read in the model's order. Dicts,
-functions, frames, pandas Series and answers carry labels. The functions here put those into the
-model's order, and return anything else as it is, for the caller to check as an array.
+One rule covers them all. Dicts, functions, frames, pandas Series and answers (see `is_answer`)
+carry labels, and are matched by label. Anything else is taken to be in the model's order already,
+and is returned as it is, for the caller to check as an array.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +42,7 @@ def axes_of(names: Names, count: int = 2) -> list[Index]:
 
 
 def each_stage(given: Any, read: Callable[[Any], Any]) -> Any:
-    """A list of labelled arguments has one for each stage or replicate."""
+    """Applies `read` to a labelled argument, or to each in a list (one per stage or replicate)."""
     if not carries_labels(given):
         return given
     if isinstance(given, list | tuple):
@@ -51,7 +51,10 @@ def each_stage(given: Any, read: Callable[[Any], Any]) -> Any:
 
 
 def by_state(name: str, given: Any, names: Names, field: str = "v", needed: bool = True) -> Any:
-    """Of an answer, `field` is read. Unless all states are `needed`, those left out get 0."""
+    """A value for each state. If `given` is an answer, its `field` is read.
+
+    A state that is left out is an error if `needed`, and otherwise gets 0.
+    """
     if is_answer(given):
         return _of_answer(name, given, field, names)
     axes, column = axes_of(names, 1), "value" if field == "v" else field
@@ -67,7 +70,10 @@ def by_pair(name: str, given: Any, names: Names, available: Any = True) -> Any:
 
 
 def read_mask(name: str, given: Any, actions: Sequence[Any]) -> Flags:
-    """A flag for each action, or rows of those. A `Grid` may have an array for each axis."""
+    """A flag for each action, or a batch of such rows.
+
+    If the actions are a `Grid`, the mask may be a tuple with an array of flags for each axis.
+    """
     axes = [Index("action", actions)]
     if is_frame(given) and has_headings(given):
         columns = {label: entries(column) for label, column in columns_of(given)}
@@ -81,7 +87,7 @@ def read_mask(name: str, given: Any, actions: Sequence[Any]) -> Flags:
 
 
 def available_in_order(given: Any, names: Names) -> Any:
-    """A state's entry is a collection of its actions, or a dict or a Series of booleans."""
+    """Reads `available`. A state's entry lists its actions, or is a dict or Series of booleans."""
     actions = Index("an available action", names.actions)
 
     def row(state: Any, entry: Any) -> Any:
@@ -114,14 +120,18 @@ def available_in_order(given: Any, names: Names) -> Any:
 
 
 def _places(labels: Sequence[Any], among: Sequence[Any]) -> Ints | None:
-    """Where each label is among the others, or None if the orders are the same."""
+    """The position of each label in `among`, or None if no reordering is needed."""
     if labels is among or (is_numbered(labels) and is_numbered(among)) or labels == among:
         return None
     return Index("a label", among).find_all(list(labels))
 
 
 def _matched(names: Names, answer: Any) -> tuple[Names, Names]:
-    """The model's labels and the answer's. Numbers that stand for labels are matched as those."""
+    """The labels by which to match a model and an answer: the model's, and then the answer's.
+
+    `Renumbered` names are replaced by the labels that they stand for, unless either side has only
+    plain numbers.
+    """
     theirs = getattr(answer, "names", None) or Names(*map(range, np.shape(answer.q)[-2:]))
     if names.meaning.numbered or theirs.meaning.numbered:
         return names, theirs
@@ -137,7 +147,7 @@ def _require(name: str, kind: str, labels: Sequence[Any], absent: Flags) -> None
 
 
 def _of_answer(name: str, answer: Any, field: str, names: Names) -> Any:
-    """Its "q", "v" or "gain". It may know of more states and actions than the model has."""
+    """An answer's "q", "v" or "gain" in the model's order. Extra states and actions are dropped."""
     if (array := getattr(answer, field, None)) is None:
         return None
     ours, theirs = _matched(names, answer)
@@ -149,7 +159,11 @@ def _of_answer(name: str, answer: Any, field: str, names: Names) -> Any:
 
 
 def policy_of_answer(name: str, answer: Any, names: Names, available: Flags) -> Any:
-    """The answer may lack states that offer no choice, and have actions that it never takes."""
+    """An answer's policy, in the model's numbering of states and actions.
+
+    The answer may lack states that have only one available action. It may also have actions that
+    the model lacks, provided that its policy never takes them.
+    """
     policy, (ours, theirs) = np.asarray(answer.policy), _matched(names, answer)
     places, absent = _places(ours.states, theirs.states), np.False_
     if places is not None:

@@ -18,14 +18,14 @@ MAX_STATES = 2**31 - 2
 
 
 def plain(label: Any) -> Any:
-    """With Python's numbers and strings in place of NumPy's, which are equal but print badly."""
+    """The label with NumPy's scalars replaced by Python's, which are equal but print better."""
     if type(label) is tuple:
         return tuple(map(plain, label))
     return label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
 
 
 class Listed(Sequence[Any]):
-    """Distinct labels, each of which is found at once."""
+    """A sequence of distinct labels, with `index` and `in` in constant time."""
 
     def __init__(self, name: str, labels: Iterable[Any]) -> None:
         self._labels = tuple(labels)
@@ -125,7 +125,7 @@ def _is_whole(x: Any) -> bool:
 
 
 def position(labels: Sequence[Any], label: Any) -> int:
-    """A range would search one by one for anything but a Python int."""
+    """`labels.index(label)`, without a range's linear search for anything but a Python int."""
     if type(label) is not int and isinstance(labels, range):
         if not _is_whole(label):
             raise ValueError(label)
@@ -142,13 +142,13 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
     labels = list(labels)
     with suppress(TypeError):
         labels.sort()
-        if all(map(lt, labels, labels[1:])):  # sets compare without an error, but in no one order
+        if all(map(lt, labels, labels[1:])):  # sets sort without error, but only partially
             return labels
     return sorted(labels, key=_as_text)
 
 
 def _as_text(label: Any) -> str:
-    """The same in every process, which the `repr` of a set is not."""
+    """A sort key that is the same in every process, which the `repr` of a set is not."""
     if isinstance(label, frozenset | tuple):
         parts = map(_as_text, label)
         return f"({', '.join(sorted(parts) if isinstance(label, frozenset) else parts)})"
@@ -156,7 +156,7 @@ def _as_text(label: Any) -> str:
 
 
 def read_labels(name: str, given: Any) -> Sequence[Any]:
-    """From a count or a collection. The numbers from 0 in order come back as a range."""
+    """Labels from a count or a collection. The sequence 0, 1, 2, ... becomes a range."""
     if isinstance(given, Grid | Listed | range):
         labels: Sequence[Any] = given
     elif callable(given) and not isinstance(given, Iterable):
@@ -178,7 +178,7 @@ def read_labels(name: str, given: Any) -> Sequence[Any]:
 
 
 def labels_at(labels: Sequence[Any], at: Ints) -> Any:
-    """An array of these labels, of numbers if they all are, and otherwise of objects."""
+    """The labels numbered `at`, in a numeric array if they are numbers of one type."""
     if isinstance(labels, range):
         return labels.start + labels.step * at
     if not np.ndim(at):
@@ -196,7 +196,7 @@ class Names(NamedTuple):
 
     @classmethod
     def read(cls, n_states: Any, n_actions: Any, states: Any, actions: Any) -> "Names":
-        """Each is needed, as a count or as labels, under one of its two names."""
+        """States and actions must each be given, as a count (`n_states`) or labels (`states`)."""
         found = [
             either(*given)
             for given in [("states", n_states, states), ("actions", n_actions, actions)]
@@ -217,7 +217,7 @@ class Names(NamedTuple):
 
     @contextmanager
     def in_errors(self, first_state: int = 0) -> Iterator[None]:
-        """Puts labels in place of the numbers of any error that was made by `about`."""
+        """Rewrites any error made by `about` in this block to name labels instead of numbers."""
         try:
             yield
         except Exception as error:
@@ -232,7 +232,10 @@ class Names(NamedTuple):
 
 
 class Renumbered(Names):
-    """The numbers with which `to_gymnasium` plays a table. They stand for the table's labels."""
+    """The numbered states and actions of a `to_gymnasium` environment.
+
+    `meaning` holds the labels that they stand for in the original table.
+    """
 
     _meaning: Names
 
@@ -250,7 +253,7 @@ class Renumbered(Names):
 
 
 class Named:
-    """The labels of a model or a `QTable`."""
+    """A mixin that exposes the labels of a model or a `QTable`."""
 
     __slots__ = ()
     _names: Names
@@ -280,7 +283,10 @@ def either(name: str, count: Any, labels: Any) -> Sequence[Any] | None:
 
 
 def about(kind: type[Exception], template: str, state: Any, action: Any = 0) -> Any:
-    """An error whose message names a `{state}` and perhaps an `{action}`, by number at first."""
+    """An error whose message has `{state}` and perhaps `{action}` filled in with their numbers.
+
+    It keeps the template, so that `Names.in_errors` can fill in labels instead.
+    """
     error = kind(template.format(state=state, action=action))
     vars(error)["place"] = template, int(state), int(action)
     return error

@@ -21,7 +21,7 @@ def _with_terminal_values(criterion: Criterion, names: Names) -> Criterion:
     if criterion.terminal is None:
         return criterion
     given, states = criterion.terminal, names.states
-    sparse = isinstance(given, Mapping)  # which lists the states that are worth anything
+    sparse = isinstance(given, Mapping)  # a dict may leave out the states that are worth 0
     values = checks.floats("terminal", by_state("terminal", given, names, needed=not sparse))
     if np.isneginf(values).any():
         raise ValueError("terminal holds -inf; to rule an ending out, give it a large cost")
@@ -38,7 +38,7 @@ class Model(Slotted, Named):
     """The sizes, the criterion and the available actions of any model."""
 
     __slots__ = ("_available", "_cache", "_criterion", "_n_pairs", "_names", "_start")
-    instead_of_table: ClassVar[str]  # what to tell a user who wants a table, if there is none
+    instead_of_table: ClassVar[str]  # the error message if a table is needed and there is none
 
     def __init__(
         self, available: Flags, criterion: Criterion, start: Any, names: Names | None
@@ -128,8 +128,8 @@ class Model(Slotted, Named):
         """The mean of values over `start`: a float, or an array with one for each replicate.
 
         Unlike `v @ start`, it ignores infinite values in states where no episode starts. With a
-        horizon it reads the first stage. `v` may be a solution or a result, and with
-        `average=True` it is then its gain that counts.
+        horizon it reads the first stage. `v` may be a solution or a result, whose gain is read
+        instead if `average=True`.
         """
         if self._start is None:
             raise ValueError("this model has no start; give it one with start=")
@@ -144,7 +144,7 @@ class Model(Slotted, Named):
         return mean if mean.ndim else float(mean)
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Something that depends on the model alone, made when first asked for."""
+        """Calls `make` once and keeps its result under `key`. It must depend on the model alone."""
         if key not in self._cache:
             self._cache[key] = make()
         found: T = self._cache[key]

@@ -32,7 +32,7 @@ class Bins(Listed):
 
 
 def leaves(nested: Any) -> list[Any]:
-    """The parts of an observation that hold no others. Keys go in sorted order."""
+    """Flattens nested tuples, lists and dicts into a list. Dicts are read in sorted key order."""
     if isinstance(nested, dict):
         nested = [nested[key] for key in sorted(nested, key=str)]
     elif not isinstance(nested, NESTS):
@@ -47,7 +47,7 @@ def _flat(observation: Any) -> Floats:
     values: list[Any] = []
     for part in leaves(observation):
         values += part.ravel().tolist() if isinstance(part, np.ndarray) else [part]
-    return np.array(array("d", values))  # which, unlike NumPy alone, refuses text
+    return np.array(array("d", values))  # `array` refuses text, which NumPy would parse
 
 
 class Observations(Grid):
@@ -79,7 +79,10 @@ class Observations(Grid):
         return found
 
     def numbering(self, shape: tuple[int, ...]) -> Callable[[Any], int]:
-        """`index` for one thread, which is several times quicker on arrays of this shape."""
+        """A version of `index` that is several times faster on arrays of this shape.
+
+        It reuses one buffer, so only one thread may call it.
+        """
         locate, axes, values = kernels.nearest().locate, self._axes, np.empty(shape)
 
         def number(observation: Any) -> int:
@@ -92,7 +95,7 @@ class Observations(Grid):
         return number
 
     def numbers(self, batch: Any, n: int) -> Ints:
-        """Of a vector environment's n observations, with -1 for any that is not in the grid."""
+        """The states of a vector environment's n observations, with -1 for any not in the grid."""
         values = np.hstack([np.reshape(part, (n, -1)) for part in leaves(batch)], dtype=np.float64)
         if values.shape[1] != len(self.shape):
             raise self._refusal(values[0])

@@ -17,6 +17,7 @@ ROW_ROUNDING = 8 * np.finfo(np.float64).eps  # a stored row sums to 1 within thi
 
 
 def starts(width: Ints | Flags) -> Ints:
+    """The offsets at which rows of these widths begin, and the total: a CSR matrix's `indptr`."""
     start = np.zeros(len(width) + 1, np.int64)
     np.add.accumulate(width, out=start[1:], dtype=np.int64)
     return start
@@ -27,7 +28,7 @@ def rows_of(start: Ints) -> Ints:
 
 
 def positions(start: Ints, rows: Ints) -> tuple[Ints, Ints]:
-    """The `start` of these rows alone, and where their entries lie."""
+    """The offsets of these rows once packed together, and the old indices of their entries."""
     width = start[rows + 1] - start[rows]
     new = starts(width)
     return new, np.arange(new[-1]) + np.repeat(start[rows] - new[:-1], width)
@@ -58,11 +59,11 @@ def _precise_means(start: Ints, p: Floats, reward: Floats, minus: Floats) -> Flo
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Row `s * A + a` holds the outcomes `start[row]:start[row + 1]`; stages follow one another.
+    """A table in compressed sparse rows: row `s * A + a` is the slice `start[row]:start[row + 1]`.
 
-    Outcomes are distinct, possible, and sorted by next state and then reward, so that a model has
-    one stored form, and gives the same draws, however it was written down. The row of an
-    unavailable action is empty.
+    If the stages differ, their rows follow one another. Outcomes are distinct, have positive
+    probability, and are sorted by next state and then reward, so that a model has one stored form,
+    and gives the same draws, however it was written down. An unavailable action's row is empty.
     """
 
     start: Ints
@@ -76,7 +77,7 @@ class Outcomes:
 
     @classmethod
     def with_rewards(cls, start: Ints, target: Int32s, p: Floats, reward: Floats) -> Self:
-        """From tidy rows, and a reward for each outcome."""
+        """From rows that are already sorted, merged and normalised, and each outcome's reward."""
         filled = np.flatnonzero(np.diff(start))
         low, high = (f.reduceat(reward, start[filled]) for f in (np.minimum, np.maximum))
         mean = np.zeros(len(start) - 1)
@@ -86,7 +87,8 @@ class Outcomes:
         size = np.empty(len(mean))
         mean = _precise_means(start, p, reward, mean)
         kernels.nearest().row_totals(start, p * abs(reward), size)
-        mean[abs(mean) <= ROW_ROUNDING * size] = 0  # a fair bet, which must not become a gain
+        # A mean within rounding error of 0 is set to 0, so that a fair bet does not become a gain.
+        mean[abs(mean) <= ROW_ROUNDING * size] = 0
         mean[filled] = np.clip(mean[filled], low, high)  # exact where a row has one reward
         return cls(start, target, p, mean, reward)
 
@@ -111,7 +113,7 @@ class Outcomes:
                 head = np.flatnonzero(np.append(True, ~repeat | (reward[1:] != reward[:-1])))
                 p, reward, order = np.add.reduceat(p, head), reward[head], order[head]
             target = target[order]
-            row = row[order] if len(tied) else row  # only counted from here on
+            row = row[order] if len(tied) else row  # `bincount` needs no order
         start = starts(np.bincount(row, minlength=available.size))
         total = np.empty(available.size)
         kernels.nearest().row_totals(start, p, total)
@@ -138,14 +140,17 @@ class Outcomes:
 
     @cached_property
     def reward_remainder(self) -> Floats:
-        """By row, the true mean reward less the stored one. It is empty if they are the same."""
+        """The rounding error of each row's mean reward: the true mean minus the stored one.
+
+        It is empty if no row's outcomes differ in reward, since the means are then exact.
+        """
         if not len(self.reward):
             return NO_FLOATS
         return _precise_means(self.start, self.p, self.reward, self.mean_reward)
 
     @cached_property
     def largest_reward(self) -> float:
-        """The size of the largest mean reward."""
+        """The largest absolute value of a mean reward."""
         return float(max(self.mean_reward.max(), -self.mean_reward.min()))
 
     @cached_property

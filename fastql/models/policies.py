@@ -1,4 +1,4 @@
-"""Reading a policy, and folding it into a table."""
+"""Reading a policy, and building the one-action table that results from following it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ from .validation import SUM_TOLERANCE, read_distributions
 
 
 def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str) -> Any:
-    """From a labelled policy, which gives each state an action or the chances of several."""
+    """Action probabilities from a labelled policy, whose entries are actions or distributions."""
     axes = axes_of(names)
     actions = axes[1]
 
@@ -35,7 +35,8 @@ def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names
         axes.insert(0, Index("stage", range(shape[0])))
     weights = Cells(name, policy, axes, "action", row).array(len(axes), needed=False)
     has = available.any(axis=0)
-    weights += has * (~weights.any(axis=-1) & (has.sum(axis=1) == 1))[..., None]  # with no choice
+    # A state that the policy leaves out takes its only available action, if it has just one.
+    weights += has * (~weights.any(axis=-1) & (has.sum(axis=1) == 1))[..., None]
     wrong = ~(abs(weights.sum(axis=-1) - 1) <= SUM_TOLERANCE) | (weights < 0).any(axis=-1)
     if wrong.any():
         empty = not weights[wrong][0].any()
@@ -57,11 +58,11 @@ def _holds_labels(policy: Any, names: Names) -> bool:
 def as_array(
     policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str = "policy"
 ) -> Any:
-    """Arrays and lists of numbers are kept as they are, so those never mean labels."""
+    """A policy in the model's order. Numbers in a list or an array are positions, never labels."""
     if is_answer(policy):
         return policy_of_answer(name, policy, names, available)
     if is_column(policy) and is_numbered(names.actions) and is_numbered(names.states):
-        # Its labels are positions too, so it need not be taken apart, which is 30 times slower.
+        # Labels equal positions here, so reading by label, which is 30 times slower, is skipped.
         index, array = pandas_index(policy), np.asarray(policy)
         if (
             (index is None or is_default(index))
@@ -103,7 +104,10 @@ def read_policy(
 
 
 def follow(outcomes: Outcomes, weights: Floats) -> Outcomes:
-    """One row a state: the mixture of its actions' outcomes, each with its own reward."""
+    """The table under a policy. Each state's one row mixes the outcomes of its actions.
+
+    Each outcome keeps its own reward.
+    """
     chosen = np.flatnonzero(weights)
     start, at = positions(outcomes.start, chosen % len(outcomes.mean_reward))
     width = np.diff(start)

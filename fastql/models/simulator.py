@@ -22,7 +22,7 @@ class SimulatorError(ValueError):
     """A simulator raised an exception, which is then the cause, or returned something invalid."""
 
     def __reduce__(self) -> Any:
-        """What `learn` attaches is left out, since it may not pickle."""
+        """Leaves out the `learner` and `resume` that `learn` attaches, which may not pickle."""
         return type(self), self.args
 
 
@@ -40,7 +40,10 @@ def _read_stages(available: ArrayLike | None, n_states: int, n_actions: int, sta
 
 
 def _one_by_one(index: Index) -> tuple[Any, Any]:
-    """What `Index.compiled` gives, for a Python `step`. Numbers are checked later."""
+    """`label_of` and `number_of`, as in `Index.compiled`, for a Python `step`.
+
+    If the labels are plain numbers they pass through unchanged, and are checked later.
+    """
 
     def number_of(label: Any, terminated: Any) -> Any:
         try:
@@ -54,7 +57,10 @@ def _one_by_one(index: Index) -> tuple[Any, Any]:
 
 
 def _in_arrays(index: Index) -> tuple[Any, Any]:
-    """The same for a vectorized `step`, where a `Grid` has a tuple of arrays, one for each axis."""
+    """`label_of` and `number_of` for a vectorized `step`.
+
+    The labels of a `Grid` are a tuple of arrays, one for each axis.
+    """
     if is_numbered(index.labels):
         return as_it_is, as_it_is
     is_grid = isinstance(index.labels, Grid)
@@ -95,7 +101,7 @@ class Simulator(Model):
         staged: The stages of the horizon differ, and `step` takes the stage, counted from 0, as a
             fourth argument. `available` may then be (H, S, A).
         vectorized: `step` takes arrays of states, actions and any stages, and returns three.
-        reward_range: (lowest, highest). Certificates need it, and every reward is held to it.
+        reward_range: (lowest, highest). Certificates need it. A reward outside it is an error.
     """
 
     __slots__ = ("_reward_range", "_staged", "_step", "_takes_labels", "_vectorized")
@@ -152,7 +158,7 @@ class Simulator(Model):
 
     @property
     def step_by_node(self) -> Callable[..., Any]:
-        """`step` in numbers, with three arguments: the first is stage * n_states + state."""
+        """`step` as `(node, action, rng)`, without labels. A node is stage * n_states + state."""
         if not (self._takes_labels or self._staged):
             return self._step
         return self.cached("by node", self._by_node)
@@ -185,7 +191,7 @@ class Simulator(Model):
         return self._like_step(by_node)
 
     def _like_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compiled if `step` is."""
+        """Compiles `function` if `step` is compiled, and otherwise returns it as it is."""
         if not self.compiled:
             return function
         import numba

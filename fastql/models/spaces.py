@@ -18,11 +18,11 @@ class Entry(NamedTuple):
     low: float
     high: float
     whole: bool
-    boxed: bool  # whether `bins` is about it
+    boxed: bool  # whether it belongs to a Box, so that `bins` applies to it
 
 
 def _entries(space: Any, name: str) -> Iterator[Entry]:
-    """In the order of `observations.leaves`."""
+    """The scalar entries of a space, in the order of `observations.leaves`."""
     if isinstance(space, spaces.Dict):
         for key in sorted(space, key=str):
             yield from _entries(space[key], f"{name}_{key}" if name else str(key))
@@ -67,7 +67,8 @@ def _bins(entry: Entry, given: Any) -> Bins:
                 "equal bins; give its edges, as in bins=[6, np.linspace(-2, 2, 5), ...]"
             )
         checks.fits_in_memory(f"{count:,} bins", 200 * count, "ask for fewer")
-        spare = 0.5 * entry.whole  # so that whole numbers at the ends get bins as full as the rest
+        # An integer range is widened by 0.5 at each end, so that the outer bins get an equal share.
+        spare = 0.5 * entry.whole
         return Bins(
             np.linspace(entry.low - spare, entry.high + spare, count + 1)[1:-1] if count > 1 else []
         )
@@ -112,7 +113,7 @@ def read_observations(space: Any, bins: Any) -> Sequence[Any]:
     axes: dict[str, Sequence[Any]] = {}
     for entry in entries:
         name = entry.name
-        while name in axes:  # as entry 1 of the key "pos" is, beside a key "pos_1"
+        while name in axes:  # entry 1 of the key "pos" would clash with a key "pos_1"
             name += "_"
         axes[name] = _axis(entry, next(remaining) if entry.boxed else None)
     return Observations(**axes)

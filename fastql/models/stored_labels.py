@@ -16,7 +16,7 @@ def _refuse(label: Any) -> Any:
 
 
 def _describe(label: Any, otherwise: Callable[[Any], Any]) -> Any:
-    """A subclass, such as a named tuple or an `IntEnum`, becomes the plain value that it equals."""
+    """One label as JSON. A named tuple or an `IntEnum` is saved as the plain value it equals."""
     if label is None or isinstance(label, int | float | str):
         return label
     if isinstance(label, tuple):
@@ -55,9 +55,9 @@ def _labels(described: Any) -> Sequence[Any]:
 
 
 def describe_names(names: Names) -> list[Any]:
-    """The states and the actions, and after those any labels that they stand for."""
+    """The states and the actions as JSON, followed by their `meaning` if that differs."""
     described = [describe_labels(labels) for labels in names]
-    with suppress(TypeError):  # the numbers are enough to use an answer by
+    with suppress(TypeError):  # if the meaning cannot be saved, the numbers still work
         described += [describe_labels(labels) for labels in names.meaning if names.meaning != names]
     return described
 

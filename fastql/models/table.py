@@ -99,7 +99,7 @@ class MDP(Model):
         actions: Iterable[Any] | None = None,
         start: Any = None,
     ) -> Self:
-        """From columns with one entry an outcome, in any order.
+        """From columns with one entry for each outcome, in any order.
 
         A pair that is not listed is unavailable. A terminated outcome has no future value.
 
@@ -136,7 +136,7 @@ class MDP(Model):
             start: A state, or a dictionary of probabilities.
             actions: A list of labels, a count, a `Grid`, or a function from a state to its actions.
             states: A list, a count or a `Grid`. By default they are found from `start`, and sorted.
-            max_states: The most that may be found in that way.
+            max_states: The limit on the number of states that this search may find.
         """
         criterion = Criterion.read(gamma, horizon, terminal, average)
         table, available, names = read_function(outcomes, start, actions, states, max_states)
@@ -192,10 +192,11 @@ class MDP(Model):
         *,
         terminal: Any = None,
     ) -> Self:
-        """A finite-horizon model with one MDP a stage; one with a horizon fills that many stages.
+        """A finite-horizon model from an MDP for each stage.
 
-        `gamma` defaults to the discount that the stages were given, or to 1 if they had none, and
-        `terminal` to that of the last stage.
+        An MDP that has a horizon of its own fills that many stages. `gamma` defaults to the
+        discount that the stages were given, or to 1 if they had none, and `terminal` to that of the
+        last stage.
         """
         stages = list(stages)
         if not stages:
@@ -247,10 +248,10 @@ class MDP(Model):
         return cls.from_outcomes(outcomes, available, criterion, first.start, first.names)
 
     def with_policy(self, policy: Any) -> Self:
-        """The process that a policy induces, with one action a state: learning on it is TD(0).
+        """The process that a policy induces, which has one action. Learning on it is TD(0).
 
-        `policy` holds actions, (S,), or probabilities, (S, A); a horizon may go in front. It may
-        also be a solution or a result, or a dictionary or function from states to actions.
+        `policy` holds actions, (S,), or probabilities, (S, A), with an optional first axis for the
+        stages. It may also be a solution, a result, or a dict or function from states to actions.
         """
         weights = read_policy(self.available_by_stage, self.shape, self.names, policy)
         weights = np.broadcast_to(
@@ -316,7 +317,7 @@ def absorbing(table: MDP) -> Flags:
     """The states that no action can leave."""
     if table.horizon:
         return np.zeros(table.n_states, np.bool_)
-    # Outcomes are sorted by next state, so a row's first and last show whether it stays.
+    # Outcomes are sorted by next state, so a row is a self-loop if its first and last outcomes are.
     first, target = table.outcomes.start, table.outcomes.target
     state, rows = np.arange(table.n_states)[:, None], np.minimum(first, len(target) - 1)
     stays = (target[rows[:-1]] == target[first[1:] - 1]).reshape(table.shape)
@@ -325,10 +326,10 @@ def absorbing(table: MDP) -> Flags:
 
 
 def rests_of(table: MDP) -> Flags:
-    """The states that only loop to themselves at reward 0, such as goals. They are called rests.
+    """The rests: absorbing states whose rewards are all 0, such as goals.
 
-    A move into one ends an episode, whether or not it is marked as terminated. With a horizon there
-    are none, since the stages move on.
+    A move into one ends an episode, whether or not it is marked as terminated. A model with a
+    horizon has none, since its stage keeps advancing.
     """
 
     def find() -> Flags:

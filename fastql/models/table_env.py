@@ -23,9 +23,10 @@ class _Real(float):
 
 
 def _of_one_type(labels: Sequence[Any]) -> Sequence[Any]:
-    """A vector environment stores its infos in an array that suits the first one that it gets.
+    """Labels of mixed types, made safe for the `info` of a vector environment.
 
-    Where only some labels are numbers, those get a subclass, which it stores as an object.
+    It stores infos in an array whose dtype suits the first one that it gets. So the numbers among
+    mixed labels are wrapped in subclasses, which it stores as objects.
     """
     if not isinstance(labels, Listed) or len(set(map(type, labels))) == 1:
         return labels
@@ -34,10 +35,12 @@ def _of_one_type(labels: Sequence[Any]) -> Sequence[Any]:
 
 
 class TableEnv(gymnasium.Env[Any, Any]):
-    """`info` has the state's label as "state", "action_mask", and with a horizon "stage".
+    """An environment that samples its steps from a table.
 
-    An unavailable action is played as the state's first available one, which opens no new way to
-    earn anything. After a terminated outcome the observation stays as it was. The last stage of a
+    `info` holds "state" (the state's label), "action_mask" and, with a horizon, "stage".
+
+    An unavailable action is played as the state's first available one, so it cannot change the
+    optimal values. After a terminated outcome the observation stays as it was. The last stage of a
     horizon terminates, and its reward includes the terminal value. A move into a state that only
     loops to itself at reward 0 terminates too.
     """

@@ -12,7 +12,7 @@ from .index import Index
 from .labelled import by_state
 from .labels import MAX_STATES, Names, about, is_numbered
 
-SUM_TOLERANCE = 2e-4  # admits three times 0.3333
+SUM_TOLERANCE = 2e-4  # lets 0.3333 + 0.3333 + 0.3333 count as 1
 
 
 def read_only(array: Any) -> Any:

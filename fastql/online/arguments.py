@@ -29,7 +29,10 @@ def ambiguous(state: Any) -> ValueError:
 
 
 def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> Any:
-    """Of one label, or of a list or an array of them. After a termination it may be blank."""
+    """The numbers of one label, or of a list or an array of them.
+
+    A label may be blank where `terminated` is true, and then gets the number 0.
+    """
     labels = index.labels
     observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
     if observed and np.size(given) > len(labels.shape):
@@ -41,7 +44,10 @@ def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> 
 
 
 def is_in_bytes(mask: Any, q: Floats) -> bool:
-    """Whether a kernel can read one state's mask as it is. It then checks the entries itself."""
+    """Whether one state's mask is a contiguous byte array, which a kernel can read directly.
+
+    The kernel then checks that each byte is 0 or 1.
+    """
     return type(mask) is np.ndarray and mask.strides == (1,) and len(mask) == q.shape[1]
 
 
@@ -89,7 +95,7 @@ def _columns(
     }
     if "truncated" in options:
         named["truncated"] = checks.flags("truncated", options["truncated"])
-    if "next_action" in options:  # after a termination there is none, so anything may stand there
+    if "next_action" in options:  # it is ignored after a termination, so any value is allowed
         chosen, ended = np.asarray(options["next_action"]), named["terminated"]
         if ended.shape in ((), chosen.shape):
             chosen = np.where(ended, 0, chosen)
@@ -102,7 +108,7 @@ def _columns(
 
 
 def are_ready(given: tuple[Any, ...]) -> bool:
-    """Columns that are in the kernel's form already need only its one pass over them."""
+    """Whether the columns are contiguous arrays of the kernel's types, and need no conversion."""
     shape = getattr(given[0], "shape", ())
     for column, kind in zip(given, COLUMNS, strict=True):
         if type(column) is not np.ndarray or column.dtype != kind or column.shape != shape:
@@ -134,7 +140,10 @@ def read_batch(
     kernels: Kernels, q: Floats, names: Names, given: tuple[Any, ...], options: dict[str, Any],
     next_mask: ArrayLike | None,
 ) -> Batch:  # fmt: skip
-    """`given` are the five columns that every transition has, and `options` any of the others."""
+    """Checks transitions, and converts them to the form that the kernels take.
+
+    `given` holds the five columns that every transition has, and `options` any optional ones.
+    """
     if options or not are_ready(given):
         named = _columns(q.shape, given, options)
         given, options = tuple(named.values())[:5], {name: named[name] for name in options}

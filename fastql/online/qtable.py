@@ -1,4 +1,4 @@
-"""A Q-table for loops that own their environment."""
+"""`QTable`, for programs that step their own environment and supply the transitions."""
 
 from math import inf
 from typing import Any
@@ -105,7 +105,8 @@ class QTable(Slotted, Named):
             root = root_seed(self._rng)
         rule = algorithm or PLAIN
         self._agent = TableAgent(self._q, rule, criterion, root)
-        self._lr: Any = None  # for the algorithm's default, which follows gamma and the episodes
+        # None means the algorithm's default rate, which depends on gamma and on the episodes.
+        self._lr: Any = None
         if lr is None and rule.lr is None:
             self._agent.use_lr(None)
         else:
@@ -132,7 +133,7 @@ class QTable(Slotted, Named):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._q = self._q.copy()  # a pickle's may be read-only
+        self._q = self._q.copy()  # an unpickled array may be read-only
         self._kernels = kernels.load(self._backend)
         self._rebuild(*state["_agent"])
 
@@ -188,7 +189,7 @@ class QTable(Slotted, Named):
         archives.write(path, "QTable", header, {"q": self._q, "visits": self.visits} | arrays)
 
     def restore(self, root: int, state: dict[str, Any]) -> None:
-        """For `fastql.load`."""
+        """Restores the agent's seed and arrays. This is for `fastql.load`."""
         self._rebuild(self.gamma, root, state)
 
     @property
@@ -197,7 +198,7 @@ class QTable(Slotted, Named):
 
     @gamma.setter
     def gamma(self, gamma: float) -> None:
-        """Traces were made for the old discount, so a new one drops them."""
+        """A new discount clears the eligibility traces, which were computed with the old one."""
         if Criterion.read(gamma).gamma == self.gamma:
             return
         kept = {k: array for k, array in self._agent.export().items() if "traces" not in k}
@@ -216,7 +217,7 @@ class QTable(Slotted, Named):
         self._lr = lr
 
     def _require_fitting(self, next_action: Any, terminated: Any) -> None:
-        """For a table that has an algorithm."""
+        """Checks that `next_action` is given if the table's algorithm is SARSA, and only then."""
         if self._agent.arrays.struct.rule.kind != SARSA:
             if next_action is not None:
                 raise ValueError(
@@ -247,11 +248,12 @@ class QTable(Slotted, Named):
         transition. If any entry is bad, none is applied.
 
         Args:
-            terminated: Whether nothing follows. A state at a time limit still has a future.
+            terminated: Whether the episode ended, so `next_state` has no value. A time limit
+                does not count: pass that as `truncated`.
             truncated: Whether the episode was cut short, which ends its traces.
             next_action: Its value takes the place of the maximum, which is SARSA's update.
             next_mask: Which actions `next_state` allows.
-            lr: The rate for this call, in place of the table's: a number, or one a transition.
+            lr: The rate for this call, in place of the table's: a number, or one per transition.
         """
         if self._algorithm is not None:
             self._require_fitting(next_action, terminated)
@@ -361,7 +363,8 @@ class QTable(Slotted, Named):
         if isinstance(state, tuple):
             raise ambiguous(state)
         given = checks.indices("state", state, n_states)
-        if q is not self._q:  # the user may have ruled an action out in the table that they see
+        # The user may have written -inf into `self.q`, so copy that to the table that is acted on.
+        if q is not self._q:
             q[given] = np.where(self._q[given] == -np.inf, -np.inf, q[given])
         (states,) = checks.columns({"state": given})
         allowed = read_masks("mask", mask, len(states), self.actions)

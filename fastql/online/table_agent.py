@@ -1,4 +1,4 @@
-"""What a `QTable` hands to its kernels: an agent's arrays, and rates for the updates to come."""
+"""The state behind a `QTable`: the arrays that its kernels update, and precomputed rates."""
 
 from typing import Any
 
@@ -20,29 +20,32 @@ from ..kernels.trajectory_structs import CONSTANT, DOUBLE_Q, TRIAL_PERIOD, Walk
 from ..models.criterion import Criterion
 from ..sampling.streams import Streams
 
-AHEAD = 1024  # updates whose rates are worked out at a time
-ENDLESS = checks.MAX_COUNT  # episodes
+AHEAD = 1024  # how many updates' rates are computed at a time
+ENDLESS = checks.MAX_COUNT  # an episode limit that is never reached
 _NEITHER = pin(NO_EPISODES), pin(NO_LOGS)
 
 
 class TableAgent:
-    """Kernels count the updates, so that an interrupt cannot leave a count here behind theirs."""
+    """Holds `walk`, the pinned struct that a `QTable` passes to its kernels.
+
+    Only the kernels count the updates, so an interrupt cannot leave a count in Python out of step.
+    """
 
     rates: RateTables
-    _until: int  # the update up to which `walk` serves
+    _until: int  # `walk` has rates until this many updates are done
 
     def __init__(
         self, q: Floats, algorithm: TrajectoryAlgorithm, criterion: Criterion, root: int
     ) -> None:
-        """It learns in `q` itself."""
+        """Updates change `q` in place."""
         self.algorithm, self.criterion, self.root = algorithm, criterion, root
         first = np.arange(len(q) + 1) * q.shape[1]
         streams = Streams(kernels.nearest(), root, range(1))
         self.arrays = AgentArrays(algorithm.rule(criterion, None), first, q.reshape(1, -1), streams)
         self._estimate, self._acting = q, self.arrays.struct.tables.q.reshape(q.shape)
         self.visits = self.arrays.struct.tables.visits.reshape(q.shape)
-        self.walk: Any = None  # which serves the next updates, unless it is None
-        # A schedule, and its values from some count on.
+        self.walk: Any = None  # None until `prepare` builds it
+        # A cache for `epsilon`: a schedule, a count, and the schedule's values from that count on.
         self._epsilons: tuple[Any, int, list[float]] = None, 0, []
 
     @property
@@ -50,20 +53,25 @@ class TableAgent:
         return int(self.arrays.steps[0])
 
     def table_to_act_on(self) -> Floats:
+        """UCBQ acts on its optimistic table, but on its estimate in one episode of TRIAL_PERIOD.
+
+        For the other algorithms the two tables are the same.
+        """
         trial = self.arrays.finished[0] % TRIAL_PERIOD == TRIAL_PERIOD - 1
         return self._estimate if trial else self._acting
 
     def use_lr(self, lr: Rate | None) -> None:
-        """None stands for the algorithm's own."""
+        """Sets the learning rate. None selects the algorithm's own."""
         if self.walk and self.rates.lr.by == CONSTANT and not is_scheduled(lr):
-            self.walk.struct.rates.lr[0] = lr  # programs that do this may do it at every step
+            # A constant rate is overwritten in place, since a program may set it at every step.
+            self.walk.struct.rates.lr[0] = lr
             return
         rates = self.algorithm.rates(self.criterion, lr)
         rates.lr.at(np.ones(2))  # so that a faulty schedule is refused now
         self.rates, self.walk = rates, None
 
     def prepare(self, n: int) -> None:
-        """Makes sure that `walk` serves n more updates."""
+        """Rebuilds `walk` unless it already has rates and room for n more updates."""
         done, rates, arrays = self.updates, self.rates, self.arrays
         if self.walk and done + n <= self._until:
             return
@@ -80,17 +88,18 @@ class TableAgent:
             self.arrays.take_masks()
 
     def forget_second_table(self) -> None:
-        """Double Q-learning's two tables then both equal their mean."""
+        """Resets both of double Q-learning's tables to their mean, which is the estimate."""
         if self.arrays.struct.rule.kind == DOUBLE_Q:
             self.arrays.struct.tables.second[...] = 0
 
     def epsilon(self, schedule: Rate, by_episode: bool = False) -> float:
-        """Its value for the next update, or for the episode under way."""
+        """The schedule's value for the next update, or with `by_episode` for this episode."""
         done = int(self.arrays.finished[0]) if by_episode else self.updates
         known, first, values = self._epsilons
         if known is not schedule or not 0 <= done - first < len(values):
             table = RateTable("epsilon", schedule, "step", self.criterion.effective_horizon)
-            ahead = AHEAD if known is schedule else 1  # a new function may come with each call
+            # The caller may pass a new function each time, so look ahead only for one seen before.
+            ahead = AHEAD if known is schedule else 1
             found, _ = table.covering(done, ahead, 1, int)
             self._epsilons = _, first, values = schedule, done, found.tolist()
         return values[done - first]
@@ -99,6 +108,6 @@ class TableAgent:
         return self.arrays.export()
 
     def restore(self, arrays: dict[str, Any]) -> None:
-        """Whatever is not among these stays as it is."""
+        """Restores these arrays, and leaves any others as they are."""
         self.arrays.restore(self.export() | arrays)
         self.walk = None

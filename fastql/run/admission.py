@@ -27,7 +27,10 @@ def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
 
 
 def _may_have_cheap_loops(model: Model) -> bool:
-    """With gamma = 1. No number of samples shows that a simulator is free of them."""
+    """Whether, with gamma = 1, play may loop at little or no cost, which misleads Q-learning.
+
+    It is always true of a simulator, since no number of samples can rule such loops out.
+    """
     table = sampler_for(model).table
     if not table or _trapping_state(table, QLearning.loop_safety) is not None:
         return True
@@ -35,7 +38,7 @@ def _may_have_cheap_loops(model: Model) -> bool:
 
 
 def default_algorithm(model: Model, *, plays: bool, frugal: bool, warm: bool) -> Algorithm:
-    """The first row that fits. docs/algorithms.md has the same table.
+    """The algorithm to use if none is named. docs/algorithms.md has these rules as a table.
 
     Args:
         plays: Whether the run counts or records episodes.
@@ -55,9 +58,9 @@ def default_algorithm(model: Model, *, plays: bool, frugal: bool, warm: bool) ->
 
 
 def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
-    """Refuses a run that would not converge to Q*. Returns a start from which it does."""
+    """Refuses a run that would not converge to Q*. Returns `q0`, adjusted so that it does."""
     sampler = sampler_for(model)
-    if sampler.is_live:  # nothing is known of it in advance
+    if sampler.is_live:  # an environment cannot be analysed in advance
         return q0
     table = sampler.table
     if model.average:
@@ -86,7 +89,9 @@ def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
         )
     if not (q0.any() and loops.inside.any()):
         return q0
-    # The loops that are left are worth 0, and would keep any other value that they started with.
+    # The remaining zero-reward loops are worth 0, but updates would preserve any other initial
+    # value in them. So pairs known to be worth 0 start at 0, and the others that can be reached
+    # from a loop start no higher than 0.
     known = loops.inside | (loops.onward & ~loops.may_lose)
     start = np.where(loops.onward.reshape(model.shape), np.minimum(q0, 0), q0)
     return np.where(known.reshape(model.shape), 0.0, start)

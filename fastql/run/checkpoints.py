@@ -1,4 +1,4 @@
-"""Saving a run, and resuming it once its model and algorithm have been recognised."""
+"""Saving a run, and resuming it after checking that the model and algorithm are the same."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from .records import Record, read_record
 
 
 def _hash_of_labels(names: Names) -> str:
-    """A user's own objects may print differently in each process, so they all count as one."""
+    """A user's own objects are all hashed as None, since their text may differ among processes."""
     text = json.dumps([describe_labels(labels, lambda _: None) for labels in names])
     return digest(np.frombuffer(text.encode(), np.uint8))
 
@@ -32,13 +32,14 @@ def _hash_of_labels(names: Names) -> str:
 def _fingerprint(model: Model) -> dict[str, Any]:
     sampler = sampler_for(model)
     return {
-        "kind": None,  # first, so that an error names it before what follows from it
+        # The sampler fills this in. It is first so that a mismatch of kind is the one reported.
+        "kind": None,
         "n_states": model.n_states,
         "n_actions": model.n_actions,
         "gamma": model.gamma,
         "horizon": model.horizon,
         "terminal values": None if model.terminal is None else digest(model.terminal),
-        "average": model.average or None,  # as in checkpoints that do not list it
+        "average": model.average or None,  # None matches older checkpoints, which lack this key
         "labels": None if model.names.numbered else _hash_of_labels(model.names),
         "available actions": digest(model.available_by_stage),
         "start": None if model.start is None else digest(model.start.astype(np.float32)),
@@ -63,7 +64,10 @@ def _require_same_model(header: dict[str, Any], model: Model, name: str) -> None
 def _require_same_answers(
     header: dict[str, Any], arrays: dict[str, Any], model: Model, probe: Probe, name: str
 ) -> None:
-    """A simulator that does not repeat its own answers cannot be held to the saved ones."""
+    """Checks that a simulator answers the probe's fixed calls as the saved one did.
+
+    A simulator that does not repeat its own answers is exempt.
+    """
     if header["format"] == 1:
         same, numpy = migrations.hashed_answers_match(header, probe, model), None
     else:
@@ -105,7 +109,10 @@ def _saved_algorithm(
 
 
 def _require_like(arrays: dict[str, Any], fresh: dict[str, Any]) -> None:
-    """An array that starts empty may have grown."""
+    """Checks saved arrays against the dtypes and shapes of a fresh run's.
+
+    An array that starts empty may have grown, so its shape is not checked.
+    """
     for name, like in fresh.items():
         array = arrays[name]
         if array.dtype != like.dtype or (like.size and array.shape != like.shape):
@@ -178,7 +185,7 @@ def load(
     path: str | os.PathLike[str], model: Model, algorithm: Algorithm | None, options: Options,
     check_simulator: bool,
 ) -> Driver:  # fmt: skip
-    # These are tried first, so that a mistake in them is not blamed on the file.
+    # The options are checked first, so that a mistake in them is not blamed on the file.
     kernels.load(options.backend), Team(options.threads)
     holds, header, arrays = migrations.read(path)
     if holds != "Learner":

@@ -31,7 +31,7 @@ def read_replicates(replicates: int | range | None) -> range:
 
 
 class Plan(NamedTuple):
-    """What decides a run's results, apart from its start."""
+    """Everything that determines a run's results, apart from `q0`."""
 
     model: Model
     algorithm: Algorithm
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 
 class Options(NamedTuple):
-    """What does not decide them."""
+    """The settings that do not affect a run's results."""
 
     backend: str
     threads: int | None
@@ -69,11 +69,13 @@ class Driver:
         if dense and plan.algorithm.reads_snapshots and not engine.runs_user_code:
             self._snapshots = engine.take_snapshots()
         self.lock = threading.RLock()
-        # A Python simulator on this thread may be slow, so Ctrl-C stops it at once. An environment
-        # that was stopped within a step could not go on with its episode.
+        # Ctrl-C is normally deferred to the end of a chunk. A Python simulator on this thread may
+        # be slow, so it is interrupted at once. An environment is not, because it could not go on
+        # with its episode after being stopped within a step.
         self._holds_interrupts = sampler.is_live or not sampler.runs_python or team.size > 1
 
-        # The kernels' speed is known well enough to start near full size; a user's code's is not.
+        # The kernels' speed is predictable, so their first chunk can be near full size. A user's
+        # code may be arbitrarily slow, so it starts with a chunk of one iteration.
         self._chunk = self._least = 1
         if not engine.runs_user_code:
             work = len(plan.replicates) * engine.work_per_iteration
@@ -81,7 +83,7 @@ class Driver:
             self._chunk = min(engine.longest_chunk, 4_000_000 // work)
 
     def count_in(self, episodes: bool) -> None:
-        """A run counts either iterations or episodes, from its first step to its last."""
+        """Sets whether the run counts episodes or iterations, which is fixed once it begins."""
         engine = self.engine
         if episodes == engine.counts_episodes:
             return
@@ -89,10 +91,10 @@ class Driver:
             unit = "episodes" if engine.counts_episodes else "iterations"
             raise ValueError(f"this run counts {unit}, as its records do; go on with {unit}=")
         engine.count_episodes()
-        self._snapshots = None  # they are taken at steps
+        self._snapshots = None  # snapshots are scheduled by step, not by episode
 
     def run(self, count: int) -> None:
-        """This many more iterations or episodes, whichever the run counts."""
+        """Runs this many more iterations or episodes, whichever the run counts."""
         engine, recorder = self.engine, self.recorder
         unit = "episode" if engine.counts_episodes else "it"
         bar = Progress(self.options.progress, count, unit)
@@ -109,7 +111,7 @@ class Driver:
                 self._record()
 
     def _most(self, last: int, size: int) -> int:
-        """A chunk stops at the next record, unless the kernel can take snapshots for that."""
+        """The length of the next chunk. It stops at the next record, unless snapshots take that."""
         engine, recorder, snapshots = self.engine, self.recorder, self._snapshots
         if not (recorder and snapshots):
             return min(size, engine.aim_at(int(min(last, recorder.due if recorder else last))))
@@ -118,7 +120,7 @@ class Driver:
         return (int(times[-1]) if len(times) == snapshots.capacity else until) - engine.done
 
     def _advance(self, last: int) -> None:
-        """One chunk, sized by how long the one before took."""
+        """Runs one chunk, and sizes the next so that it takes about CHUNK_SECONDS."""
         engine, algorithm, snapshots = self.engine, self.plan.algorithm, self._snapshots
         size = engine.chunk_size(max(self._chunk, self._least))
         allowed, before, began = self._most(last, size), engine.effort, time.perf_counter()
@@ -132,7 +134,7 @@ class Driver:
                 f"{type(algorithm).__name__}.advance did {n} iterations when n was {allowed}; "
                 "it must do at least one and at most n"
             )
-        # Replicates that have had their episodes drop out, so a chunk may do less than its size.
+        # Replicates stop once they finish their episodes, so a chunk may do less than its size.
         if n == size or elapsed > CHUNK_SECONDS or engine.counts_episodes:
             fitting = int(n * CHUNK_SECONDS / max(elapsed, 1e-6))
             if elapsed <= CHUNK_SECONDS:
@@ -140,7 +142,7 @@ class Driver:
             self._chunk = min(engine.longest_chunk, max(size, 8 * n), fitting)
 
     def _checked(self, q: Floats) -> Floats:
-        """An estimate that is finite and that later iterations cannot change."""
+        """Checks an estimate's shape and finiteness, and copies it if the engine still uses it."""
         if q.shape != (shape := (self.engine.replicates, *self.plan.model.shape)):
             name = type(self.plan.algorithm).__name__
             raise ValueError(f"{name}.estimate gave shape {q.shape}; expected {shape}")

@@ -39,14 +39,14 @@ def _require_algorithm(algorithm: Any) -> None:
 
 def _read_q0(model: Model, q0: Any, replicates: int | range | None) -> Floats:
     given = checks.floats("q0", by_pair("q0", q0, model.names, model.available))
-    if sampler_for(model).is_live:  # its masks will rule those actions out again
+    if sampler_for(model).is_live:  # an environment's masks will exclude the -inf actions again
         given = np.where(given == -np.inf, 0.0, given)
     count = 0 if replicates is None else len(read_replicates(replicates))
     return read_q("q0", given, model.available, model.shape, count)
 
 
 class Learner(Slotted):
-    """A run, held open: any sequence of `run` calls equals one call of their total length.
+    """A run that can be continued. Several `run` calls equal one call of their total length.
 
     Args:
         model: An `MDP`, a `Simulator` or an `Environment`.
@@ -101,12 +101,12 @@ class Learner(Slotted):
 
     @property
     def iterations(self) -> int:
-        """How many every replicate has done."""
+        """The number of iterations done; if the replicates differ, the smallest."""
         engine = self._driver.engine
         return int(engine.statistics()["steps"].min()) if engine.counts_episodes else engine.done
 
     def run(self, iterations: int | None = None, *, episodes: int | None = None) -> Self:
-        """Does this many more iterations, or episodes; one learner keeps to one of the two.
+        """Runs this many more iterations or episodes. A learner must always use the same unit.
 
         After Ctrl-C or an error, the learner can go on.
         """
@@ -184,11 +184,11 @@ def learn(
             `samples` or a tolerance the default is `ModelBased()`, which uses samples best.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         episodes: Instead, how many episodes each replicate is to play.
-        samples: Instead, a cap on each replicate's draws, which nothing exceeds.
+        samples: Instead, a strict cap on each replicate's draws, including those for bounds.
         tolerance: Run until `result.error_bound`, a bound on max |q - Q*|, is at most this.
         policy_tolerance: Run until `result.policy_loss_bound` is at most this.
         guarantee: "proven", the default, or "asymptotic", which stops sooner and needs no
-            `reward_range`. Without a tolerance, it asks for bounds on wherever the run stops.
+            `reward_range`. Without a tolerance, it asks for bounds on the final result.
         delta: The chance that a bound is wrong, in each replicate. The default is 0.05.
 
     Raises:
@@ -208,7 +208,7 @@ def learn(
         plays = goal.episodes is not None or isinstance(record, EachEpisode)
         default = default_algorithm(model, plays=plays, frugal=True, warm=bool(q0.any()))
         algorithm = algorithm or default
-        # Under samples=, the default comes with bounds wherever they take no more samples.
+        # With samples=, the default algorithm also reports bounds if they need no extra samples.
         provable = sampler.rewards_are_bounded and not (plays or model.average)
         if provable and type(algorithm) is type(default):
             goal = replace(goal, guarantee=goal.guarantee or "proven")

@@ -1,4 +1,4 @@
-"""All that depends on the format of an older file. docs/checkpoints.md lists the formats."""
+"""Reading files that were saved in older formats. docs/checkpoints.md lists the formats."""
 
 import warnings
 from typing import Any
@@ -32,7 +32,7 @@ def _learner_from_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
 
 
 def _trajectory_from_2(header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """Up to format 2 the only such run was `AsyncQ`'s, with every replicate at the same step."""
+    """Up to format 2 only `AsyncQ` followed trajectories, with all replicates at the same step."""
     settings, age = header["algorithm"].get("settings", {}), arrays["state.age"]
     limit = settings.get("time_limit", "auto")
     limit = header["model"]["horizon"] or 1000 if limit == "auto" else limit or 0
@@ -61,7 +61,7 @@ def _trajectory_from_3(arrays: dict[str, Any]) -> None:
 
 
 def read(path: Where) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """`archives.read`, with the header and the arrays as today's format has them."""
+    """`archives.read`, with the header and the arrays converted to the current format."""
     holds, header, arrays = archives.read(path)
     with archives.blaming(path):
         if holds == "Learner":
@@ -82,29 +82,35 @@ def read(path: Where) -> tuple[str, dict[str, Any], dict[str, Any]]:
 def completed(
     header: dict[str, Any], state: dict[str, Any], fresh: dict[str, Any]
 ) -> dict[str, Any]:
-    """Up to format 3 a `Rule` kept no arrays for terminal values, so those start afresh."""
+    """The saved `state`, with the arrays that its format lacks taken from the `fresh` run.
+
+    Up to format 3 a `Rule` kept no arrays for terminal values.
+    """
     if header.get("format", 4) >= 4:
         return state
     return {name: a for name, a in fresh.items() if name.startswith("payoff")} | state
 
 
 def hashed_answers_match(header: dict[str, Any], probe: Probe, model: Any) -> bool:
-    """Format 1 holds only a hash of a simulator's answers to the fixed calls."""
+    """Compares a simulator's probe with a file of format 1, which holds only a hash of it."""
     answers = (probe.answers.T if model.vectorized else probe.answers).astype(np.float32)
     return not probe.repeatable or archives.digest(answers) == header["model"]["simulated outcomes"]
 
 
 def algorithm_of_format_1(saved: dict[str, Any], given: Algorithm) -> Algorithm | None:
-    """What to go on with, if `given` is what such a file meant but is described differently now."""
-    if "custom" in saved:  # it holds only the name
+    """The algorithm with which to resume a file of format 1, or None if no special case applies.
+
+    The cases are those in which `given` is the saved algorithm, but is now described differently.
+    """
+    if "custom" in saved:  # format 1 stored only a custom algorithm's name
         return given if saved == {"custom": describe(given).get("custom")} else None
-    # The default then ran Wainwright's epochs, which must now be asked for.
+    # In format 1, `VarianceReducedQ()` meant Wainwright's epoch lengths, which are now `growth=2`.
     wainwrights = VarianceReducedQ(growth=2)
     return wainwrights if given == VarianceReducedQ() and rebuild(saved) == wainwrights else None
 
 
 def warn_if_inadmissible(path: Where, model: Model, algorithm: Algorithm) -> None:
-    """A run of format 1 may be one that would now be refused."""
+    """Warns if a run saved in format 1 is one that `admit` would refuse."""
     try:
         admit(model, algorithm, np.zeros(()))
     except (ValueError, SolveError) as error:

@@ -79,7 +79,7 @@ class Record:
         return round(10 ** (k / self.per_decade))
 
     def between(self, t: int, until: int, most: int) -> Ints:
-        """The first few of the iterations to be recorded after t, up to `until`."""
+        """The iterations to record after t and up to `until`, but no more than `most` of them."""
         if self.every is not None:
             return np.arange(
                 int(self.next_after(t)), min(until, t + most * self.every) + 1, self.every
@@ -103,7 +103,7 @@ class Record:
 
 @dataclass(frozen=True, eq=False)
 class EachEpisode(Record):
-    """`record="episodes"`, which the kernel keeps without the run ever pausing."""
+    """`record="episodes"`. The kernel logs each episode itself, so the run never pauses for it."""
 
     at: Any = ()
 
@@ -145,7 +145,7 @@ def _history(iterations: Any, samples: int, columns: dict[str, Any], replicated:
 
 
 class Recorder:
-    """Holds the records so far in blocks: dictionaries of arrays, by replicate and then record."""
+    """Takes a run's records. It keeps them in blocks: dicts of (replicate, record, ...) arrays."""
 
     def __init__(self, record: Record, model: Model, replicates: int) -> None:
         self.record, self._model, self.shape = record, model, (replicates, *model.shape)
@@ -189,7 +189,7 @@ class Recorder:
         return entry
 
     def _measure(self, estimate: Callable[[], Floats], source: Any, n: int = 1) -> dict[str, Any]:
-        """`estimate` gives the tables of n records, one record's replicates after another's."""
+        """A block of n records. `estimate` stacks their tables by record, and then by replicate."""
         entry: dict[str, Any] = source.statistics()
         if self.record.tables or self.exact is not None:
             q = estimate()
@@ -206,11 +206,11 @@ class Recorder:
             self.due = self.record.next_after(times[-1])
 
     def take(self, times: list[int], estimate: Callable[[], Floats], source: Any) -> None:
-        """`source` is the engine, or its snapshots."""
+        """Adds records for these times. `source` is the engine, or its snapshots."""
         self._add(times, self._measure(estimate, source, len(times)))
 
     def history(self, q: Floats, replicated: bool) -> History:
-        """`q` is the present estimate, which closes a history of spaced records."""
+        """The records so far. Unless `at` fixed their times, the last is of the current `q`."""
         engine, times, now = self._engine, self._times, self._measure(lambda: q, self._engine)
         if self.record.at is None and engine.clock > (times[-1] if times else 0):
             times = [*times, engine.clock]
@@ -243,7 +243,7 @@ class Recorder:
 
 
 class EpisodeRecorder(Recorder):
-    """The engine holds the episodes, and saves them with its state."""
+    """The recorder for `record="episodes"`. The engine holds the log, and checkpoints it."""
 
     _engine: Any
 

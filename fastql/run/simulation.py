@@ -32,9 +32,9 @@ from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
 CHUNK = 2**15  # steps
 NEGLIGIBLE = 1e-8  # the discount at which an episode is cut short
-PATIENCE = 10**5  # steps, for which a discounted episode that is known to end is waited for
-LONGEST_EPISODE = 10**7  # with gamma = 1 and no time limit
-BATCHES = 30  # of steps, whose means give a standard error
+PATIENCE = 10**5  # the least time limit for discounted episodes that are known to end
+LONGEST_EPISODE = 10**7  # the steps after which an episode is an error, if gamma = 1 with no limit
+BATCHES = 30  # the number of batches of steps whose means give a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Simulation:
 
     Attributes:
         returns: Discounted by the model's gamma, so that their mean estimates `evaluate`.
-        totals: Not discounted. NaN where only the discount made it safe to stop.
+        totals: Not discounted. NaN if the episode was cut short once its discount was negligible.
         truncated: Whether the time limit or the last step cut the episode short.
         mean, standard_error: Of the returns; or, if `steps` was given, of the reward per step.
     """
@@ -88,15 +88,15 @@ class Simulation:
 
 
 class Play(NamedTuple):
-    """What decides a simulation's steps."""
+    """Everything that determines a simulation's steps, so that they can be replayed."""
 
     model: Model
     weights: Floats
     start: Floats | None
     time_limit: int
     rests: Flags  # by state, whether entering it ends an episode; or empty
-    stops: Flags  # the same, and whether it cuts one short
-    leaves_rests: bool  # for a new episode; otherwise play is over
+    stops: Flags  # by state, whether the engine stops there: the rests and any idle states
+    leaves_rests: bool  # whether a new episode follows a rest; otherwise play is over
     root: int
     backend: str
 
@@ -124,7 +124,7 @@ class Play(NamedTuple):
 
 
 def _as_played(table: MDP, weights: Floats) -> MDP:
-    """With only the actions that the policy takes, which may be a small part of a large table."""
+    """The table restricted to the actions that the policy takes, which may be far smaller."""
     used: Any = weights > 0
     used = (
         used.any(axis=0, keepdims=True)
@@ -140,9 +140,9 @@ def _as_played(table: MDP, weights: Floats) -> MDP:
 
 
 def _prospects(played: MDP, rests: Flags, start: Floats | None) -> tuple[Flags, bool]:
-    """The states from which play can neither end nor earn, and whether it surely stops.
+    """The idle states, and whether every episode is sure to end or to reach one of them.
 
-    It stops if it ends, or if it comes to such a state.
+    A state is idle if play from it can neither end nor meet a nonzero reward.
     """
     graph, outcomes = Graph(rows_of_stage(played)), played.outcomes
     size = np.empty(len(outcomes.mean_reward))
@@ -158,7 +158,11 @@ def _prospects(played: MDP, rests: Flags, start: Floats | None) -> tuple[Flags, 
 
 
 def _default_limit(model: Model, surely_stops: bool) -> int:
-    """An episode that may go on for ever is cut short once its return no longer changes."""
+    """The time limit if none is given.
+
+    A discounted episode is cut short once its return no longer changes. One that is sure to stop
+    is allowed at least PATIENCE steps.
+    """
     if model.average:
         raise ValueError("with average=True, episodes need not end; give steps=, or a time_limit")
     if model.criterion.kind is not Kind.DISCOUNTED:
@@ -168,7 +172,7 @@ def _default_limit(model: Model, surely_stops: bool) -> int:
 
 
 class Accounts:
-    """The totals so far. It sizes the next chunk, so as to waste few calls of a simulator."""
+    """A simulation's running totals. It also sizes the chunks, to waste few simulator calls."""
 
     def __init__(self, play: Play, episodes: int | None, steps: int | None) -> None:
         self._play, self._episodes, self._steps = play, episodes, steps
@@ -188,7 +192,7 @@ class Accounts:
             )
 
     def add(self, chunk: Any) -> int:
-        """Returns how many of the steps were wanted."""
+        """Adds a chunk to the totals, up to the last episode wanted. Returns the steps used."""
         model, size = self._play.model, len(self.totals)
         if (needed := (self._episodes or self.episodes + len(chunk)) + 1) > size:
             checks.fits_in_memory(f"{needed:,} episodes", 100 * needed, "simulate fewer")
@@ -214,7 +218,11 @@ class Accounts:
         return [*numbers, begun["truncated"] > 0]
 
     def estimate(self) -> tuple[float, float]:
-        """Steps depend on one another, but the means of long batches of them hardly do."""
+        """The mean and its standard error.
+
+        Successive steps are correlated, so with `steps=` the error comes from the means of long
+        batches of them, which are nearly independent (the method of batch means).
+        """
         if self._steps:
             samples = self._batches / np.diff(self._edges)
             mean = self.totals["plain"].sum() / self._steps
@@ -242,8 +250,8 @@ def simulate(
         policy: As for `MDP.with_policy`: a solution, a result, an array, a dict or a function.
         episodes: How many to play. Without a time limit, a discounted one that may never end is
             cut short once the discount is below 1e-8, and its total is then NaN.
-        steps: Instead, how many steps to take, through as many episodes as that makes. Without a
-            time limit, nothing follows a state that only loops to itself: the steps left earn 0.
+        steps: Instead, how many steps to take, over any number of episodes. Without a time limit,
+            play stops in an absorbing state of reward 0, and the remaining steps earn 0.
         start: A state or a distribution. The default is the model's, or else uniform.
         time_limit: The most steps in an episode.
     """
@@ -275,7 +283,8 @@ def simulate(
         backend,
     )  # fmt: skip
 
-    # Compiled steps are quicker to take again than to keep. Python may not even repeat itself.
+    # `to_frame` needs the steps. Compiled ones are replayed from the seed, which is quicker than
+    # storing them. Those of Python code are stored, since it may not repeat itself.
     accounts, kept = Accounts(play, episodes, steps), []
     endless = is_default and model.criterion.kind is Kind.TOTAL
     with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:

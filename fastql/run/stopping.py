@@ -1,4 +1,8 @@
-"""When a run stops: at a count of iterations or samples, or once an accuracy is proven."""
+"""When a run stops: at a count of iterations, episodes or samples, or at a certified accuracy.
+
+`Goal` holds the stopping arguments of `learn`, `Assessor` computes confidence bounds from the run's
+samples, and `Job` runs the driver until the goal is met.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,15 +19,22 @@ from ..results import Result
 from ..sampling.streams import CERTIFICATE_STREAMS, Streams
 from .driver import Driver
 
+GUARANTEES = ("proven", "asymptotic")
+DEFAULT_BUDGET = 10**11  # samples, over all replicates
+FIRST_CHECK = {"proven": 64, "asymptotic": 256}  # in samples per pair
+
 
 class Assessor:
-    """It must be made before the run starts. Bounds are worked out when first asked for."""
+    """Computes confidence bounds for a run, each when it is first asked for.
+
+    It must be created before the run starts, so that it can count the samples as they are drawn.
+    """
 
     def __init__(self, driver: Driver, guarantee: str, delta: float) -> None:
         self._driver, self.guarantee, self._delta = driver, guarantee, delta
         engine, setup = driver.engine, driver.setup
         self.replicates = engine.replicates
-        # A trajectory may never come to some pairs, so it needs a sample of every pair beside it.
+        # A trajectory may never visit some pairs, so its bounds use separate samples of every pair.
         self.draws_its_own = not engine.samples_every_pair
         if isinstance(engine, Empirical):
             self._counter = engine.counter
@@ -36,7 +47,7 @@ class Assessor:
             self._counter.listen()
 
     def update(self) -> None:
-        """Takes in the run as it now is."""
+        """Brings the estimate and the sample counts up to date, and discards the old bounds."""
         driver, model = self._driver, self._driver.plan.model
         self._result = driver.result(final=False)
         wanted = self._result.samples // model.n_pairs
@@ -96,11 +107,6 @@ class Assessor:
             * self._counter.model.n_pairs
             * self.draws_its_own,
         )
-
-
-GUARANTEES = ("proven", "asymptotic")
-DEFAULT_BUDGET = 10**11  # samples, over all replicates
-FIRST_CHECK = {"proven": 64, "asymptotic": 256}  # samples a pair
 
 
 class BudgetError(RuntimeError):
@@ -188,13 +194,16 @@ def _budget(driver: Driver, goal: Goal, assessor: Assessor | None) -> int:
 
 
 def _shortfall(assessor: Assessor, goal: Goal) -> tuple[float, float]:
-    """For the first replicate that misses the goal: its bound over the tolerance, and by what
-    factor the samples should grow. Both are 0 if every replicate meets it."""
+    """How far the run is from its goal, judged by the first replicate that misses it.
+
+    Returns the ratio of that replicate's bound to the tolerance, and the factor by which to
+    increase the samples. Both are 0 if every replicate meets the goal.
+    """
     for replicate in range(assessor.replicates):
         ratio = assessor.error_bound(replicate) / goal.tolerance if goal.tolerance else 0
         if not ratio <= 1:
-            # A bound falls as 1/n at first and as 1/sqrt(n) in the end. Far off, assume the faster,
-            # so as not to overshoot; close by, the slower, so as not to need another round.
+            # A bound falls as 1/n at first and as 1/sqrt(n) in the end. Far from the goal, assume
+            # 1/n so as not to overshoot. Near it, assume 1/sqrt(n) to avoid another round.
             return ratio, min(16, 1.05 * ratio**2 if ratio < 2 else max(ratio, 4))
         if goal.policy_tolerance:
             ratio = assessor.policy_loss_bound(replicate) / goal.policy_tolerance
@@ -212,7 +221,7 @@ class Job:
         self._assessor = Assessor(driver, goal.guarantee, goal.delta) if goal.guarantee else None
         self._budget = _budget(driver, goal, self._assessor)
         self._next_check = FIRST_CHECK[goal.guarantee or "proven"]
-        self._ratios: dict[int, float] = {}  # of the bound to the tolerance, by samples a pair
+        self._ratios: dict[int, float] = {}  # bound / tolerance, keyed by the samples per pair
 
     def _run_to(self, count: int) -> None:
         self._driver.run(max(count - self._driver.engine.clock, 0))
@@ -242,7 +251,8 @@ class Job:
             ratio, growth = _shortfall(assessor, goal)
             if not ratio:
                 return assessor.result()
-            # A thousand times the samples should shrink the bound thirtyfold, let alone halve it.
+            # A thousand times as many samples should shrink the bound about thirtyfold. If they
+            # have not even halved it, the run has stalled.
             long_ago = [then for at, then in self._ratios.items() if 1000 <= at <= n // 1000]
             stalled = gives_up and bool(long_ago) and not ratio < long_ago[-1] / 2
             if stalled or engine.done >= self._budget:

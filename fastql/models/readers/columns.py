@@ -1,4 +1,4 @@
-"""Reading columns of states or actions, which may hold numbers or labels."""
+"""Reading columns of state or action labels or numbers, and a table given as columns."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -17,11 +17,15 @@ from ..outcomes import Outcomes
 from ..validation import read_available, require_actions
 
 BLANK = -1
-LARGEST_ACTION = 2**16  # gaps below this are unavailable actions, and not a sign of ids
+# Action numbers below this are never taken for ids: gaps among them are unavailable actions.
+LARGEST_ACTION = 2**16
 
 
 def require_one_order(named: dict[str, Any]) -> None:
-    """Columns are matched by position, which is surely a mistake if only one has been sorted."""
+    """Refuses pandas columns that have the same index in different orders.
+
+    Columns are matched by position, which is surely a mistake if only one of them has been sorted.
+    """
     indexes = {name: i for name, c in named.items() if (i := pandas_index(c)) is not None}
     for name, index in indexes.items():
         first, own = next(iter(indexes.items()))
@@ -43,7 +47,8 @@ def numbers_of(column: Any, blanks: bool = False) -> Any:
     except ValueError:  # tuples of several lengths
         return None
     if array.dtype.kind == "f" and is_column(column) and (abs(array) >= 2**53).any():
-        array = np.array(entries(column), object)  # integers become floats beside a null
+        # NumPy converts an integer column that has nulls to floats, which round at this size.
+        array = np.array(entries(column), object)
     if array.dtype.kind == "O" and array.ndim == 1:
         if isinstance(next((x for x in array if not is_blank(x)), 0), str | tuple):
             return None
@@ -57,7 +62,7 @@ def numbers_of(column: Any, blanks: bool = False) -> Any:
 
 
 def _spelling(label: Any) -> str:
-    """Without case, spacing, or the marks that a number gains on its way through a file."""
+    """A label as text, ignoring case, extra spaces and the ".0" that a file may add to an int."""
     if isinstance(label, tuple):
         return f"({', '.join(map(_spelling, label))})"
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
@@ -86,7 +91,10 @@ def require_tidy(name: str, labels: Sequence[Any], remedy: str) -> None:
 
 
 def _are_ids(arrays: list[Any], least: int) -> bool:
-    """Whether whole numbers are so large and so far apart that they can only be labels."""
+    """Whether these whole numbers are ids, to be read as labels and not as indices.
+
+    They are if the largest is at least `least`, and most of the numbers up to it are unused.
+    """
     top = max(array.max(initial=0) for array in arrays)
     if not top >= least or any(
         a.min(initial=0) < BLANK or (a.dtype.kind == "f" and (a % 1).any()) for a in arrays
@@ -125,11 +133,13 @@ def read_columns(
     ids_from: int,
     optional: Any = None,
 ) -> tuple[list[Ints], Sequence[Any]]:
-    """Numbers for columns that share their labels, and those labels, which are found if not given.
+    """Converts columns that share one set of labels to numbers. Returns those and the labels.
 
     Args:
+        labels: If None, they are inferred from the columns.
         ids_from: Whole numbers are labels if they reach this, and most smaller ones are unused.
-        optional: Where the last column may be blank, which gives BLANK. It broadcasts.
+        optional: Flags, broadcast against the last column, for the entries that may be blank.
+            A blank entry becomes BLANK.
     """
     last = list(named)[-1] if optional is not None else None
     arrays = [numbers_of(column, name == last) for name, column in named.items()]
@@ -153,7 +163,7 @@ def read_columns(
     def is_gap(entry: Any) -> bool:
         return is_blank(entry) or (numeric and entry == BLANK and entry not in (labels or ()))
 
-    if numeric and labels is None:  # ids may have become floats, to make room for blanks
+    if numeric and labels is None:  # a column of ids with blanks may have become floats
         for name, array in zip(named, arrays, strict=True):
             if array.dtype.kind == "f" and np.spacing(array.max(initial=0)) > 1:
                 raise ValueError(
@@ -189,7 +199,7 @@ def read_transitions(
     states: Sequence[Any] | None,
     actions: Sequence[Any] | None,
 ) -> tuple[Outcomes, Flags, Names]:
-    """Labels that are not given are found from the columns."""
+    """The table for `MDP.from_transitions`. Labels that are not given come from the columns."""
     require_one_order(
         {"state": state, "action": action, "next_state": next_state, "probability": probability}
         | {"reward": reward, "terminated": terminated}
@@ -224,7 +234,7 @@ def read_transitions(
 def _outcomes(
     s: Ints, a: Ints, following: Ints, p: Floats, r: Floats, ends: Flags, available: Flags
 ) -> Outcomes:
-    """It leaves only the listed pairs in `available`."""
+    """Builds the table, and clears `available` for pairs that are unlisted or have reward -inf."""
     row = s * available.shape[1] + a
     listed = np.zeros(available.size, np.bool_)
     listed[row] = True
@@ -233,7 +243,8 @@ def _outcomes(
         available.flat[row[r == -np.inf]] = False
         checks.finite("reward", np.where(available.ravel()[row] & (p > 0), r, 0.0))
 
-    # A state that is only ever entered as an episode ends needs no rows of its own: it is worth 0.
+    # A state that is entered only by terminated transitions need not list any of its own. It is
+    # given one action, which terminates with reward 0.
     final = np.zeros(len(available), np.bool_)
     final[following[ends]] = True
     if final.any():

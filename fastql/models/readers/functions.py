@@ -1,4 +1,10 @@
-"""Reading a model from a function that lists each pair's outcomes, in Python or under `@njit`."""
+"""Reading a model from a function that lists each pair's outcomes, for `MDP.from_function`.
+
+An `@njit` function is called in a compiled loop, on several threads, if the states are given and
+the labels can be compiled. Any other is called from Python, which can also discover the states by a
+breadth-first search from the start. If either loop meets a faulty outcome, `explain` calls the
+function again to say which one it was.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -20,10 +26,17 @@ from ..outcomes import Outcomes, rows_of
 from ..validation import read_available, require_actions
 
 MOST_OUTCOMES = 2**20  # of one pair
+FIRST_STATES = 16  # read first, to estimate the number of outcomes per state
+SHARE = 2**19  # about how many outcomes a thread reads at a time
+BATCH = 2**13  # about how many outcomes the Python loop lists before it makes them arrays
+ENDS = {True: TERMINAL, False: 0}  # any other value of `terminated` raises KeyError
+FORM = "(probability, next_state, reward) or (probability, next_state, reward, terminated)"
+
+Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
 
 
 class Batch(NamedTuple):
-    """Outcomes that are possible, by row, in any order and with repeats."""
+    """Sparse rows of outcomes with positive probability, not yet sorted or merged."""
 
     start: Ints
     target: Int32s
@@ -32,7 +45,11 @@ class Batch(NamedTuple):
 
 
 def thinned(batch: Batch, n_states: int) -> Batch:
-    """In place. Very many outcomes with one next state become two, of like mean and spread."""
+    """Limits the number of rewards for each pair and next state, in place.
+
+    More than MOST_REWARDS such outcomes are replaced by two, whose rewards have the same mean,
+    variance and skewness.
+    """
     if np.diff(batch.start).max(initial=0) <= MOST_REWARDS:
         return batch
     space = np.zeros(n_states + 1, np.int32), np.empty(n_states + 1, np.int64)
@@ -41,14 +58,10 @@ def thinned(batch: Batch, n_states: int) -> Batch:
 
 
 def require_memory(outcomes: int, copies: int) -> None:
-    """For putting together the outcomes that are held so far."""
+    """Raises unless there is room for `copies` copies of the outcomes that were read so far."""
     checks.fits_in_memory(
         f"over {outcomes:,} outcomes", 20 * copies * outcomes, "use fewer states, or a Simulator"
     )
-
-
-FIRST_STATES = 16  # which show how many outcomes a state has
-SHARE = 2**19  # outcomes, for one thread at a time
 
 
 class Faulty(Exception):
@@ -59,7 +72,11 @@ def _collect(
     outcomes: Any, state_of: Any, action_of: Any, number_of: Any, available: Flags, first: int,
     n_states: int, done: Ints, start: Ints, target: Int32s, p: Floats, reward: Floats,
 ) -> None:  # fmt: skip
-    """The rows from state `first` on, counted in `done[0]`, until the arrays are full."""
+    """The compiled loop, which writes the rows of the states from `first` on into the arrays.
+
+    It returns early if they fill up. `done[0]` counts the finished rows, so the caller can tell
+    where it stopped or failed.
+    """
     count = 0
     for s in range(len(available)):
         state = state_of(first + s)
@@ -96,12 +113,15 @@ def _compiled_loop() -> Any:
 def read_compiled(
     outcomes: Any, names: Names, available: Flags, explain: Callable[[Any, Any], None]
 ) -> Outcomes:
-    """Pairs without outcomes are taken out of `available`. `explain` raises for a faulty pair."""
+    """Reads an `@njit` function, and removes pairs without outcomes from `available`.
+
+    `explain(state, action)` raises the error for a faulty pair.
+    """
     (state_of, number_of), (action_of, _) = (Index("a label", x).compiled() for x in names)
     n_states, n_actions = available.shape
 
     def part(lo: int, hi: int, capacity: int) -> tuple[Outcomes, int]:
-        """With the number of outcomes before merging."""
+        """The table of states lo to hi, and its number of outcomes before duplicates are merged."""
         own, done = available[lo:hi], np.zeros(1, np.int64)
         batch = Batch(
             np.zeros(own.size + 1, np.int64), np.empty(capacity, np.int32), *np.empty((2, capacity))
@@ -145,13 +165,6 @@ def read_compiled(
     return Outcomes.concatenate(parts)
 
 
-BATCH = 2**13  # outcomes
-ENDS = {True: TERMINAL, False: 0}  # anything else is no key, and so an error
-FORM = "(probability, next_state, reward) or (probability, next_state, reward, terminated)"
-
-Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
-
-
 def _call(state: Any, action: Any) -> str:
     return f"outcomes({plain(state)!r}, {plain(action)!r})"
 
@@ -161,7 +174,8 @@ def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]
         listed = list(islice(outcomes(state, action) or (), MOST_OUTCOMES + 1))
     except Exception as error:
         error.add_note(f"This was in {_call(state, action)}.")
-        raise error from error.__cause__  # which leaves out the first time that it was raised
+        # `from` hides the context, which is this same error from the first call.
+        raise error from error.__cause__
     if len(listed) > MOST_OUTCOMES:
         raise ValueError(
             f"{_call(state, action)} yields over {MOST_OUTCOMES:,} outcomes; cut off its tail"
@@ -170,7 +184,7 @@ def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]
 
 
 def _batch(start: list[int], target: list[int], p: list[Any], reward: list[Any]) -> Batch:
-    """Raises whatever a faulty outcome happens to cause. `explain` then says which it was."""
+    """The lists as arrays. A faulty outcome may raise any error; `explain` then identifies it."""
     chances, rewards = (checks.finite(FORM, column).reshape(len(p)) for column in (p, reward))
     if (chances < 0).any():
         raise ValueError(FORM)
@@ -208,7 +222,10 @@ def _explore(
     choices: Choices,
     limit: int,
 ) -> Iterator[tuple[Ints, Batch]]:
-    """Batches, each with the state and action of its rows. More states may be found meanwhile."""
+    """Yields batches of outcomes, each with the state and the action of its rows.
+
+    If `states` grows, the next states that are discovered along the way are explored too.
+    """
     remaining = enumerate(states.labels)  # a list's iterator sees what is appended to it
     while True:
         asked: list[int] = []
@@ -249,7 +266,7 @@ def _explore(
 
 
 def _in_order(name: str, found: Index) -> tuple[Sequence[Any], Ints]:
-    """The final labels, and the final number of each that was met."""
+    """The final labels, sorted if they were discovered, and the map from old numbers to new."""
     if not found.grows:
         return found.labels, np.arange(len(found.labels))
     ordered, rank = in_order(found.labels), np.empty(len(found), np.int64)
@@ -281,7 +298,7 @@ def _read_plain(
 
 
 def _available(states: Sequence[Any], actions: Index, choices: Choices) -> tuple[Flags, Names]:
-    """Before any outcome is asked for."""
+    """The available pairs and the labels, from `actions` alone, without calling `outcomes`."""
     if not actions.grows:
         return read_available(None, len(states), len(actions.labels)), Names(states, actions.labels)
     pairs = [(s, a) for s, state in enumerate(states) for a in choices(state).values()]
@@ -322,7 +339,7 @@ def read_function(
         limit = checks.count("max_states", limit, 1)
         return _read_plain(outcomes, _from_start(start), chosen, choices, limit)
     known = Index("the next state", read_labels("states", states))
-    read_available(None, len(known.labels), len(every) or 1)  # which refuses too many at once
+    read_available(None, len(known.labels), len(every) or 1)  # refuses a huge table early
     if hasattr(outcomes, "py_func") and compiles(known.labels):
         available, names = _available(known.labels, chosen, choices)
         if compiles(names.actions):

@@ -24,7 +24,7 @@ LEARN_FROM_STEPS = "learn from its steps with fastql.Environment(env)"
 
 
 def _has_own(layer: Any, name: str) -> bool:
-    """Some wrappers forward every attribute, so `hasattr` cannot tell whose it is."""
+    """Whether this layer itself has the attribute. `hasattr` would find forwarded ones too."""
     return inspect.getattr_static(layer, name, None) is not None
 
 
@@ -43,7 +43,8 @@ def _from_library(kind: type) -> bool:
 def _follows_table(layer: Any, has_table: bool) -> bool:
     """Whether this layer's `step` and `reset` are known to do what the table says."""
     kinds = type(layer).__mro__
-    # A class that brings its own table vouches for it, but one that inherits a table cannot.
+    # A class that defines its own table is trusted. One that derives from Gymnasium's toy-text
+    # environments inherits their table, so it must not override `step` or `reset`.
     if has_table and not any(".toy_text." in kind.__module__ for kind in kinds):
         return True
     authors = [next((k for k in kinds if name in vars(k)), None) for name in ("step", "reset")]
@@ -82,14 +83,17 @@ def _entries(table: Any) -> Any:
 
 
 def _numbered(name: str, labels: Floats, known: Floats) -> tuple[Ints, int]:
-    """Each label as NumPy would read it as an index, and the length that the known ones need."""
+    """The numbers as array indices, and the array length that the `known` ones need.
+
+    Negative numbers count from the end, as in NumPy.
+    """
     size = int(max(known.max(initial=-1), -1) + 1 - known.min(initial=0))
     wrapped = np.where((labels < 0) & (labels >= known.min(initial=0)), labels + size, labels)
     return checks.indices(name, wrapped, min(size, MAX_STATES)), size
 
 
 def _has_labels(table: Any) -> bool:
-    """Whether the keys are anything but small whole numbers, most of which are used."""
+    """Whether the table's keys are labels. Only small whole numbers with few gaps are indices."""
     keys = [
         (state, action) for state, actions in _entries(table) for action, _ in _entries(actions)
     ]
@@ -117,7 +121,8 @@ def read_gymnasium(env: Any) -> tuple[Outcomes, Flags, Names, Any]:
     ]
     if _has_labels(table):
         given: Any = [*map(list, zip(*listed, strict=True))]
-        # The keys of a dict are distinct on purpose, however alike they are spelt.
+        # Passing the labels explicitly skips the check for near-duplicate spellings, since a dict's
+        # keys are distinct on purpose.
         met = {x for x in {*given[0], *given[2]} if not is_blank(x)} - ({-1} - {*given[0]})
         given += [read_labels("the labels", labels) for labels in (met, set(given[1]))]
         return *read_transitions(*given), start

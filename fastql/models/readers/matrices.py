@@ -1,4 +1,4 @@
-"""Reading `P` and `r`, dense or sparse, into `Outcomes`."""
+"""Reading `P` and `r`, dense, sparse or labelled, into `Outcomes`; also QuantEcon's arrays."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ Rows = tuple[Ints, Int32s, Floats, Floats]  # start, target, p, and the sum of e
 
 
 def is_sparse(matrix: Any) -> bool:
-    """Asked without importing SciPy, which users of dense arrays need not wait for."""
+    """Tests for a sparse matrix without importing SciPy, which is slow to load."""
     return hasattr(matrix, "tocsr")
 
 
@@ -66,7 +66,7 @@ def _sparse_rows(P: Any, team: Team) -> tuple[Rows, int]:
     stored = min(len(P.data), len(P.indices))
     if len(start) != pairs + 1 or start[0] or size > stored or (start[1:] < start[:-1]).any():
         raise ValueError("P.indptr does not describe its rows; P.check_format() says why")
-    # Clipping keeps an index that is out of range so when it is narrowed.
+    # Clipping first keeps an out-of-range index from wrapping into range when it is cast to int32.
     target = P.indices if P.indices.dtype == np.int32 else np.clip(P.indices, -1, n_states)
     given = np.ascontiguousarray(target, np.int32), np.ascontiguousarray(checks.floats("P", P.data))
     out = np.empty(size, np.int32), np.empty(size), np.empty(pairs)
@@ -110,7 +110,7 @@ def _tidy(rows: Rows, n_states: int, n_actions: int) -> Rows:
 
 
 def _read_rewards(r: Any, n_states: int, n_actions: int) -> tuple[Any, bool]:
-    """The rewards as (S, A), or, with True, as a matrix like P."""
+    """The rewards, and whether they depend on the next state: (S*A, S) if so, and else (S, A)."""
     pairs = n_states * n_actions
     r = r if is_sparse(r) else checks.floats("r", r)
     if r.shape in [(n_states,), (n_states, 1), (n_states, n_actions), (pairs,), (pairs, 1)]:
@@ -129,7 +129,10 @@ def _read_rewards(r: Any, n_states: int, n_actions: int) -> tuple[Any, bool]:
 
 
 def _outcome_rewards(r: Any, rows: Rows, available: Flags) -> tuple[Rows, Floats]:
-    """Each outcome's reward. Drops the actions that -inf marks, from `available` too."""
+    """The rows, and each outcome's reward.
+
+    An action with a reward of -inf is removed from the rows, and from `available` in place.
+    """
     start, target, _, _ = rows
     row = rows_of(start)
     reward = checks.floats("r", r[row, target]).ravel() if len(row) else NO_FLOATS
@@ -144,7 +147,7 @@ def _outcome_rewards(r: Any, rows: Rows, available: Flags) -> tuple[Rows, Floats
 
 
 def _names(P: Any, states: Any, actions: Any) -> Names:
-    """Labels that are not given are numbers, as many as P's shape calls for."""
+    """The model's labels. Any that are not given are numbers, counted from the shape of P."""
     given = {"states": states, "actions": actions}
     found = [None if x is None else read_labels(name, x) for name, x in given.items()]
     if carries_labels(P) and None not in found:
@@ -159,7 +162,7 @@ def _names(P: Any, states: Any, actions: Any) -> Names:
 
 
 def _as_matrix(cells: Cells, names: Names) -> tuple[Any, Ints]:
-    """Entries by outcome as a sparse matrix like P, and their places in it."""
+    """Entries by state, action and next state as a sparse (S*A, S) matrix, and their indices."""
     from scipy import sparse
 
     (at, values), n = cells.listed(3), len(names.states)
@@ -167,7 +170,7 @@ def _as_matrix(cells: Cells, names: Names) -> tuple[Any, Ints]:
 
 
 def _labelled_rewards(r: Any, P: Any, available: Flags, names: Names) -> Any:
-    """They may leave out only what cannot happen."""
+    """Reads rewards by label. Only unavailable pairs and impossible outcomes may be left out."""
     cells = Cells("r", r, axes_of(names, 3))
     if cells.depth < 3:
         return cells.array(2, available)
@@ -193,9 +196,8 @@ def read_matrices(
     available = read_available(available_in_order(mask, names), n_states, n_actions)
     if carries_labels(P):
         P, _ = _as_matrix(Cells("P", P, axes_of(names, 3)), names)
-        P.data[np.isnan(P.data)] = (
-            0  # as a pivot leaves what never happens; rows must still sum to 1
-        )
+        # A pivot table has NaN for transitions that never happen. Rows must still sum to 1.
+        P.data[np.isnan(P.data)] = 0
     if carries_labels(r):
         r = _labelled_rewards(r, P, available, names)
     r, by_outcome = _read_rewards(r, n_states, n_actions)
