@@ -1,4 +1,4 @@
-"""Translates the body of one kernel into Cython that means what it means to Numba.
+"""Translates the body of one kernel into Cython that computes what Numba would.
 
 Each expression gets a type here, and Cython infers nothing. Where C would compute something else
 for the same text, the text is changed: integers are 64 bits wide, `/` is true division, and `//`
@@ -137,7 +137,7 @@ class Body:
         return code if kind == "bool" else f"({code} != 0)"
 
     def item(self, node: ast.Subscript) -> Typed:
-        """In C, an array is a struct of a pointer and a size."""
+        """Translates `array[index]`. In C, an array is a struct of a pointer and a size."""
         array, index = self.expect(node.value, *self.names.items), self.expect(node.slice, "int")
         if isinstance(node.slice, ast.UnaryOp):
             self.refuse(node, "a negative index does not count from the end")
@@ -175,7 +175,7 @@ class Body:
         return isinstance(node, ast.Constant) and node.value in range(64)
 
     def call(self, node: ast.Call, alone: bool) -> Typed:
-        """`alone` says that nothing else is evaluated beside the call."""
+        """Translates a call. `alone` says that it is not an operand within a larger expression."""
         name = ast.unparse(node.func)
         if name in ("min", "max") and len(node.args) == 2 and not node.keywords:
             code, kind = self.expect(node.args[0], *NUMBERS)
@@ -263,7 +263,7 @@ class Body:
                 self.counters.add(counter)
                 lines = self.branch(body)[0]
                 self.counters.remove(counter)
-                self.assigned.remove(counter)  # C leaves it one step further than Python does
+                self.assigned.remove(counter)  # after the loop, its value differs in C and Python
                 return [head, *lines]
             case ast.Break() | ast.Continue() | ast.Pass():
                 return [ast.unparse(node)]

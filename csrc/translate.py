@@ -138,7 +138,7 @@ class Module:
         ]
 
     def calls(self, name: str) -> Iterator[ast.AST]:
-        """Every node of this function and of those that it calls, however indirectly."""
+        """Every syntax node of this function and of those that it calls, however indirectly."""
         for node in ast.walk(self.functions[name][1]):
             yield node
             if isinstance(node, ast.Call) and (callee := ast.unparse(node.func)) in self.functions:
@@ -212,7 +212,8 @@ def translate(files: Iterable[Path], vectors: bool | None = None) -> str:
     """The Cython source for these files, in which a struct must precede its first use.
 
     Args:
-        vectors: To have only the kernels that use vectors, or only the others.
+        vectors: True for only the kernels that use vectors, False for only the others, and None
+            for all.
 
     Raises:
         TranslationError: With the file and line of what cannot be translated faithfully.

@@ -15,7 +15,7 @@ def install() -> None:
     for name in "mdptoolbox", "hiive.mdptoolbox":
         sys.modules[name] = package = import_module(f"{__name__}.{name}")
         sys.modules.update({f"{name}.{part}": getattr(package, part) for part in PARTS})
-    # Other packages share the namespace, so a real one is kept.
+    # Other packages also live in the `hiive` namespace, so an installed one is not replaced.
     real = "hiive" in sys.modules or find_spec("hiive") is not None
     sys.modules["hiive"] = namespace = import_module("hiive" if real else f"{__name__}.hiive")
     vars(namespace)["mdptoolbox"] = sys.modules["hiive.mdptoolbox"]

@@ -33,7 +33,10 @@ def last_records(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def bootstrap_means(values: Any, resamples: int = 2000, rng: Any = 0) -> Any:
-    """The means of resampled rows. A row is a replicate, whose draws all its entries share."""
+    """Bootstrap resamples of the mean over rows.
+
+    Each row is a replicate, and is resampled whole because its entries share their random draws.
+    """
     n = values.shape[-2]
     return np.random.default_rng(rng).multinomial(n, np.full(n, 1 / n), resamples) @ values / n
 
@@ -50,7 +53,8 @@ def mean_squares(
     by_model, at = bootstrap_means(squares.to_numpy(), resamples, rng), squares.columns.codes[0]
     resampled = []
     for own in (by_model[:, at == i] for i in np.unique(at)):
-        # Drawing all k would give (k - 1) / k of the variance of their mean, and k - 1 gives all.
+        # Resampling k of the k models would understate the variance of their mean by a factor of (k
+        # - 1) / k. Resampling k - 1 removes that bias.
         k = own.shape[1]
         drawn = rng.integers(k, size=(resamples, max(k - 1, 1)))
         resampled.append(np.take_along_axis(own, drawn, axis=1).mean(axis=1))
@@ -58,7 +62,7 @@ def mean_squares(
 
 
 def slope(x: Any, y: Any) -> Any:
-    """Of log y against log x, along y's last axis."""
+    """The least-squares slope of log y against log x, along y's last axis."""
     centred = np.log(x) - np.log(x).mean()
     return np.log(y) @ centred / (centred @ centred)
 

@@ -23,7 +23,7 @@ MOST_MARKS = 30  # along a side; more arrows or labels than that cannot be read
 
 
 def _axis(entries: Sequence[Any]) -> Sequence[Any]:
-    """Whole numbers keep their gaps, which are the walls of a map."""
+    """The labels along one axis. Missing integers are filled in, so that a map's walls show."""
     if all(isinstance(x, numbers.Integral) for x in entries):
         return range(min(entries), max(entries) + 1)
     return in_order(set(entries))
@@ -47,7 +47,10 @@ def _cells(states: Sequence[Any], shape: tuple[int, int] | None) -> tuple[Ints, 
 
 
 def _directions(model: Model, row: Ints, column: Ints) -> Floats | None:
-    """Each action's (down, right), from its name or its mean move. None if actions are no moves."""
+    """Each action's step as (down, right), from its name or else from its mean move.
+
+    The result is None if the actions do not look like moves on the grid.
+    """
     named = [COMPASS.get(str(action).lower()) for action in model.actions]
     if all(named):
         return np.array(named, np.float64)
@@ -66,12 +69,15 @@ def _directions(model: Model, row: Ints, column: Ints) -> Floats | None:
 
 
 def _has_a_choice(model: Model, q: Floats) -> Any:
-    """False where all actions are alike and earn nothing, as in a wall, a hole or a goal."""
+    """By state, whether to draw its action.
+
+    It is False where a table's available actions are all worth 0, as in a wall, a hole or a goal.
+    """
     return ~np.isin(q, [0, -np.inf]).all(axis=1) | (sampler_for(model).table is None)
 
 
 def _entered(model: Model) -> Any:
-    """Whether play can go on in a state after coming from another, as it cannot in a wall."""
+    """By state, whether another state leads to it without ending the episode. A wall has False."""
     entered = np.zeros(model.n_states + 1, np.bool_)
     if table := sampler_for(model).table:
         target = table.outcomes.target
@@ -88,7 +94,7 @@ def plot_grid(
     stage: int = 0,
     ax: Any = None,
 ) -> Any:
-    """The values in colour, with the policy as arrows or, if actions are no moves, as labels.
+    """The values in colour, with the policy as arrows, or as labels if actions are not moves.
 
     Cells in which no step is ever taken, such as walls and holes, are grey.
 

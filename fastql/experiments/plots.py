@@ -37,7 +37,8 @@ def plot_errors(
     require_column(frame, y)
     ax = _log_axes(ax, x, "max |Q - Q*|" if y == "error" else y.replace("_", " "))
     shown = frame.loc[frame[x] > 0, y].replace([np.inf, -np.inf], np.nan)
-    if y != "error" and (shown <= 1e-9 * shown.abs().max()).any():  # as a policy's loss comes to be
+    # A metric such as a policy's loss can reach 0, which a logarithmic axis cannot show.
+    if y != "error" and (shown <= 1e-9 * shown.abs().max()).any():
         clear = shown.abs()[shown.abs() > 1e-9 * shown.abs().max()]
         ax.set_yscale(
             "symlog", linthresh=10 ** np.floor(np.log10(clear.min())) if len(clear) else 1

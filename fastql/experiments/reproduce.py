@@ -17,7 +17,9 @@ from .fits import bootstrap_means, fit_exponent, last_records, slope
 from .plots import plot_errors, plot_scaling
 from .sweeps import sweep
 
-SLACK = 0.2  # the paper's orders hide logarithms, so a slope this close agrees
+SLACK = 0.2  # the paper's orders omit logarithms, so a slope this near the prediction agrees
+# Q-learning along one trajectory of uniformly random actions, which is never reset.
+UNBROKEN = fq.AsyncQ(epsilon=1, time_limit=None)
 
 
 class Claim(NamedTuple):
@@ -47,7 +49,7 @@ STATES = {f"state {state}": partial(_signed_error, state) for state in (1, 2, 3)
 
 
 def constant(c: float, iterations: int) -> Any:
-    """The rate c H / T, which forgets all but exp(-c) of the start by the end."""
+    """Q-learning at the constant rate c H / T, so that exp(-c) of the initial error remains."""
     return lambda model: fq.QLearning(min(1.0, c * model.effective_horizon / iterations))
 
 
@@ -289,10 +291,6 @@ def reproduce(out: Path, quick: bool = False, seed: int = 0) -> None:
     for name, figure in study.figures.items():
         figure.savefig(out / f"{name}.png", dpi=110)
     print(f"\nWrote exponents.csv, errors.csv and {len(study.figures)} figures to {out}")
-
-
-# Every action is as likely as another, and nothing ever resets the trajectory.
-UNBROKEN = fq.AsyncQ(epsilon=1, time_limit=None)
 
 
 def recurrent_hard(horizon: int, weight: float = 1.0) -> fq.MDP:

@@ -1,4 +1,4 @@
-"""Models x algorithms x replicates, here or on any executor."""
+"""Running every algorithm on every model, in many replicates, locally or on an executor."""
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
@@ -32,7 +32,10 @@ SHARD_PAIRS = 2**24
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """A block of one cell's replicates. It is a pure function, so it can be run again anywhere."""
+    """Some replicates of one algorithm on one model.
+
+    Its result depends only on these fields, so it can be run again anywhere.
+    """
 
     model: Model
     exact: Solution
@@ -174,13 +177,13 @@ def sweep(
     Args:
         models: A dictionary by name, a list, or one model.
         algorithms: Likewise. An entry may be a function from the model to an algorithm.
-        record: When to measure, as for `learn`, besides the last iteration.
+        record: When to measure, as for `learn`. The last iteration is always measured.
         exact: Solutions by model name. Tables are solved if need be; simulators cannot be.
         metrics: More columns: functions of (result, solution) with a value for each replicate.
             "policy_loss" is built in, for tables: max(V* - the values of the result's policy).
         executor: Where to run the shards: a `concurrent.futures.Executor` or a Dask `Client`. The
             result does not depend on it, or on `block`.
-        block: The replicates in a shard. The default makes one last about a second.
+        block: The replicates in a shard. By default, a shard takes about a second.
 
     Returns:
         A row for each model, algorithm, replicate and record. `horizon` is the effective horizon,
@@ -212,9 +215,8 @@ def sweep(
         )
         for label, entry in algorithms.items():
             algorithm = entry(model) if callable(entry) and not isinstance(entry, type) else entry
-            Learner(
-                model, algorithm, backend=backend
-            )  # refuses a bad pairing before any work is done
+            # Making a learner refuses an unsuitable algorithm before any shard is run.
+            Learner(model, algorithm, backend=backend)
             for first in range(0, replicates, size):
                 own = options | {"replicates": range(first, min(first + size, replicates))}
                 shards.append(Shard(model, solution, algorithm, stops, bound, own))

@@ -1,4 +1,4 @@
-"""The hot loops, and the choice of the compiler that serves them.
+"""The hot loops, and the choice between their two back ends, Numba and Cython.
 
 `loops/` holds each loop once. Numba compiles it on first use; Cython compiled it at install time.
 """
@@ -27,7 +27,10 @@ class Kernels:
         self._module = module
 
     def serving(self, *kernels: str) -> "Kernels":
-        """A back end that has these kernels ready. Those that share a layout must come from one."""
+        """Loads or compiles these kernels, and returns the back end that has them.
+
+        Ask for kernels that share a layout together, as back ends may differ in their lanes.
+        """
         for kernel in kernels:
             if kernel in vars(self):
                 continue
@@ -85,7 +88,7 @@ def _attempt(name: str) -> Kernels | Exception:
         if name == "numba":
             return Kernels(name, import_module(f"{__name__}.numba_backend"))
         return compiled_for(usable_widths()[0])
-    except Exception as error:  # a Numba that lags NumPy or Python fails in many ways
+    except Exception as error:  # a Numba too old for this NumPy or Python fails in many ways
         return error
 
 
@@ -103,7 +106,7 @@ _automatic = cache(Automatic)
 
 
 def load(backend: str) -> Kernels:
-    """The named back end; "auto" is Numba as far as it works, and else Cython."""
+    """The named back end. "auto" is Numba, with Cython as the fallback if Numba fails."""
     if backend not in BACKENDS:
         raise ValueError(f"backend is {backend!r}; choose one of {', '.join(map(repr, BACKENDS))}")
     return _automatic(_first_of("numba", "cython")) if backend == "auto" else _first_of(backend)
@@ -115,5 +118,5 @@ def nearest() -> Kernels:
 
 
 def for_solving(backend: str) -> Kernels:
-    """Exact sweeps are as fast under either compiler, so "auto" takes the one that is ready."""
+    """The back end for exact sweeps. Both run them equally fast, so "auto" is `nearest()`."""
     return nearest() if backend == "auto" else load(backend)

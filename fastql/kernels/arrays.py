@@ -1,4 +1,7 @@
-"""The array types that kernels take: C-contiguous, and read as flat whatever their shape."""
+"""The types that kernels take: arrays, records and pinned structs.
+
+Arrays are C-contiguous, and kernels read them as flat whatever their shape.
+"""
 
 import struct
 from functools import cache
@@ -19,6 +22,11 @@ NO_INTS: Ints = np.empty(0, np.int64)
 NO_INT32S: Int32s = np.empty(0, np.int32)
 NO_FLAGS: Flags = np.empty(0, np.bool_)
 
+# For `pin`: the item type of each kind of array, and how to pack an array or a number into bytes.
+ITEMS = {"Floats": np.float64, "Ints": np.int64, "Int32s": np.int32, "Flags": np.bool_}
+_ARRAY = struct.Struct("Pq").pack
+_SCALARS = {"int": struct.Struct("q").pack, "float": struct.Struct("d").pack}
+
 
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line, so that no vector straddles two."""
@@ -31,7 +39,7 @@ def aligned_zeros(*shape: int) -> Floats:
 
 
 def whole_vectors(n: int) -> int:
-    """n, rounded up to what a kernel that writes whole vectors needs on any back end."""
+    """Rounds n up to a length that holds a whole number of vectors on every back end."""
     return -(-n // MAX_LANES) * MAX_LANES
 
 
@@ -41,7 +49,7 @@ class Record:
     Python holds an array of them as a structured array, and reads it as `walkers["age"]`.
     """
 
-    multiple = 8  # of bytes, to which each is padded
+    multiple = 8  # a record's size is padded to a multiple of this many bytes
 
     @classmethod
     @cache
@@ -57,7 +65,7 @@ class Record:
 
 
 class PaddedRecord(Record):
-    """With cache lines of its own, so that threads can write to neighbours at full speed."""
+    """A record padded to whole cache lines, so that threads do not suffer false sharing."""
 
     multiple = 128
 
@@ -77,22 +85,17 @@ class Many(Protocol[R]):
     def view(self, dtype: Any) -> Any: ...
 
 
-# Structs that are laid out once, as C would, so that a kernel can take them in a few nanoseconds.
-#
-# An ordinary struct is read field by field on each call, at about 25 ns an array.
-
-ITEMS = {"Floats": np.float64, "Ints": np.int64, "Int32s": np.int32, "Flags": np.bool_}
-_ARRAY = struct.Struct("Pq").pack
-_SCALARS = {"int": struct.Struct("q").pack, "float": struct.Struct("d").pack}
-
-
 class Pinned(bytes):
-    """The addresses and numbers of `struct`, which it keeps alive."""
+    """A struct laid out once as C would, so that a kernel can take it in a few nanoseconds.
+
+    An ordinary struct is read field by field on each call, at about 25 ns an array. These bytes
+    hold the arrays' addresses, so `struct` keeps the original, and with it the arrays, alive.
+    """
 
     struct: Any
 
     def __reduce__(self) -> Any:
-        """A copy has arrays of its own, at other addresses."""
+        """Pins a copy afresh, since its arrays lie at other addresses."""
         return pin, (self.struct,)
 
 
@@ -112,7 +115,7 @@ def _laid_out(value: Any, kind: str) -> bytes:
 
 
 def pin(given: Any) -> Any:
-    """A struct within it may be pinned already, which saves laying that one out again."""
+    """Lays out a struct as `Pinned` bytes. Nested structs that are already pinned are reused."""
     kind: Any = type(given)
     pinned = Pinned(b"".join(map(_laid_out, given, field_kinds(kind).values())))
     pinned.struct = given

@@ -1,4 +1,4 @@
-"""The two decorators of the kernel source, as Numba understands them."""
+"""The `@kernel` and `@inline` decorators, and the compilation of a kernel with Numba."""
 
 import contextlib
 import hashlib
@@ -21,7 +21,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 try:
     from .numba_helpers import register_helper
-except Exception:  # it compiles faster, but uses private parts of Numba that may have changed
+except Exception:  # that module compiles faster, but uses private parts of Numba that may change
     register_helper = register_jitable(forceinline=True, **_OPTIONS)
 
 
@@ -48,7 +48,8 @@ def _sources_digest() -> str:
 def compile_kernel(name: str) -> Any:
     """The kernel's Numba dispatcher, compiled for the types in its annotations."""
     function = KERNELS[name]
-    # Numba files its cache under this name, and by itself would miss an edit to a helper.
+    # Numba names its cache files after the function, and would miss an edit to a helper in another
+    # file. So the name includes a digest of all the sources.
     function.__qualname__ = f"{name}_{_sources_digest()}"
     annotations = [kind for key, kind in function.__annotations__.items() if key != "return"]
     signature = tuple(map(numba_type, annotations))
@@ -59,9 +60,9 @@ def compile_kernel(name: str) -> Any:
     with contextlib.suppress(Exception):
         dispatcher.enable_caching()
         dispatcher.compile(signature)
-    if not dispatcher.overloads:  # after a failed write, the compiled kernel is there all the same
+    if not dispatcher.overloads:  # a kernel is usable even if writing it to the cache failed
         with contextlib.suppress(Exception):
-            dispatcher.recompile()  # which empties a damaged cache, for the next process to fill
+            dispatcher.recompile()  # this empties a damaged cache, which the next process refills
         dispatcher = make(function)
         dispatcher.compile(signature)
     return dispatcher

@@ -1,4 +1,4 @@
-"""How Numba sees what kernels are given, which is as Cython does.
+"""Numba types for kernels' arguments, which behave like their counterparts in Cython.
 
 An array is a span: a pointer and a size. Unlike Numba's own arrays, it has no reference count and
 no wrap-around of negative indices, and one compiled kernel serves read-only and writable arrays of
@@ -124,7 +124,7 @@ def _get(_: Any, span: Span, index: Any) -> Any:
         return context.cast(builder, item, span.dtype, wide)
 
     def emit_record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address(context, builder, *args)  # for its check
+        address(context, builder, *args)  # called only for its bounds check
         offset = builder.mul(args[1], INT64(span.itemsize))
         return builder.gep(builder.extract_value(args[0], 0), [offset], inbounds=True)
 

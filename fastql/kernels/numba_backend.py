@@ -18,7 +18,7 @@ for _module in pkgutil.walk_packages(loops.__path__, f"{loops.__name__}."):
     import_module(_module.name)
 
 lanes = LANES
-dispatcher = cache(compile_kernel)  # which also keeps the machine code alive
+dispatcher = cache(compile_kernel)  # the cache also keeps the machine code alive
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
-"""Lets compiled code call a kernel's helper, which is optimised only as a part of its caller.
+"""Registers a kernel's helper with Numba, to be optimised only as a part of its caller.
 
-Numba's own way optimises and assembles each helper by itself, with all that it calls. For helpers
-that nest six deep, that is most of the time that a first call takes.
+By default Numba optimises and assembles each helper separately, with all that it calls. Helpers
+nest six deep, so that would be most of the time that a kernel takes to compile.
 """
 
 from collections.abc import Callable

@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from .numba_arrays import INT64, Span, address
 
-LANES = 8  # LLVM splits a vector well where registers are narrower
+LANES = 8  # on processors with narrower registers, LLVM splits each vector efficiently
 INFINITY = math.inf
 
 Vector: TypeAlias = Any
@@ -136,7 +136,7 @@ def _if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> A
 
 
 def _unpredictable(builder: Any, selection: Any) -> Any:
-    selection.set_metadata("unpredictable", builder.module.add_metadata([]))  # so never a branch
+    selection.set_metadata("unpredictable", builder.module.add_metadata([]))  # discourages a branch
     return selection
 
 
@@ -182,10 +182,11 @@ sum_words = _primitive(_INT(_WORDS), _sum)
 # array[base + index[i + lane]]
 look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
 
-# vector[index], or 0 where the index, which is the low half of a word, is negative
+# vector[index] in each lane, where the index is a word's low 32 bits; 0 if that is negative
 pick_lanes = _primitive(_VECTOR(_VECTOR, _WORDS), _pick_lanes)
 
-# x if a > b (or a < b) else y. `maximum(x, y)` is y where x is NaN.
+# Selections without a branch: each takes (a, b, x, y), and gives x if a > b, a < b or a == b, as
+# its name says, and else y. `maximum(x, y)` is y where x is NaN.
 if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater)
 if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
 word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
@@ -210,7 +211,10 @@ square_root = _primitive(
 
 @intrinsic
 def length(_: Any, array: Any) -> Any:
-    """Also of an ordinary array, since helpers are compiled into loops around users' functions."""
+    """The number of items in a span or in an ordinary Numba array.
+
+    Helpers meet ordinary arrays when they are compiled into a loop around a user's function.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(array, Span):

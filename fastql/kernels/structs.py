@@ -7,20 +7,23 @@ from typing import NamedTuple
 from .arrays import Flags, Floats, Int32s, Ints, Many, Record
 
 TERMINAL = -1  # the next state of a transition that ends the episode
-MOST_REWARDS = 16  # outcomes of one pair and next state that a function keeps as they are
-UNREACHED = 2147483647  # as a number of steps in a search
-LARGEST_REWARD = 1e300  # in a table that the user updates, so that no sum of them overflows
+# For a model read from a function: if a pair has more outcomes than this with the same next state,
+# `thin_rewards` merges them into two.
+MOST_REWARDS = 16
+UNREACHED = 2147483647  # the distance of a node that a graph search has not reached
+LARGEST_REWARD = 1e300  # the limit on a reward given to a `QTable`, so that sums do not overflow
 
 # Seeded results depend on this, as on everything in sampling/streams.py.
 NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
 
-# The rules: what each iteration of `Q += eta * (b + gamma * W[s'] - Q)` leaves in W.
+# The synchronous rules. All do `Q += eta * (b + gamma * W[s'] - Q)`, and they differ mainly in how
+# they set W for the next iteration.
 GREEDY = 0  # W = V
 AVERAGED = 1  # W = V, and the auxiliary table sums the iterates
 MOMENTUM = 2  # W = V + weight * (V - baseline), and then the baseline becomes V
 CENTRED = 3  # W = V - baseline, and b is the auxiliary table in place of the reward
 FROZEN = 4  # W stays as it is
-DOUBLE = 5  # a coin picks which table to update; W is the second's value of that one's choice
+DOUBLE = 5  # a coin picks the table to update; W is the other's value of its greedy action
 
 
 class DrawTable(NamedTuple):
@@ -33,10 +36,10 @@ class DrawTable(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """A draw table's narrow rows side by side, where lanes are states; see loops/synchronous/draw_ahead.py."""
+    """A draw table's narrow rows, interleaved by lane; see loops/synchronous/draw_ahead.py."""
 
     start: Ints  # the vectors of row i are start[i]:start[i + 1]
-    entry: Ints  # a cut in the high half, and the next state that lies above it in the low half
+    entry: Ints  # an outcome's lower cut in the high 32 bits, and its next state in the low 32
     reward: Floats  # laid out like `entry`, or empty
     wide: Flags  # by row: whether any lane has more than NARROW outcomes
 
@@ -45,7 +48,7 @@ class Placement(NamedTuple):
     """Where pairs lie in a Q-table of vectors; sampling/layout.py explains it."""
 
     first: Ints  # the rows of block b are first[b]:first[b + 1]
-    pair: Ints  # the number among available pairs, by row, or by row and lane; -1 is padding
+    pair: Ints  # by row, or by row and lane: the index among available pairs, or -1 for padding
     reward: Floats  # indexed like `pair`
     blocks: int  # in a stage
     stages: int  # 1 without a horizon
@@ -60,21 +63,21 @@ class BackupArrays(NamedTuple):
     """What the backup reads and writes, group after group."""
 
     q: Floats
-    auxiliary: Floats  # laid out like q; variants know it as `other`
+    auxiliary: Floats  # laid out like q; algorithms call it `other`
     w: Floats  # gamma * W; each copy follows a vector of zeros, the value of TERMINAL
-    baseline: Floats  # by stage and state; variants know it as `memory`
+    baseline: Floats  # by stage and state; algorithms call it `memory`
     seed: Ints  # with `increment`, each replicate's random stream
     increment: Ints
     gamma: float
 
 
 class Marks(NamedTuple):
-    """When to copy the tables, for records."""
+    """The iterations at which the backup takes snapshots of its tables, for a run's records."""
 
     at: Ints  # after this many of the chunk's iterations, in increasing order
     q: Floats
     auxiliary: Floats  # or empty
-    kept: Floats  # for each mark, those two
+    kept: Floats  # the snapshots: for each mark, a copy of q and then one of `auxiliary`
 
 
 class Chunk(NamedTuple):
@@ -93,7 +96,7 @@ class Draws(NamedTuple):
 
     target: Int32s
     reward: Floats  # empty if each pair has one reward
-    pitch: int  # from one line to the next
+    pitch: int  # the distance from the start of one line to the next
 
 
 class Part(NamedTuple):
@@ -101,18 +104,18 @@ class Part(NamedTuple):
 
     i: int  # the first iteration, counted from the start of the chunk
     n: int
-    line: int  # of the draws, for that iteration
+    line: int  # the line of the draws that iteration i reads
     first_group: int
     last_group: int
     first_stage: int
     last_stage: int
     first_block: int
     last_block: int
-    first_mark: int  # the first that lies after iteration i begins
+    first_mark: int  # the first mark whose `at` is greater than i
 
 
 class Rows(NamedTuple):
-    """A model as exact sweeps read it. Values are stored one place up, after TERMINAL's zero."""
+    """A model as exact sweeps read it. State s has the value v[s + 1]; v[0] is TERMINAL's 0."""
 
     first: Ints  # the actions of state s are the rows first[s]:first[s + 1]
     start: Ints  # the outcomes of row i are start[i]:start[i + 1]
@@ -124,14 +127,14 @@ class Rows(NamedTuple):
 
 
 class Changes(Record):
-    """What a sweep did to the values."""
+    """The lowest and highest change that a sweep made to a value."""
 
     lowest: float
     highest: float
-    size: float  # of the largest new value
+    size: float  # the largest absolute new value
 
 
-BLOCK = 8  # states
+BLOCK = 8  # the states in a block of a `PackedPolicy`
 
 
 class PackedPolicy(NamedTuple):
@@ -145,20 +148,20 @@ class PackedPolicy(NamedTuple):
 
 
 class Inward(NamedTuple):
-    """A model's moves by where they lead: those into node i are start[i]:start[i + 1]."""
+    """A model's graph reversed: the moves into node i are start[i]:start[i + 1]."""
 
     start: Ints
     row: Ints
-    source: Int32s  # the state that has the row
+    source: Int32s  # the state that the move leaves
 
 
 class Survey(NamedTuple):
-    """How the moves of each component lie in an order of its states."""
+    """Counts by component, which tell how well an order of the states suits Gauss-Seidel sweeps."""
 
     pairs: Ints
     moves: Ints
     against: Ints  # the moves to later states, whose values a sweep has yet to update
-    far: Ints  # those of them that are long
+    far: Ints  # those of them that go more than NEAR places ahead
     exits: Flags  # by state, whether it has a move out of its component
 
 
@@ -181,27 +184,27 @@ class EliminationCounts(Record):
 
 
 class Elimination(NamedTuple):
-    """A chain's equations, as its states are removed; see loops/exact/elimination.py."""
+    """A Markov chain's equations during Gaussian elimination; see loops/exact/elimination.py."""
 
     counts: Many[EliminationCounts]  # just one
     remaining: Int32s  # the states that are not removed yet
     removed: Int32s  # the others, in order
-    rank: Int32s  # by state, its place among those
-    chain: Int32s  # by state, how many rows of this pass lead to it one through another
+    rank: Int32s  # by state, its index in `removed`, or REMAINS
+    chain: Int32s  # by state, the weighted length of the chain of this pass's removals into it
     heap: Int32s  # the ranks that a row still has to substitute
     begin: Ints  # the row of remaining state i is begin[i]:end[i] of `target` and `p`
     end: Ints
     row_start: Ints  # by rank, into `back`
     leak: Floats  # by state, the chance of leaving the system
-    scale: Floats  # by removed state, 1 / the chance of moving on
-    weight: Floats  # by state, zeros between rows
+    scale: Floats  # by removed state, 1 / the chance that it does not return to itself
+    weight: Floats  # by state, scratch space in which a row is summed; all zeros between rows
     target: Int32s
     p: Floats
     forward: Additions  # what substitution does to the right-hand side
     back: Additions  # the removed rows
 
 
-# Why `descend` stopped, or did not.
+# The statuses of `descend`. All but SOLVING are reasons for it to return.
 SOLVING = 0
 FINISHED = 1
 PAUSED = 2
@@ -212,9 +215,9 @@ TRAPPED = 6  # the caller is to supply `way_out`
 
 
 class Progress(Record):
-    """How the solving of one component stands. Work is counted in outcomes read."""
+    """The state of the search on one component. Work is counted in outcomes read."""
 
-    price: float  # the work that an evaluation should take
+    price: float  # the estimated work of evaluating the policy exactly
     exact: int  # 1 if the values are exactly the policy's
     sweeps: int  # improving ones
     evaluations: int
@@ -224,43 +227,43 @@ class Progress(Record):
 
     # Of the last improving sweep:
     switches: int  # of actions
-    excess: float  # the largest change, beyond what is small for the state's value
-    beyond_rounding: float  # the largest change, beyond what rounding may explain
-    size: float  # of the largest value
-    total: float  # of the values
+    excess: float  # the largest change, less `Descent.relative` times the state's value
+    beyond_rounding: float  # the largest change, less what rounding errors may explain
+    size: float  # the largest absolute value
+    total: float  # the sum of the values
 
     # How fast sweeps converge:
     least_excess: float
-    best_total: float  # after any evaluation
-    recent_work: float  # with older sweeps counted less
+    best_total: float  # the highest `total` after any evaluation
+    recent_work: float  # the work of the sweeps, with older ones weighted less
     recent_digits: float  # the binary digits of accuracy that this work gained
 
     # For extrapolation:
     last_squares: float  # the sum of the squared changes in the last sweep
-    mismatch: float  # the share of those changes that was no multiple of the ones before
-    narrowing: int  # positive if that has lately fallen fast, so that an extrapolation is near
-    known_ratio: float  # of the last extrapolation under this policy
+    mismatch: float  # 1 - cos^2 of the angle between the changes of the last two sweeps
+    narrowing: int  # positive if `mismatch` fell fast lately, so that an extrapolation is near
+    known_ratio: float  # the ratio of the last extrapolation under this policy, or 0
 
     # Of the whole search:
     component: int  # the one that is being solved
-    most_sweeps: int  # improving ones, of any finished component
+    most_sweeps: int  # the most improving sweeps that any finished component took
 
 
 class Descent(NamedTuple):
     """How to solve a model component by component; see loops/exact/component_descent.py."""
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
-    two_way: Flags  # by component, whether values may flow against its order too
+    two_way: Flags  # by component, whether many moves go against its order, so backward sweeps help
     first_price: Floats  # by component, a guess at an evaluation's cost in sweeps of a policy
     boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
-    way_out: Ints  # a policy that ends, once one has been needed
-    change: Floats  # space for the largest component
+    way_out: Ints  # a policy that reaches TERMINAL; empty until `descend` asks for it with TRAPPED
+    change: Floats  # scratch space, with an entry for each state of the largest component
     progress: Many[Progress]  # just one
     goal: float  # sweeps end once no change exceeds this, plus `relative` times the value
     relative: float
-    ceiling: float  # on the values' size
-    patience: float
-    warm: bool
+    ceiling: float  # the search stops with TOO_LARGE once an absolute value exceeds this
+    patience: float  # a component is finished once `Progress.idle` exceeds this
+    warm: bool  # whether v already holds values to start from
     follows: bool  # whether to sweep one policy between improving sweeps
     evaluates: bool  # whether to solve for a policy's values
 
@@ -280,9 +283,9 @@ class Bets(NamedTuple):
 
     sign: float  # 1 for upper bounds, and -1 for lower ones
     samples: Floats  # by row
-    price: Floats  # by row: log(1 / its risk)
-    size: Floats  # consecutive powers of two
-    surcharge: Floats  # by size: log(1 / its share of the risk)
+    price: Floats  # by row: log(1 / the probability with which its bound may fail)
+    size: Floats  # the sizes of bet to choose from, which are consecutive powers of two
+    surcharge: Floats  # by size: log(1 / its share of that probability)
 
 
 class SeenOutcome(Record):
@@ -290,7 +293,7 @@ class SeenOutcome(Record):
     times: int
     first_reward: float
     total: float  # of (reward - first reward) / the pair's unit
-    squares: float  # the total of their squares
+    squares: float  # the total of the squares of the same terms
 
 
 class Seen(NamedTuple):

@@ -20,7 +20,7 @@ EXPECTED_SARSA = 2
 DOUBLE_Q = 3
 UCB_Q = 4
 NO_LEARNING = 5  # for playing a fixed policy
-TRIAL_PERIOD = 8  # UCB_Q plays its estimate in the last of every so many episodes
+TRIAL_PERIOD = 8  # once in this many episodes, UCB_Q is greedy for its table without bonuses
 
 # The random words of a step. Seeded results depend on these, as on sampling/streams.py.
 ACTION_WORD = 0
@@ -28,10 +28,10 @@ OUTCOME_WORD = 1
 START_WORD = 2  # for an episode's first state
 RULE_WORD = 3  # this and any later ones: SARSA's next action, double Q's coin, Dyna's samples
 
-# A `mode` is a constant that tells a kernel's helpers which cases they may leave out.
-GENERAL = 0  # none
-# There is a cache, lr goes by visit, and epsilon does not go by episode. There is no horizon,
-# behaviour policy or log of steps.
+# A `mode` is a compile-time constant that lets a kernel's helpers leave out some cases.
+GENERAL = 0  # every case is handled
+# CACHED: values are cached, lr is indexed by visit, and epsilon is not indexed by episode. There is
+# no horizon, behaviour policy or log of steps.
 CACHED = 1
 SCANNED = 2  # all nodes have equally many actions; there is no cache, mask, trace or planning
 
@@ -41,20 +41,23 @@ class UpdateRule(NamedTuple):
     gamma: float
     decay: float = 0.0  # of a trace at each step: gamma * lambda
     planning: int = 0  # updates from remembered outcomes, after each step
-    bonus: float = 0.0  # this and the rest are UCB_Q's
+    bonus: float = 0.0  # the scale of the exploration bonus; this and the rest are UCB_Q's
     upper: float = 0.0  # no state is worth more
-    horizon: float = 0.0  # the effective one
+    horizon: float = 0.0  # the effective horizon
 
 
 class Tables(NamedTuple):
-    """The last three arrays are a cache, which is empty where a step may change many values."""
+    """The agents' values and counts.
+
+    The last three arrays are a cache. They are empty where a step may change many values.
+    """
 
     nodes: int  # in a replicate
     pairs: int
-    actions: int  # of every node, if they are alike, which saves a load; else 0
+    actions: int  # the actions of each node if all have equally many, which saves a load; else 0
     first: Ints  # the pairs of node i are first[i]:first[i + 1]
     q: Floats  # what the agent acts on
-    second: Floats  # DOUBLE_Q's tables are q + second and q - second; UCB_Q's has no bonus
+    second: Floats  # DOUBLE_Q's tables are q + second and q - second; for UCB_Q, Q without bonuses
     visits: Ints
     endings: Ints  # the visits that terminated
     allowed: Flags  # by pair, as the latest mask of its state had it; empty if there was none
@@ -93,7 +96,7 @@ class Replicate(PaddedRecord):
     steps: int
     finished: int  # episodes
     finished_steps: int  # the steps of those episodes
-    choices: int  # the turns that it has had, where they are not one for each step
+    choices: int  # counts its turns in place of `steps`, where the two differ; see `fresh_turn`
     deadline: int  # the time limit of the episode under way, or 0
     longest: int  # the most steps of an episode that terminated
     open_ended: int  # 1 once an episode has been cut short, or has come back to a node
@@ -109,7 +112,7 @@ class Walker(PaddedRecord):
     chosen: int  # the pair that it is to take there, or NO_PAIR
     age: int  # the steps of this episode
     traced: int  # the length of its list of traces
-    landmark: int  # 1 + a node that this episode has been in, counted within the replicate
+    landmark: int  # for cycle detection: 1 + a node of this episode, numbered within the replicate
     episode_return: float
     total_return: float  # of its finished episodes
 
@@ -134,7 +137,7 @@ class Episodes(NamedTuple):
     chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA and masks need it
     horizon: int  # 0 if there is none
     time_limit: int  # 0 if there is none
-    limit_grows: int  # whether that is only the least limit; see `next_deadline`
+    limit_grows: int  # whether some episodes get a longer limit; see `next_deadline`
     stops: Flags  # by state, whether entering it cuts an episode short; empty if none does
     stage_size: int  # nodes in a stage; 0 without a horizon
     shared_pairs: int  # pairs in a stage, if stages share one table; else 0
@@ -155,16 +158,16 @@ class Rates(NamedTuple):
     lr_by: int
     epsilon: Floats
     epsilon_by: int
-    pace: float = 0.0  # how fast a default lr falls, as the c of `RescaledLinear`; else 0
-    leak: float = 0.0  # 1 / H
-    ending: float = 0.0  # what a visit that terminated adds to n / H
+    pace: float = 0.0  # for the default lr, 1 / (1 + c n / H), this is c; for any other lr it is 0
+    leak: float = 0.0  # 1 / H, where H is the effective horizon
+    ending: float = 0.0  # what each visit that terminated adds to n / H; see `short_episode_rate`
 
 
 class LoggedStep(Record):
     pair: int  # among the available ones, over all stages
     target: int  # the next state, or TERMINAL
     reward: float
-    finished: int  # the episodes that had ended after it
+    finished: int  # the number of finished episodes after this step
 
 
 class Logs(NamedTuple):
@@ -177,7 +180,7 @@ class Logs(NamedTuple):
 
 
 class Total(Record):
-    """Of one episode, as far as it has gone."""
+    """The running totals of one episode."""
 
     discounted: float
     plain: float
@@ -187,7 +190,7 @@ class Total(Record):
 
 
 class Replayed(Record):
-    """How a Q-table stood after one update."""
+    """Statistics of a Q-table after one update."""
 
     change: float  # the update's size
     switched: int  # the state's new greedy action, or -1 if that is as it was
@@ -208,7 +211,7 @@ class Walk(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """Whose step it is. Kernels make one for each step, and hand it to their helpers."""
+    """The context of one step. Kernels make one for each step, and hand it to their helpers."""
 
     kind: int  # of update rule; like `mode`, it is a constant in the fastest kernels
     mode: int
@@ -235,8 +238,8 @@ class Transition(NamedTuple):
 class TransitionTable(NamedTuple):
     """A table, as a trajectory samples it."""
 
-    labelled: DrawTable  # gives the next state less TERMINAL or, if there are targets, the outcome
-    width: int  # of every row, if they are narrow and alike, which saves a load; else 0
+    labelled: DrawTable  # draws next state - TERMINAL, or an index into `target` if there is one
+    width: int  # the width of each row if all are narrow and equal, which saves a load; else 0
     target: Int32s  # by outcome; empty if each pair has one reward
     reward: Floats  # by outcome if there are targets, and else by pair
 
@@ -244,6 +247,6 @@ class TransitionTable(NamedTuple):
 class Axes(NamedTuple):
     """A grid of observations."""
 
-    whole: Flags  # by axis: whether its two edges are the least and greatest of some whole numbers
+    whole: Flags  # by axis: whether it is a range of integers, with the first and last as its edges
     start: Ints  # the edges of axis i are start[i]:start[i + 1]
     edges: Floats

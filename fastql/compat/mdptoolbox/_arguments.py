@@ -1,4 +1,4 @@
-"""fastql's checks on settings, failing in the way that pymdptoolbox's callers catch."""
+"""fastql's checks on settings, raising the AssertionError that pymdptoolbox's callers catch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +30,7 @@ finite, indices = _asserting(checks.finite), _asserting(checks.indices)
 
 
 class Default(int):
-    """A limit that the caller did not choose."""
+    """Marks a default `max_iter`, to tell it from the same number given by the caller."""
 
 
 def step_limit(max_iter: Any) -> int:

@@ -1,4 +1,4 @@
-"""From pymdptoolbox's forms, in which actions come first, to an `MDP`."""
+"""Checking pymdptoolbox's inputs, whose transitions are (A, S, S), and making an `MDP` of them."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def _is_plain_array(given: Any) -> bool:
 
 
 def _transitions(given: Any) -> tuple[Any, Any]:
-    """The matrices by action, and the same as `MDP` takes them."""
+    """Returns the transitions twice: as a matrix for each action, and in the form `MDP` takes."""
     if _is_plain_array(given):
         if given.ndim != 3:
             raise ValueError(f"the transitions have shape {given.shape}; expected (A, S, S)")
@@ -70,7 +70,7 @@ def _transitions(given: Any) -> tuple[Any, Any]:
 
 
 def _expected(P: Any, reward: Any) -> Any:
-    """One action's reward in each state."""
+    """One action's expected reward in each state."""
     n_states, reward = P.shape[0], _matrix(reward)
     if reward.shape in [(n_states,), (n_states, 1), (1, n_states)]:
         return (reward.toarray() if is_sparse(reward) else reward).ravel()
@@ -89,7 +89,7 @@ def _is_by_action(given: Any, n_states: int, n_actions: int) -> bool:
     if np.shape(given[0]) != (n_actions,):
         return True
     if n_states != n_actions or n_states == 1 or isinstance(given[0], list | tuple):
-        return False  # nested lists are read as the array that they spell
+        return False  # nested lists are read like an array, as R[state][action]
     if isinstance(given, list):
         raise ValueError(
             f"the rewards are a list of {n_states} vectors, which could be by state or by action; "
@@ -117,7 +117,10 @@ def _rewards(given: Any, by_action: Any) -> Any:
 
 
 def assigned_rewards(given: Any, n_states: int, n_actions: int) -> Any:
-    """A solver's `R` is indexed by action first, unlike the argument of its constructor."""
+    """Turns a solver's attribute `R`, which is (A, S), into the (S, A) of its constructor.
+
+    Rewards of any other form are returned as they are.
+    """
     is_table = not is_sparse(given) and len(given) == n_actions and np.ndim(given[0]) == 1
     if is_table and len(given[0]) == n_states:
         return checks.floats("R", list(given)).T

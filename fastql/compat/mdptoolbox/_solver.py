@@ -26,7 +26,7 @@ from ._inputs import assigned_rewards, read_model
 
 
 class MDP:
-    """What the solvers share. The model is always checked: that is part of copying it.
+    """The solvers' base class. It ignores `skip_check`, as copying the model also checks it.
 
     As in the original, `run` uses the attributes as they are when it is called.
     """
@@ -81,7 +81,11 @@ class MDP:
         return assigned_rewards(self.R, self.S, self.A)
 
     def _read_attributes(self) -> None:
-        """`P` and `R` are made on first use, so only then can they have been changed."""
+        """Rebuilds the model if the caller may have changed it through the attributes.
+
+        `P` and `R` are made on first use, so they can have changed only if they are in
+        `vars(self)`.
+        """
         self._check_settings()
         settings = self.discount, self._horizon()
         if vars(self).keys() & {"P", "R"} or settings != self._made_with:
@@ -126,9 +130,12 @@ class MDP:
         return not isinstance(self.max_iter, Default | None)
 
     def _steps(self, patient: bool) -> Iterator[int]:
-        """Counts them in `iter`. A default `max_iter` never cuts a run short.
+        """Yields the iterations' numbers, and keeps `iter` and `_cut_short` up to date.
 
-        If the method may not converge, it is left after that many, and `_optimum` finishes.
+        A `max_iter` from the caller is the limit. Without one, there is no limit if the discount is
+        not 1 and the method is `patient`, meaning sure to converge, or the operator is overridden.
+        Otherwise the loop ends after 1,000 iterations, and an exact solve finishes the work unless
+        the operator is overridden.
         """
         given = self._has_limit()
         endless = not given and (patient or self._operator_is_overridden()) and self.discount != 1
@@ -140,7 +147,10 @@ class MDP:
         self._cut_short = given or self._operator_is_overridden()
 
     def _note(self, policy: Ints, v: Floats, error: float | None, last: bool = False) -> None:
-        """Called with each iterate, and `last` with the answer, for the fork's statistics."""
+        """A hook for the statistics of hiive's fork. It gets each iterate, then the answer.
+
+        `last` marks the answer.
+        """
 
     @cached_property
     def _bellman(self) -> Bellman:
@@ -199,9 +209,10 @@ class MDP:
             ) from None
 
     def _optimum(self, tolerance: float | None, near: Floats | None = None) -> Solution:
-        """To the tolerance, or as near to it as float64 can prove.
+        """Solves the model to the tolerance, or as near to it as float64 can prove.
 
-        The policy must be optimal, and a loose bound would leave many actions to be told apart.
+        The tolerance is tightened to at most the default. The policy must be optimal, and a loose
+        bound would leave the best action undecided in many states.
         """
         tolerance = tolerance and min(tolerance, DEFAULT_TOLERANCE)
         near = None if self._model.criterion.kind is Kind.TOTAL else near
@@ -209,4 +220,4 @@ class MDP:
             return solve_table(self._model, tolerance, True, v0=near, insists=False)
 
 
-_OWN_OPERATOR = vars(MDP)["_bellmanOperator"]  # kept, since a script may assign to the class too
+_OWN_OPERATOR = vars(MDP)["_bellmanOperator"]  # saved, since a script may patch the class itself

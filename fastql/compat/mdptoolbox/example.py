@@ -26,7 +26,7 @@ def forest(
 
 
 def _dense(mask: Any) -> Any:
-    """From a sparse matrix, or one for each action."""
+    """The mask as a dense array. It may be a sparse matrix, or have one for each action."""
     if hasattr(mask, "toarray"):
         return mask.toarray()
     return np.array([each.toarray() if hasattr(each, "toarray") else each for each in mask])

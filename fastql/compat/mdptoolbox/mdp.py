@@ -53,12 +53,15 @@ class _WithinEpsilon(MDP):
         assert self.epsilon is not None
         v, own = self._vector("V", self.V), not self._operator_is_overridden()
         total = own and self._model.criterion.kind is Kind.TOTAL
-        # Values that are unbounded are refused before the steps, unless a limit will end those.
+        # Under total reward the loop may never converge. Unless `max_iter` was given, solve first,
+        # so that unbounded values raise an error at once.
         optimum = self._optimum(self.epsilon / 2) if total and not self._has_limit() else None
         for _ in self._steps(patient=not total):
             policy, self.V = self._step(v)
             change, v = np.asarray(self.V) - v, np.asarray(self.V)
-            # The span cannot see an error that all states share, which only `_optimum` removes.
+            # The span of the changes ignores an error common to all states, which `_optimum`
+            # removes later. An overridden operator gets no such solve, so it needs the largest
+            # change.
             error = float(np.ptp(change) if own else abs(change).max())
             self._note(policy, v, error)
             if error < self.thresh or error <= 1e-15 * abs(v).max():
@@ -86,7 +89,7 @@ class ValueIteration(_WithinEpsilon):
 
 
 class ValueIterationGS(ValueIteration):
-    """The same, with each state's new value used at once."""
+    """Gauss-Seidel value iteration, in which each state's new value is used at once."""
 
     _uses_operator = False
 
@@ -140,7 +143,8 @@ class PolicyIteration(MDP):
         self._note(last.policy, last.v, None, last=True)
         if self._cut_short:
             return self._keep(last.v, last.policy)
-        # Callers expect what a linear solve gives, so go as far as one pass of float64 can.
+        # Callers expect the accuracy of a linear solve, so ask for a tolerance near the rounding
+        # error of float64.
         near_rounding = (
             1e-13 * model.outcomes.largest_reward * min(model.effective_horizon, 1e9) ** 2
         )
@@ -166,7 +170,7 @@ class PolicyIterationModified(_WithinEpsilon):
         self.policy = reward.argmax(axis=1)
 
     def _between_steps(self, policy: Ints, v: Floats) -> Floats:
-        if self._operator_is_overridden():  # sweeps of the model's own backup would undo it
+        if self._operator_is_overridden():  # sweeps of the model would undo the override's work
             return v
         bellman = self._bellman
         bellman.values[:], bellman.policy[:] = v, bellman.rows.first[:-1] + policy
@@ -177,7 +181,10 @@ class PolicyIterationModified(_WithinEpsilon):
 
 
 class RelativeValueIteration(MDP):
-    """`average_reward` within `epsilon` of the best. `V` is the bias, ending in that reward."""
+    """Finds `average_reward` to within `epsilon` of the best.
+
+    `V` is the bias, shifted so that its last entry equals the average reward.
+    """
 
     _uses_operator = True
 
@@ -215,7 +222,10 @@ class RelativeValueIteration(MDP):
 
 
 class FiniteHorizon(MDP):
-    """Backward induction over N stages. `V` is (S, N + 1), ending in `h`; `policy` is (S, N)."""
+    """Backward induction over N stages.
+
+    `V` is (S, N + 1), with the terminal values `h` as its last column. `policy` is (S, N).
+    """
 
     def __init__(
         self, transitions: Any, reward: Any, discount: float, N: int, h: Any = None,

@@ -32,7 +32,7 @@ def best_value(q: Floats, lo: int, n_actions: int) -> float:
 
 @inline
 def masked_value(q: Floats, lo: int, mask: Flags, at: int, action: int) -> float:
-    """`mask[at:]` says which actions are allowed, unless it is empty. The others are worth -inf."""
+    """The action's value, or -inf if `mask[at:]` forbids it. An empty mask allows every action."""
     return q[lo + action] if length(mask) == 0 or mask[at + action] else -INFINITY
 
 
@@ -51,7 +51,7 @@ def best_allowed(q: Floats, lo: int, n_actions: int, mask: Flags, at: int) -> fl
 def count_candidates(
     q: Floats, lo: int, n_actions: int, mask: Flags, at: int, explores: bool, best: float
 ) -> int:
-    """The candidates are the allowed actions when exploring, and else those worth `best`."""
+    """Counts the candidates: all allowed actions when exploring, and else those worth `best`."""
     least = -LARGEST_FLOAT if explores else max(best, -LARGEST_FLOAT)
     count = action = 0
     while action < n_actions:
@@ -64,7 +64,7 @@ def count_candidates(
 def epsilon_greedy(
     q: Floats, lo: int, n_actions: int, mask: Flags, at: int, explores: bool, best: float, rank: int
 ) -> int:
-    """The candidate of this rank, or -1 if there is none."""
+    """The `rank`-th of the actions that `count_candidates` counts, or -1 if there is none."""
     least = -LARGEST_FLOAT if explores else max(best, -LARGEST_FLOAT)
     for action in range(n_actions):
         rank -= 1 if masked_value(q, lo, mask, at, action) >= least else 0

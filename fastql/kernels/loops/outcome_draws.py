@@ -1,4 +1,4 @@
-"""The one map from a random word to an outcome: a reference form, and then the fast forms of it.
+"""The map from a random word to an outcome: its tables, a reference form, and fast forms.
 
 A narrow row stores its cumulative probabilities, rounded to 32 bits, in the high half of a signed
 word. The outcome is the number of these cuts that the word reaches: comparisons only, no gather.
@@ -47,6 +47,8 @@ from .splitmix import mix
 
 LOW_HALF = 0xFFFFFFFF
 TWO_TO_32 = 4294967296.0
+HIGH_ONE = 0x100000000
+SIGN = 0x80000000
 
 
 @inline
@@ -78,9 +80,10 @@ def draw_outcomes(table: DrawTable, rows: Ints, words: Ints, out: Ints) -> None:
 
 @inline
 def narrow_label(cut: Ints, j: int, width: int, word: int) -> int:
-    """The label of one word's outcome, in the narrow row that begins at j, packed like a panel.
+    """The label of the outcome that a word draws in the narrow row that begins at `cut[j]`.
 
-    An entry holds the cut below an outcome and that outcome's label, so one cache line serves both.
+    As in a panel, each entry holds an outcome's lower cut in its high half and its label in the low
+    half, so that one load fetches both.
     """
     word |= LOW_HALF
     entry = cut[j]
@@ -137,7 +140,10 @@ def draw_future(
 
 @inline
 def draw_held(panels: DrawTable, w: Vector, row: int, z: Words, with_reward: bool) -> Vector:
-    """The same where lanes are states and `w` holds them all. `panels.cut` are their entries."""
+    """`draw_future` where lanes are states, and the one vector `w` holds all their values.
+
+    `panels` is a `Panels` passed as a `DrawTable`, with its `entry` in the place of `cut`.
+    """
     lo = panels.start[row] * LANES
     word: Words = mix(z) | LOW_HALF
     target: Words = load_words(panels.cut, lo)
@@ -164,7 +170,7 @@ def draw_narrow(
     at: int,
     with_reward: bool,
 ) -> None:
-    """Two iterations at a time, so that they share the loads and the loop."""
+    """Draws n iterations of one row of panels, two at a time to share the loads and the loop."""
     lo = panels.start[row] * LANES
     hi = panels.start[row + 1] * LANES
     lowest: Words = load_words(panels.entry, lo)
@@ -212,13 +218,13 @@ def alias_place(width: Words, word: Words) -> Words:
 def draw_wide(
     table: DrawTable, pair: int, z: Words, leap: Words, n: int, draws: Draws, at: int, scratch: Ints
 ) -> None:
-    """One pair, with lanes as iterations, so that only its own row need be in the cache."""
+    """Draws n iterations of one pair. Lanes are iterations, so only one row need be in cache."""
     lo = table.start[pair]
     width = table.start[pair + 1] - lo
     for i in range(0, n, LANES):
         store_words(scratch, i, alias_place(splat_word(width), mix(z)))
         z = z + leap
-        if i < width:  # the next row, whose random reads no hardware prefetcher could foresee
+        if i < width:  # prefetch the next row, whose random reads the hardware cannot foresee
             prefetch(table.cut, lo + width + i)
             prefetch(table.target, lo + width + i)
     for i in range(n):
@@ -265,10 +271,6 @@ def count_pair(
         counts[at + j] += total - before
         before = total
     counts[at + lo + width - 1] += n - before
-
-
-HIGH_ONE = 0x100000000
-SIGN = 0x80000000
 
 
 @inline

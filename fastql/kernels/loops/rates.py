@@ -8,7 +8,7 @@ from ..primitives import LANES, Vector, Words, bits_of, from_bits, length, load,
 
 LN_2 = 0.6931471805599453
 ROUNDER = 6755399441055744.0  # adding 1.5 * 2^52 leaves the nearest integer in the low bits
-ROOT_HALF = 0x3FE6A09E667F3BCD
+ROOT_HALF = 0x3FE6A09E667F3BCD  # the bits of sqrt(1 / 2)
 
 
 @kernel
@@ -51,7 +51,11 @@ def line_of(t: Floats, slope: float, offset: float, inverted: bool, out: Floats)
 
 @kernel
 def elapse(rate: Floats, leak: float, value: Floats) -> None:
-    """Updates, at each rate in turn, the value of a reward of 1 a step. `leak` is 1 - gamma."""
+    """Applies Q-learning's update to `value[0]` at each rate in turn, for a reward of 1 a step.
+
+    The result measures elapsed time, in the steps of reward that a table has taken in at these
+    rates. `leak` is 1 - gamma.
+    """
     total = value[0]
     for i in range(length(rate)):
         total = total * (1.0 - rate[i] * leak) + rate[i]

@@ -50,7 +50,7 @@ def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
 
 @inline
 def moved_on(position: int, increment: int, n: int) -> int:
-    """The position n words later. Only unsigned numbers may wrap around."""
+    """The position n words later. The sum is unsigned, because signed overflow is undefined."""
     return signed_word(unsigned_word(position) + unsigned_word(increment) * unsigned_word(n))
 
 

@@ -25,12 +25,12 @@ CHUNK = 2**14  # steps
 
 
 def _share(name: str, value: float) -> float:
-    """The fork takes a rate outside [0, 1] for the nearest one inside."""
+    """Clips a rate to [0, 1], as the fork does."""
     return float(min(max(real(name, value, -math.inf, math.inf, "()"), 0), 1))
 
 
 def _decaying(first: float, decay: float, least: float, n: int) -> Floats:
-    """The rates of n steps and of the one after them."""
+    """The n + 1 rates first * decay ** k. All but the first are at least `least`."""
     rates = np.full(n + 1, decay)
     rates[0] = first
     np.multiply.accumulate(rates, out=rates)
@@ -39,7 +39,7 @@ def _decaying(first: float, decay: float, least: float, n: int) -> Floats:
 
 
 class _Callback:
-    """Observes the engine after every step."""
+    """Calls `iter_callback` after every step, and restarts the trajectory if it returns true."""
 
     def __init__(self, engine: Trajectories, pairs: Ints, function: Callable[..., Any]) -> None:
         self._engine, self._pairs, self._function = engine, pairs, function
@@ -111,7 +111,10 @@ class QLearning(Recorded, MDP):
     def _record(
         self, steps: Any, watch: Watch, rates: list[Floats], times: tuple[float, float]
     ) -> None:
-        """Steps are not timed one by one, so their times are spread evenly over the chunk."""
+        """Adds a chunk's steps to `run_stats`, by replaying their updates.
+
+        Steps are not timed one by one, so their times are spread evenly over the chunk.
+        """
         n, steps["pair"] = len(steps), self._pairs[steps["pair"]]
         iteration, after = self.iter + np.arange(1, n + 1), Replayed.zeros(n)
         wanted = (iteration % self.run_stat_frequency == 0) | (iteration == self.max_iter)

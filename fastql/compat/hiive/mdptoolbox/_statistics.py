@@ -22,7 +22,7 @@ class Gamma:
 
 
 class Recorded(Gamma):
-    """`run` returns `run_stats`: a dictionary for every `run_stat_frequency` iterations."""
+    """Makes `run` return `run_stats`, with one dictionary per `run_stat_frequency` iterations."""
 
     def _record_every(self, frequency: int | None, iterations: int) -> None:
         usual = max(1, int(iterations) // 10_000)

@@ -1,4 +1,8 @@
-"""Counting outcomes without storing the draws."""
+"""Counting outcomes without storing the draws.
+
+A table's outcomes are known beforehand, so `count_outcomes` has a counter for each. A simulator's
+are not, so `tally_draws` lists them as they appear. `tally_rewards` sums the rewards of a log.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,10 @@ from ...primitives import LANES, Words, as_int, length, splat_word
 from ...structs import TERMINAL, Draws, DrawTable, Seen, SeenOutcome
 from ..outcome_draws import count_pair
 from ..splitmix import spaced
+
+# A pair gets a larger unit once its rewards differ by this many units, so that their squares do not
+# overflow.
+OUTGROWN = 1e30
 
 
 @kernel
@@ -44,15 +52,6 @@ def count_outcomes(
                     i += part
 
 
-# Counting the outcomes of a simulator or a log, which are not known beforehand.
-#
-# For a simulator, each pair's outcomes lie side by side. A window of draws is counted a pair at a
-# time, while those outcomes are copied to a new list, so that memory is read in order and a new
-# outcome has a place.
-
-OUTGROWN = 1e30  # a difference of this many units would soon overflow when it is squared
-
-
 @inline
 def fill_outcome(
     entry: SeenOutcome, target: int, times: int, first_reward: float, total: float, squares: float
@@ -69,9 +68,13 @@ def tally_draws(
     old: Seen, new: Seen, draws: Draws, first_line: int, n: int, slots: Ints, unit: Floats,
     earned: Floats, place: Ints,
 ) -> None:  # fmt: skip
-    """Fills `new` with `old` and n lines of one replicate. `place` is scratch space, by next state.
+    """Writes to `new` the counts of `old` plus those of n lines of one replicate's draws.
 
-    A pair's samples are taken in the order drawn, so that no sum depends on where a chunk ends.
+    Each pair's outcomes lie side by side. They are copied to `new` a pair at a time and that pair's
+    draws are counted at once, so that memory is read in order and a new outcome can be appended.
+    Samples are taken in the order drawn, so that no sum depends on where a chunk ends.
+
+    `place` is scratch space, by next state.
     """
     pairs = length(unit)
     repeats = length(slots) // pairs
@@ -100,7 +103,7 @@ def tally_draws(
             target = draws.target[line + slots[column]]
             reward = draws.reward[line + slots[column]]
             at = place[target - TERMINAL]
-            if at < begin:  # it was last seen from an earlier pair, or never
+            if at < begin:  # this pair has no entry for the target yet
                 at = place[target - TERMINAL] = end
                 fill_outcome(new.entries[at], target, 0, reward, 0.0, 0.0)
                 end += 1
@@ -110,7 +113,7 @@ def tally_draws(
             offset = reward - entry.first_reward
             if offset != 0.0:
                 size = max(offset, -offset)
-                if size > scale * OUTGROWN:  # the pair needs a larger unit, or its first
+                if size > scale * OUTGROWN:  # set the pair's first unit, or a larger one
                     for k in range(begin, end):
                         new.entries[k].total *= scale / size
                         new.entries[k].squares *= (scale / size) * (scale / size)
@@ -130,11 +133,12 @@ def tally_draws(
 def tally_rewards(
     outcome: Ints, reward: Floats, unit: float, extremes: Floats, sums: Ints, offset: Floats
 ) -> None:
-    """For a log. `extremes` and `sums` have two entries for each outcome.
+    """Finds the range and two moments of each outcome's rewards in a log.
 
-    `offset` is where each line's reward lies between its outcome's extremes, from 0 to 1. The
-    offsets and their squares are summed as integers, of which `unit` make 1. Sums of floats would
-    depend on the order of the lines, and so could tip a tie between actions.
+    `extremes` and `sums` have two entries for each outcome. `offset` is where each line's reward
+    lies between its outcome's extremes, from 0 to 1. The offsets and their squares are summed in
+    fixed point, as integers scaled by `unit`. Sums of floats would depend on the order of the
+    lines, and so could tip a tie between actions.
     """
     for i in range(length(outcome)):
         at = 2 * outcome[i]

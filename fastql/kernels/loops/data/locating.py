@@ -1,4 +1,4 @@
-"""Numbering observations, each of whose numbers is whole or falls into a bin."""
+"""Numbering observations on a grid, each axis of which is a range of integers or has bins."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Copying a caller's transition matrix into a model, and inspecting it in the same pass."""
+"""Passes over the rows of a transition matrix.
+
+These copy a caller's matrix into a model and check it in the same pass, take means in extended
+precision, and merge outcomes that differ only in their rewards.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,13 @@ from ...compiler import inline, kernel
 from ...primitives import length, square_root
 from ...structs import MOST_REWARDS
 
+SPLITTER = 134217729.0  # 2^27 + 1
+HEADROOM = 1073741824.0  # 2^30; dividing by it first keeps the split from overflowing
+
 
 @inline
 def row_total(p: Floats, lo: int, hi: int) -> float:
-    """Four running sums hide the latency of an addition."""
+    """The sum of p[lo:hi]. Four running sums hide the latency of an addition."""
     a = b = c = d = 0.0
     j = lo
     while j + 4 <= hi:
@@ -36,7 +43,7 @@ def copy_rows(
     first: int,
     last: int,
 ) -> int:
-    """Returns the number of untidy entries: out of order, out of range, or not positive."""
+    """Copies sparse rows, and counts the entries out of order, out of range or not positive."""
     untidy = 0
     for pair in range(first, last):
         previous: int = -1
@@ -75,7 +82,7 @@ def compress_rows(
     first: int,
     last: int,
 ) -> int:
-    """Returns the number of negative and NaN entries."""
+    """Copies the nonzero entries of dense rows, and counts those that are negative or NaN."""
     n_states = length(dense) // length(total)
     untidy = 0
     for pair in range(first, last):
@@ -106,14 +113,6 @@ def row_totals(start: Ints, p: Floats, total: Floats) -> None:
         total[pair] = row_total(p, start[pair], start[pair + 1])
 
 
-# Sums to about 32 digits, from pairs of float64 (Dekker 1971; Ogita, Rump and Oishi 2005).
-#
-# Unlike `np.longdouble`, this is the same on every platform.
-
-SPLITTER = 134217729.0  # 2^27 + 1
-HEADROOM = 1073741824.0  # 2^30; dividing by it first keeps the split from overflowing
-
-
 @inline
 def leading_bits(x: float) -> float:
     """x to 26 bits, so that a product of two such numbers is exact."""
@@ -124,7 +123,7 @@ def leading_bits(x: float) -> float:
 
 @inline
 def product_error(a: float, b: float) -> float:
-    """What rounding takes from a * b."""
+    """The rounding error of a * b: the exact product less the computed one."""
     a_high = leading_bits(a)
     b_high = leading_bits(b)
     a_low = a - a_high
@@ -134,7 +133,7 @@ def product_error(a: float, b: float) -> float:
 
 @inline
 def sum_error(a: float, b: float) -> float:
-    """What rounding takes from a + b."""
+    """The rounding error of a + b: the exact sum less the computed one."""
     from_b = (a + b) - a
     return (a - ((a + b) - from_b)) + (b - from_b)
 
@@ -143,7 +142,11 @@ def sum_error(a: float, b: float) -> float:
 def precise_means(
     start: Ints, p: Floats, x: Floats, scale: float, plus: Floats, minus: Floats, out: Floats
 ) -> None:
-    """scale * E[x] + plus - minus, by row. Each p counts as its share of the row's sum."""
+    """scale * E[x] + plus - minus for each row, with the row's p normalised to sum to 1.
+
+    The sums are compensated: pairs of float64 carry about 32 digits (Dekker 1971; Ogita, Rump and
+    Oishi 2005). Unlike `np.longdouble`, this is the same on every platform.
+    """
     for row in range(length(out)):
         total = error = excess_error = 0.0
         excess = -1.0
@@ -152,16 +155,18 @@ def precise_means(
             total += p[j] * x[j]
             excess_error += sum_error(excess, p[j])
             excess += p[j]
-        error -= total * (excess + excess_error)  # which divides by the sum, since that is nearly 1
+        # Normalise: the p sum to 1 + e for a tiny e, so dividing by that subtracts total * e.
+        error -= total * (excess + excess_error)
         error = scale * error + product_error(scale, total) + sum_error(scale * total, -minus[row])
         out[row] = ((scale * total - minus[row]) + plus[row]) + error
 
 
 @inline
 def two_rewards(head: int, link: Ints, p: Floats, reward: Floats) -> None:
-    """Leaves two of the outcomes that are linked from `head`, and gives the others chance 0.
+    """Merges the outcomes of the linked list at `head` into two, and gives the others chance 0.
 
-    Their rewards have the first three moments of all (Gauss's rule), and so lie within their range.
+    The two are the Gaussian quadrature of the rewards' distribution. So they keep its first three
+    moments, and lie within its range.
     """
     total = mean = 0.0
     least = most = reward[head]
@@ -207,7 +212,11 @@ def two_rewards(head: int, link: Ints, p: Floats, reward: Floats) -> None:
 def thin_rewards(
     start: Ints, target: Int32s, p: Floats, reward: Floats, times: Int32s, last: Ints, link: Ints
 ) -> int:
-    """Closes up the rows in place, and counts what remains. `times` is zeros, by node."""
+    """Where over MOST_REWARDS outcomes of a row share a next state, merges them into two.
+
+    Outcomes of chance 0 are then dropped, in place. Returns the number that remain. `times` and
+    `last` are scratch space by node, and `times` must start as zeros.
+    """
     kept = lo = 0
     for row in range(length(start) - 1):
         hi = start[row + 1]

@@ -1,4 +1,4 @@
-"""Upper confidence bounds on the means of backups. docs/bounds.md derives them.
+"""Upper confidence bounds on the means of backups. docs/proof.md derives them.
 
 A bet of size lambda rules out every mean mu at which the average of g(lambda (mu - y)) over the
 samples y exceeds a threshold. Here g(x) = x (6 + 5 x) / (2 (1 + x) (3 + x)), which lies just below
@@ -32,10 +32,11 @@ def excess_for_bet(
     p: Floats, y: Floats, lo: int, hi: int, bet: float, threshold: float, variance: float,
     top: float, top_seen: float,
 ) -> float:  # fmt: skip
-    """How far above their average the mean may lie, given the samples y less that average.
+    """How far the true mean may exceed the sample mean, according to a bet of this size.
 
-    `top` is the highest possible y. A bet that could lose more than its stake rules nothing out,
-    so the answer is never below top - 1 / bet. Newton's method works on t = bet * excess.
+    `y` holds the outcomes' values less the sample mean. `top` is the highest possible y, and
+    `top_seen` the highest that was sampled. A bet is valid only if it cannot lose more than its
+    stake, so the answer is never below top - 1 / bet. Newton's method solves for t = bet * excess.
     """
     if threshold > LARGEST_THRESHOLD:
         return top
@@ -69,8 +70,9 @@ def optimistic_backup(
     """Bounds each row's E[reward + gamma v], from above if `bets.sign` is 1 and else from below.
 
     `rows` has observed frequencies for p, and a reward for each outcome. `weight` gets the
-    derivative of the bound in each outcome's value. `level` holds each row's choice of bet, which
-    may only fall unless `free`, so that repeated backups settle down.
+    derivative of the bound with respect to each outcome's value. `level` holds each row's bet, as
+    an index into `bets.size`. Unless `free`, it may only fall, so that repeated backups settle
+    down.
     """
     for row in range(first, last):
         lo = rows.start[row]
@@ -91,7 +93,8 @@ def optimistic_backup(
         top = excess = highest - mean
         n = bets.samples[row]
         k = level[row]
-        # Where the best outcome is no better than the mean, but for rounding, it is the bound.
+        # If the highest outcome equals the mean up to rounding, it is the bound, and no bet is
+        # needed.
         flat: bool = top <= FLAT * max(mean, -mean)
         if n > 0.0 and not flat:
             # The best bet is near sqrt(2 price / (n variance)), unless `top` keeps it lower.
@@ -116,8 +119,9 @@ def optimistic_backup(
         bet = 0.0 if flat else bets.size[k]
         on_best = 0.0 if flat and n > 0.0 else 1.0
         if not flat and excess < top and excess > top - 1.0 / bet:
-            # Where an unseen outcome limits the bet, the bound moves with that outcome as the bet
-            # changes. With few samples that effect is too strong for the search to leave out.
+            # `on_best` is the share of the derivative that goes to the highest outcome. If that was
+            # never seen but caps the size of the bet, it still moves the bound, through the bet.
+            # With few samples this effect is too strong for the caller's search to ignore.
             strong: bool = rows.gamma < 1.0 and excess > 0.3 * (1.0 - rows.gamma) * top
             limited: bool = bet * top > 0.45 and top > top_seen
             on_best = excess / top if limited and (free or strong) else 0.0

@@ -1,8 +1,10 @@
 """Solving a model's strongly connected components one after another.
 
-A single state has a closed form. A larger component gets Gauss-Seidel sweeps and, once they prove
-slower than that, exact evaluations of its policy. None of this is trusted: the caller proves the
-result by one more backup. Work is counted in the outcomes that a sweep would read in the same time.
+A component of one state is solved in closed form. A larger one gets Gauss-Seidel sweeps, and exact
+evaluations of its policy once the sweeps prove to be the slower way. None of this is trusted: the
+caller proves the result by one more backup.
+
+Work is counted in the outcomes that a sweep would read in the same time.
 """
 
 from __future__ import annotations
@@ -27,16 +29,18 @@ from ...structs import (
 from .elimination import load_rows, removal_pass, substitute
 from .gauss_seidel import ROUNDING, improve_state, sweep_in_place
 
-COSTLY = 12.0  # an evaluation that costs more sweeps of the policy is worth putting off
-REMOVAL_COST = 3.0  # of one entry, in an elimination
-KERNEL_PRICE = 200.0  # an evaluation that costs more sweeps of the policy is left to Python
+COSTLY = 12.0  # an evaluation that costs more than this many policy sweeps is worth putting off
+REMOVAL_COST = 3.0  # the work for each entry that an elimination reads
+KERNEL_PRICE = 200.0  # an evaluation that costs more than this many policy sweeps is left to Python
 KERNEL_WORK = 2e7  # so is one with more work than this, which would keep Ctrl-C waiting
 
 
 @inline
 def start_low(rows: Rows, v: Floats, lo: int, hi: int) -> None:
-    """Sets the values to a guess from below. Updated values are then higher than the others, so
-    that each state chooses an action that leads to them, and one sweep carries news a long way.
+    """Sets the component's values to a low first guess.
+
+    Updated values are then higher than the rest, so each state chooses an action that leads to an
+    updated state, and one sweep propagates values a long way.
     """
     outside = reward = INFINITY
     for state in range(lo, hi):
@@ -87,7 +91,7 @@ def eliminate(rows: Rows, plan: Descent, system: Elimination, part: Component) -
 
 @inline
 def leave_traps(plan: Descent, part: Component) -> int:
-    """Where the policy is worth -inf, switches to `plan.way_out`.
+    """Switches to `plan.way_out` in the states where the policy is worth -inf, as it never ends.
 
     Returns the number of switches, or -1 if the caller has yet to supply that policy.
     """
@@ -109,10 +113,11 @@ def binary_digits(x: float) -> float:
 
 @inline
 def improve_component(rows: Rows, plan: Descent, part: Component) -> None:
-    """An improving sweep, and what it tells of the progress."""
+    """Does one improving sweep, and updates the statistics of convergence in `part.progress`."""
     progress = part.progress
     before = progress.excess
-    # While actions switch, the gains may have to spread against the order, so some sweeps go back.
+    # While actions switch, improvements may have to spread against the order of the states, so some
+    # sweeps run backwards.
     spreading = plan.two_way[progress.component] > 0 and progress.switches > 0
     backward = spreading and (progress.sweeps + 1) % (2 if progress.evaluations else 8) == 0
     sweep_in_place(rows, plan, part, True, backward)
@@ -125,7 +130,8 @@ def improve_component(rows: Rows, plan: Descent, part: Component) -> None:
     elif not plan.evaluates:
         progress.idle += 1 if progress.excess <= ROUNDING * progress.size else 0
     elif progress.spent == 0.0:
-        # Each policy is better than the last, until rounding hides the difference.
+        # This sweep follows an evaluation. Policy iteration raises the sum of the values each time,
+        # so a rise within the rounding error counts as no progress.
         noise = ROUNDING * progress.size * (part.hi - part.lo)
         progress.idle = 0 if progress.total > progress.best_total + noise else progress.idle + 1
         progress.best_total = max(progress.best_total, progress.total)
@@ -133,7 +139,7 @@ def improve_component(rows: Rows, plan: Descent, part: Component) -> None:
 
 @inline
 def is_settled(plan: Descent, progress: Progress, excess_before: float) -> bool:
-    """The goal is met, or the policy is optimal, or only rounding errors are left."""
+    """Whether to stop: the goal is met, the policy is optimal, or only rounding errors are left."""
     return (
         progress.excess <= plan.goal
         or (progress.exact > 0 and progress.switches == 0)
@@ -144,7 +150,11 @@ def is_settled(plan: Descent, progress: Progress, excess_before: float) -> bool:
 
 @inline
 def evaluation_is_due(plan: Descent, part: Component, costly: bool) -> bool:
-    """Whether sweeps have cost about as much as one, and at their rate would cost several more."""
+    """Whether to evaluate the policy exactly, rather than go on sweeping.
+
+    Where the plan allows both, it is due once the sweeps have cost about as much as an evaluation,
+    and at their rate of convergence would cost as much as several more.
+    """
     if not (plan.evaluates and plan.follows):
         return plan.evaluates
     progress = part.progress
@@ -155,7 +165,7 @@ def evaluation_is_due(plan: Descent, part: Component, costly: bool) -> bool:
     slow = digits_left * progress.recent_work > 3.0 * progress.recent_digits * progress.price
     if not costly or progress.evaluations or progress.spent > 3.0 * progress.price:
         return slow
-    # The first one can wait while an extrapolation is near, or while many actions still switch.
+    # A costly first evaluation waits while an extrapolation is near or many actions still switch.
     extrapolating = progress.narrowing > 0 and progress.switches == 0
     return slow and not extrapolating and progress.switches < 0.01 * (part.hi - part.lo) + 10.0
 
@@ -169,7 +179,7 @@ def evaluate_component(
     If the first evaluation proves costlier than was thought, sweeps get another chance instead.
     """
     progress = part.progress
-    progress.last_squares = INFINITY  # the changes are about to be overwritten
+    progress.last_squares = INFINITY  # the evaluation is about to overwrite `plan.change`
     progress.exact = 0
     status: int = SOLVING
     while status == SOLVING and not progress.exact:
@@ -204,7 +214,7 @@ def begin_component(rows: Rows, plan: Descent, part: Component, price: float) ->
 def descend(
     rows: Rows, plan: Descent, system: Elimination, v: Floats, policy: Ints, pause: float
 ) -> int:
-    """Goes on from `plan.progress` for about `pause` work, and returns why it stopped."""
+    """Resumes the search from `plan.progress`, for about `pause` work. Returns why it stopped."""
     progress = plan.progress[0]
     done = 0.0
     for component in range(progress.component, length(plan.bounds) - 1):

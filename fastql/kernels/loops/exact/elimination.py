@@ -1,8 +1,8 @@
-"""Solving a Markov chain's equations by removing its states one at a time.
+"""Solving a Markov chain's equations by Gaussian elimination, one state at a time.
 
-A removed state's row is substituted into those that lead to it. Its chance of moving on is summed
-from its outcomes rather than subtracted from 1 (Grassmann, Taksar and Heyman 1985), so no digits
-are lost however long episodes last.
+A removed state's row is substituted into the rows that lead to it. The pivot, which is the chance
+of leaving the state, is summed from its outcomes rather than subtracted from 1 (Grassmann, Taksar
+and Heyman 1985), so no digits are lost however long episodes last.
 
 Each pass brings the remaining rows up to date, and removes those that are narrow enough. That
 approximates the minimum-degree order, and needs no list of each state's predecessors. The work
@@ -17,10 +17,10 @@ from ...compiler import inline, kernel
 from ...primitives import INFINITY, length
 from ...structs import Additions, Elimination, Rows
 
-REMAINS = -1  # as a rank
-LONGEST_CHAIN = 48  # of removed rows that refer to one another, within a pass
-CLIQUE = 16  # wider rows mostly list the same states as their neighbours, so they add little fill
-LEAST_CHANCE = 1e-300  # a possible move never becomes impossible by underflow
+REMAINS = -1  # the rank of a state that has not been removed
+LONGEST_CHAIN = 48  # the limit on `Elimination.chain`; see `remove_state`
+CLIQUE = 16  # wider rows mostly list the same states as their neighbours, so add little fill-in
+LEAST_CHANCE = 1e-300  # a floor on probabilities, so that underflow never removes a possible move
 
 
 @inline
@@ -68,7 +68,7 @@ def heap_push(heap: Int32s, size: int, rank: int) -> None:
 
 @inline
 def heap_drop_least(heap: Int32s, size: int) -> None:
-    """`size` is what remains."""
+    """Removes the least entry. `size` is the number of entries left afterwards."""
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
@@ -82,8 +82,10 @@ def heap_drop_least(heap: Int32s, size: int) -> None:
 
 @inline
 def enlist(system: Elimination, state: int, end: int, queued: int) -> int:
-    """Takes a state that is new to a row. A remaining one is put at the row's `end`, and the result
-    is 1. A removed one is queued for substitution, and the result is 0.
+    """Adds a state that the row being rewritten does not list yet.
+
+    A remaining state is put at the row's `end`, and the result is 1. A removed one is queued for
+    substitution, and the result is 0.
     """
     if system.rank[state] == REMAINS:
         system.target[end] = state
@@ -147,7 +149,10 @@ def refresh_row(system: Elimination, state: int, at: int) -> int:
 
 @inline
 def remove_state(system: Elimination, state: int) -> None:
-    """A state that can never be left gets a scale of 0, and counts as an exit for the others."""
+    """Eliminates a state, whose normalised row is kept in `back` for the back substitution.
+
+    A state that can never be left gets a scale of 0, and counts as an exit for the others.
+    """
     counts = system.counts[0]
     total = system.leak[state]
     for j in range(system.begin[state], system.end[state]):
@@ -156,7 +161,9 @@ def remove_state(system: Elimination, state: int) -> None:
     system.scale[state] = scale
     system.leak[state] = system.leak[state] * scale if total > 0.0 else 1.0
     # Substituting a removed row brings in the removed rows that it lists, and so on. If those each
-    # list several states, the result is far wider than any of them. So `chain` limits the depth.
+    # list several states, the result is far wider than any of them. So `chain` measures the depth
+    # of such substitutions, weighted by `link`, and a state that lies too deep waits for the next
+    # pass.
     width = system.end[state] - system.begin[state]
     link = 1 if width == 1 else 2 if width > CLIQUE else LONGEST_CHAIN
     rank = counts.removed
@@ -176,7 +183,10 @@ def remove_state(system: Elimination, state: int) -> None:
 
 @inline
 def removal_pass(system: Elimination, widest: int, budget: int) -> bool:
-    """False if the budget or the space ran out, after which the system is of no further use."""
+    """Brings each remaining row up to date, and removes those of at most `widest` entries.
+
+    Returns False if the budget or the space ran out, after which the system is of no further use.
+    """
     counts = system.counts[0]
     capacity = length(system.p) // 2
     first = at = counts.half * capacity
@@ -221,8 +231,8 @@ def add_in_turn(steps: Additions, count: int, backward: bool, x: Floats) -> None
 def substitute(system: Elimination, n: int, b: Floats) -> int:
     """Turns b into the solution, once every state is removed.
 
-    Where play may go on for ever at a loss, that is -inf. If it does so at no loss, one of those
-    states is returned instead. Otherwise the result is -1.
+    States from which play may go on for ever at a loss get -inf. If it can go on for ever at no
+    loss, a state on that cycle is returned and b is left unfinished. Otherwise the result is -1.
     """
     add_in_turn(system.forward, system.counts[0].forward_steps, False, b)
     for state in range(n):

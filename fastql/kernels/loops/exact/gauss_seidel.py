@@ -18,8 +18,9 @@ ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
 def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
     """The state's value if it always takes this row. The caller has set its entry in v to 0.
 
-    `boost` then accounts for the row's moves back to the state. Each state must wait for the value
-    of the one before it, so short rows do all other arithmetic before they read v.
+    `boost` then accounts for the row's moves back to the state. Each state's value depends on the
+    one just computed, so short rows do all other arithmetic before they read v, to shorten that
+    wait.
     """
     j = rows.start[row]
     width = rows.start[row + 1] - j
@@ -37,10 +38,10 @@ def own_value(rows: Rows, boost: Floats, row: int, v: Floats) -> float:
 
 @inline
 def improve_state(rows: Rows, plan: Descent, part: Component, state: int) -> float:
-    """The state's best value.
+    """Returns the state's best value, and updates its action in the policy.
 
     A gain within the tolerance does not count as a switch. After an evaluation it does not change
-    the action either, since rounding could then make policy iteration go round in circles.
+    the action either, since rounding errors could then make policy iteration cycle.
     """
     v = part.v
     policy = part.policy
@@ -62,10 +63,11 @@ def improve_state(rows: Rows, plan: Descent, part: Component, state: int) -> flo
 
 @inline
 def extrapolate(plan: Descent, part: Component, squares: float, products: float) -> None:
-    """Aitken's method: if each sweep's changes are `ratio` times the last, sums the series at once.
+    """Aitken's extrapolation: if the changes shrink geometrically, adds the rest of the series.
 
-    `squares` and `products` are the inner products of the last changes with themselves and with
-    the ones before. The nearer the ratio is to 1, the more closely the two must be in proportion.
+    `squares` and `products` are the inner products of the last sweep's changes with themselves and
+    with those of the sweep before. The nearer their ratio is to 1, the more nearly parallel the two
+    must be.
     """
     progress = part.progress
     ratio = products / (progress.last_squares + 1e-300)
@@ -75,8 +77,8 @@ def extrapolate(plan: Descent, part: Component, squares: float, products: float)
     progress.mismatch = mismatch
     rest = 1.0 - ratio
     if not (1e-7 < rest < 0.7 and mismatch < 0.01 * rest * rest):
-        # Near the end, rounding errors hide the proportion. An earlier ratio serves if it still
-        # fits.
+        # Near convergence, rounding errors blur the ratio. The one from the last extrapolation is
+        # then used, if it still fits.
         shift = ratio - progress.known_ratio
         if narrows or progress.known_ratio == 0.0 or not shift * shift < mismatch < 1e-3:
             return
@@ -91,7 +93,7 @@ def extrapolate(plan: Descent, part: Component, squares: float, products: float)
 def sweep_in_place(
     rows: Rows, plan: Descent, part: Component, improving: bool, backward: bool
 ) -> None:
-    """An improving sweep takes each state's best action, and any other keeps to the policy."""
+    """One sweep, which takes each state's best action if `improving`, and else the policy's."""
     lo = part.lo
     hi = part.hi
     v = part.v

@@ -10,7 +10,7 @@ from ...structs import TERMINAL, UNREACHED, Inward, Rows
 
 @kernel
 def list_edges(rows: Rows, kept: Flags, start: Ints, target: Int32s) -> None:
-    """The next states of each state's kept rows."""
+    """Builds adjacency lists: for each state, the next states of its kept rows."""
     count = 0
     for state in range(length(start) - 1):
         for row in range(rows.first[state], rows.first[state + 1]):
@@ -25,16 +25,17 @@ def list_edges(rows: Rows, kept: Flags, start: Ints, target: Int32s) -> None:
 def strong_components(
     start: Ints, target: Int32s, label: Int32s, order: Int32s, bounds: Int32s, path: Ints
 ) -> int:
-    """Tarjan's search in the form of Pearce (2016). Returns the number of components.
+    """Tarjan's algorithm, in the form of Pearce (2016). Returns the number of components.
 
-    Component c is order[bounds[c]:bounds[c + 1]], in the order in which the search left its
-    states, and leads only to earlier ones. `label`, by node, must start as zeros. It holds a
-    state's low link until its component is complete, and then n less the component's number.
+    Component c is order[bounds[c]:bounds[c + 1]], with its states in postorder, and leads only to
+    earlier components. `label`, by node, must start as zeros, and ends as the component's number.
+    During the search it holds a state's low link, and once the component is complete, n minus its
+    number.
     """
     n = length(order)
     label[0] = n + 1
     count = done = depth = 0
-    waiting = n  # the states that were left but have no component yet fill `order` from its end
+    waiting = n  # finished states that have no component yet are stacked from the end of `order`
     visit = 1
     for root in range(n):
         if label[root + 1]:
@@ -97,7 +98,10 @@ def together(label: Int32s, state: int, other: int) -> bool:
 
 @kernel
 def list_inward(rows: Rows, states: Int32s, label: Int32s, inward: Inward) -> None:
-    """The available moves from these states to others of their label. `inward.start` is zeros."""
+    """Fills `inward` with the available moves from these states to other nodes of the same label.
+
+    It is a counting sort by the next state, for which `inward.start` must start as zeros.
+    """
     for i in range(length(states)):
         state = states[i]
         for row in range(rows.first[state], rows.first[state + 1]):
@@ -123,7 +127,10 @@ def list_inward(rows: Rows, states: Int32s, label: Int32s, inward: Inward) -> No
 
 @kernel
 def search_back(inward: Inward, kept: Flags, steps: Int32s, queue: Int32s, goals: int) -> int:
-    """Breadth first from the nodes queue[:goals], which have their `steps`. Counts those met."""
+    """Breadth-first search against the moves. Returns the number of nodes that it reaches.
+
+    It starts from the nodes queue[:goals], whose `steps` the caller has set.
+    """
     tail = goals
     head = 0
     while head < tail:
@@ -140,7 +147,10 @@ def search_back(inward: Inward, kept: Flags, steps: Int32s, queue: Int32s, goals
 
 @kernel
 def choose_towards(rows: Rows, kept: Flags, steps: Int32s, policy: Ints) -> None:
-    """Of the kept rows that may get closer, the one that does so most on average."""
+    """Points the policy towards the goals of `search_back`, whose distances are `steps`.
+
+    Among a state's kept rows that may move closer, it takes the one of least expected distance.
+    """
     for state in range(length(policy)):
         least = INFINITY
         for row in range(rows.first[state], rows.first[state + 1]):
@@ -158,9 +168,10 @@ def choose_towards(rows: Rows, kept: Flags, steps: Int32s, policy: Ints) -> None
 def confine(
     rows: Rows, states: Int32s, label: Int32s, kept: Flags, left: Int32s, pending: Flags
 ) -> int:
-    """Drops and counts the kept rows that may leave their label, and marks their states pending.
+    """Drops the kept rows that may lead to a different label, and returns how many it dropped.
 
-    `left` counts each state's kept rows that may move it.
+    States that lose a row are marked `pending`. `left` gets each state's number of kept rows that
+    may lead to another state.
     """
     dropped = 0
     for i in range(length(states)):
@@ -184,7 +195,11 @@ def confine(
 def closed_set(
     rows: Rows, kept: Flags, state: int, reach: int, inside: Flags, found: Int32s
 ) -> int:
-    """Lists, marks and counts where the kept rows lead from a state; 0 if that takes too long."""
+    """Finds the states that kept rows can reach from `state`, and returns their number.
+
+    They are listed in `found` and marked `inside`; the search skips states that are marked already.
+    If it would read `reach` rows and outcomes or more, it undoes its marks and returns 0.
+    """
     found[0] = state
     inside[state] = 1
     size = 1
@@ -220,10 +235,11 @@ def prune(
     stack: Int32s,
     found: Int32s,
 ) -> None:
-    """Drops the kept rows that may enter a set with no way back, until none is found.
+    """Drops the kept rows that may enter a closed set from outside, until no such set is found.
 
-    Such a set is a state with no rows `left`, or what a search of `reach` steps finds around a
-    state that has lost one (Chatterjee and Henzinger 2011). `sealed` starts as zeros.
+    Play cannot return from a closed set, so those rows are in no end component. The sets tried are
+    single states with no rows `left`, and what `closed_set` finds within `reach` from a state that
+    has lost a row (Chatterjee and Henzinger 2011). `sealed` must start as zeros.
     """
     top = 0
     for i in range(length(states)):

@@ -1,4 +1,11 @@
-"""Exact Bellman sweeps. Sums keep one order, so results do not depend on the back end."""
+"""Exact Jacobi sweeps, of Bellman's equation or of one policy, and checks on rows and values.
+
+Sums keep one order, so results do not depend on the back end.
+
+For sweeps of one policy, narrow rows are first packed into blocks of BLOCK states, outcome by
+outcome, and padded with outcomes of chance 0. A sweep then reads memory in order, in whole vectors
+and without a branch.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +14,7 @@ from ...compiler import inline, kernel
 from ...primitives import INFINITY, LANES, length, load, look_up, prefetch, store
 from ...structs import BLOCK, TERMINAL, Changes, PackedPolicy, Rows
 
-STREAM = 384  # outcomes; amid random reads of v, the hardware prefetcher falls behind
+STREAM = 384  # outcomes to prefetch ahead; amid random reads of v, the hardware falls behind
 
 
 @inline
@@ -53,7 +60,10 @@ def improve(
     first: int,
     last: int,
 ) -> None:
-    """new = max q, with its row in `policy`."""
+    """One Bellman backup of v into `q`, with each state's best value in `new`.
+
+    `policy` gets the row of that value.
+    """
     low = INFINITY
     high = -INFINITY
     size = 0.0
@@ -77,7 +87,10 @@ def improve(
 
 @kernel
 def moves_are_short(rows: Rows, limit: int) -> bool:
-    """Whether no move, as in a queue, goes further than this. Rows must be sorted."""
+    """Whether every move changes the state's number by at most `limit`, as in a queue.
+
+    Each row's targets must be sorted.
+    """
     for state in range(length(rows.first) - 1):
         for row in range(rows.first[state], rows.first[state + 1]):
             lo = rows.start[row]
@@ -117,7 +130,10 @@ def same_row(rows: Rows, one: int, other: int) -> bool:
 
 @kernel
 def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags) -> int:
-    """Marks and counts the states where a different action comes within `slack` of the policy's."""
+    """Marks and counts the states where another action's q is within `slack` of the policy's.
+
+    An action whose row is identical to the policy's does not count.
+    """
     count = 0
     for state in range(length(policy)):
         out[state] = 0
@@ -131,16 +147,10 @@ def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags
 
 @kernel
 def steps_with_advantage(first: Ints, v: Floats, unit: float, least: float, q: Floats) -> None:
-    """Turns each q into 1 + its advantage in this unit, or into `least` if that is more."""
+    """Replaces each q by max(1 + (q - v) / unit, least), where v is the value of its state."""
     for state in range(length(first) - 1):
         for row in range(first[state], first[state + 1]):
             q[row] = max(1.0 + (q[row] - v[state + 1]) / unit, least)
-
-
-# Jacobi sweeps of one policy.
-#
-# Narrow rows are first packed into blocks of BLOCK states, outcome by outcome, and padded with
-# outcomes of chance 0. A sweep then reads one stream, in whole vectors and without a branch.
 
 
 @kernel
@@ -200,9 +210,9 @@ def follow(
     first: int,
     last: int,
 ) -> None:
-    """Sweeps of these blocks, from v to new and back in turn. The summary is of the last one.
+    """Sweeps the policy over these blocks, alternating between v and `new` as the output.
 
-    States beyond the packed blocks are read where they lie.
+    `summary` describes the last sweep. States beyond the packed blocks are read from `rows`.
     """
     for sweep in range(sweeps):
         if sweep & 1:

@@ -1,4 +1,4 @@
-"""Copying a model into the order in which it is solved."""
+"""Choosing the order in which a model's states are solved, and copying the model into it."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from ...compiler import kernel
 from ...primitives import INFINITY, length, prefetch
 from ...structs import TERMINAL, Rows, Survey
 
-NEAR = 8  # states; sweeps in both directions suit a model whose moves back are no longer than this
+NEAR = 8  # sweeps in both directions suit a model whose moves against the order are this short
 
 
 @kernel
 def gather_rows(
     rows: Rows, members: Int32s, number: Int32s, out: Rows, origin: Ints, boost: Floats
 ) -> int:
-    """Copies the available rows of `members` to the states that `number` gives them, by node.
+    """Copies the available rows of `members` to `out`, renumbering each node by `number`.
 
-    `boost` is 1 / (1 - gamma * the chance of staying). With gamma = 1, a row that stays for sure is
-    left out if it costs something, and is the same as stopping if it is free. If it pays, the
-    state is returned. Otherwise the result is -1.
+    `boost` gets 1 / (1 - gamma * the chance of staying). With gamma = 1, a row that is a certain
+    self-loop is left out if its reward is negative, and becomes a move to TERMINAL if it is zero.
+    If it is positive, the value is unbounded and the state is returned. Otherwise the result is -1.
     """
     count = filled = 0
     stopped: int = -1
@@ -66,7 +66,10 @@ def gather_rows(
 def survey_moves(
     rows: Rows, states: Int32s, label: Int32s, position: Int32s, bounds: Int32s, survey: Survey
 ) -> None:
-    """Moves to a component's last state, as in a restart, do not count as against its order."""
+    """Fills in `survey` for the order of states that `position` gives.
+
+    Moves to a component's last state, as in a restart, do not count as against its order.
+    """
     for i in range(length(states)):
         state = states[i]
         component = label[state + 1]
@@ -93,7 +96,10 @@ def survey_moves(
 def mark_sources(
     rows: Rows, order: Int32s, bounds: Int32s, components: Ints, exits: Flags, sources: Flags
 ) -> None:
-    """In each component, the states with the best reward if they are few, and else the exits."""
+    """Marks the states from which values spread through each of these components.
+
+    They are those with its best reward, or its exits if it has any and over half have that reward.
+    """
     for c in range(length(components)):
         lo = bounds[components[c]]
         hi = bounds[components[c] + 1]
@@ -114,7 +120,10 @@ def mark_sources(
 
 @kernel
 def deal_states(nodes: Int32s, label: Int32s, place: Int32s, order: Int32s) -> None:
-    """Gives each node's state, in turn, the next `place` of its component."""
+    """Sorts the nodes' states into `order` by component, keeping their order within each.
+
+    `place` holds each component's next free position.
+    """
     for i in range(length(nodes)):
         order[place[label[nodes[i]]]] = nodes[i] - 1
         place[label[nodes[i]]] += 1

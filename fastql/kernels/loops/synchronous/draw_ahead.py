@@ -1,9 +1,9 @@
-"""Drawing many iterations ahead, where lanes are states.
+"""Drawing many iterations ahead where lanes are states, and storing and reading such draws.
 
 Draws do not depend on Q, so a row of the table can serve a whole window of iterations while it is
 in the cache. Narrow rows are stored as panels: vector k holds outcome k of each lane's pair, as one
-word that is both the cut to compare with and the next state to select. Short rows repeat their
-last outcome, and a wide row stays out of the panel, so it pads nothing.
+word that is both the cut to compare with and the next state to select. Short rows repeat their last
+outcome. A wide row is left out of its panel, so that the other lanes need not be padded to it.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def draw(
     first_row: int,
     last_row: int,
 ) -> None:
-    """Iterations done to done + n of each replicate in turn, into the lines of `draws`.
+    """Draws iterations done to done + n of each replicate in turn, into the lines of `draws`.
 
     `scratch` is working space for n numbers, rounded up to whole vectors.
     """
@@ -133,7 +133,7 @@ def place_draws(
     target: Int32s,
     reward: Floats,
 ) -> None:
-    """Lays a vectorized simulator's answers, an iteration after another, into lines of draws."""
+    """Copies a vectorized simulator's answers into `target` and `reward`, a line per iteration."""
     for line in range(length(following) // length(places)):
         for pair in range(length(places)):
             i = line * length(places) + pair

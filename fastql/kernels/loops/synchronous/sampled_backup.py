@@ -8,8 +8,9 @@ actions is a maximum of vectors. There are two meanings of a lane:
 - States. A block is `LANES` states of one replicate. Outcomes were drawn beforehand, by the table
   or by a simulator, and W is looked up. Padding holds NaN, which no maximum picks.
 
-With no more states than lanes, each sweep waits for the one before, and nothing else matters. W
-then stays in a register, a look-up is a permutation of it, and draws are made during the wait.
+If all states fit in one vector, the speed is limited by latency, as each sweep needs the result of
+the one before. W then stays in a register, a look-up is a permutation of it, and the processor
+makes the draws while it waits.
 
 `rule` and `mode` reach `sweep` as constants, so each pairing compiles to its own tight loop.
 """
@@ -53,9 +54,9 @@ from ...structs import (
 from ..outcome_draws import draw_future, draw_held
 from ..splitmix import mix, position
 
-LOOK_AHEAD = 256  # numbers
+LOOK_AHEAD = 256  # how many floats ahead to prefetch
 ROWS_AHEAD = 12
-W_IN_CACHE = 100000  # states
+W_IN_CACHE = 100000  # with more states than this, reads of W are prefetched too
 
 # The bits of `mode`.
 STATES = 1  # lanes are states
@@ -90,7 +91,10 @@ def sweep(
     last_block: int,
     held: Vector,
 ) -> Vector:
-    """Iteration i of the chunk, for some blocks of one stage of one group. Returns `held`, anew."""
+    """Does iteration i of the chunk, for some blocks of one stage of one group.
+
+    In mode HELD, `held` is the vector of gamma * W to read, and the result is its new value.
+    """
     t = chunk.done + i
     repeat = stage if placement.repeats > 1 else 0
     blocks = (stage - repeat) * placement.blocks
@@ -116,8 +120,9 @@ def sweep(
     first_word: Words = position(seed, increment, t * placement.stride + repeat * placement.pairs)
     z: Words = position(seed, increment, t * placement.stride + repeat * placement.pairs + row)
 
-    # The last word of an iteration is the coin of double Q-learning. W must suit the coin of the
-    # iteration that will read it, which without a horizon is the next one.
+    # The last word of an iteration is double Q-learning's coin, which picks the table to update. W
+    # depends on the coin of the iteration that will read it, `reader`: with a horizon that is this
+    # iteration, and without one it is the next.
     zero: Words = splat_word(0)
     coin: Words = mix(position(seed, increment, (t + 1) * placement.stride - 1))
     reader: Words = (

@@ -1,8 +1,9 @@
 """Reading and writing an agent's values.
 
-Each step must wait for the one before it, from state to action to outcome to the next state. To
-shorten that wait, each node's value and greedy action are cached, so that choosing an action
-needs no maximum. Where a step may change many values, or the user may, nodes are scanned instead.
+A trajectory is serial: the state decides the action, which decides the outcome and the next state.
+To shorten that chain, each node's value and greedy action are cached, so that choosing an action
+needs no maximum. Where a step or the user may change many values, a node's actions are scanned
+instead.
 """
 
 from __future__ import annotations
@@ -104,7 +105,8 @@ def set_value(tables: Tables, node: int, pair: int, value: float, mode: int) -> 
         runner_up = float_if_equal(pair, greedy, runner_up, max(runner_up, value))
         tables.v[node] = best
         tables.runner_up[node] = runner_up
-        # A tie stands if the value has not moved, or was and is below the tied ones.
+        # Rescan the node if the greedy action may have lost its lead. A cached tie (greedy < 0) is
+        # still right if this value is unchanged, or is below the tie both before and after.
         if rarely(not best > runner_up) and not (
             greedy < 0 and (value == before or (value < best and before < best))
         ):

@@ -60,7 +60,11 @@ def chance_of(walk: Walk, r: int, pair: int) -> float:
 
 @inline
 def follow_behavior(walk: Walk, r: int, node: int, word: int) -> int:
-    """If a mask forbids the first draw, a second one gives the allowed actions their shares."""
+    """Draws a pair from the behaviour policy.
+
+    If a mask forbids that pair, it draws again among the allowed ones, in proportion to their
+    chances.
+    """
     tables = walk.agents.tables
     choice = r * tables.pairs + draw_label(walk.episodes.behavior, node - r * tables.nodes, word)
     if length(tables.allowed) == 0 or tables.allowed[choice]:
@@ -101,7 +105,7 @@ def choose(walk: Walk, turn: Turn, node: int, word: int) -> int:
     if is_cached(tables, turn.mode):
         any_action = ((word & LOW_HALF) * count_actions(tables, node)) >> 32
         pair = int_if_below(toss, limit, first_pair(tables, node) + any_action, tables.greedy[node])
-        if not rarely(pair < 0):  # as it is if several actions tie
+        if not rarely(pair < 0):  # the cached `greedy` is negative if several actions tie
             return pair
     best = node_value(tables, node, turn.mode)
     return any_candidate(tables, tables.q, node, toss < limit, best, word)
@@ -109,9 +113,10 @@ def choose(walk: Walk, turn: Turn, node: int, word: int) -> int:
 
 @inline
 def explore(walk: Walk, turn: Turn, node: int) -> int:
-    """`choose`, with the exceptions that two rules make."""
+    """The pair to take: that of `choose`, but for special cases of SARSA and UCB_Q."""
     if turn.kind == SARSA and not rarely(turn.walker.chosen == NO_PAIR):
-        return turn.walker.chosen  # which its last update has used
+        # SARSA must take the pair that its last update bootstrapped from.
+        return turn.walker.chosen
     word = random_word(turn, ACTION_WORD)
     if turn.kind == UCB_Q and turn.replicate.finished % TRIAL_PERIOD == TRIAL_PERIOD - 1:
         # The optimistic table may give up an action whose estimate is still too high. Only playing

@@ -1,4 +1,4 @@
-"""What is worked out from a trajectory's logged steps, so that the trajectory is not slowed."""
+"""Statistics that are computed afterwards from logged steps, so as not to slow the trajectory."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ def total_episodes(
     totals: Many[Total],
     episode: int,
 ) -> int:
-    """Goes on with this episode, until all but the last of `totals` are whole or the steps run out.
+    """Adds the steps to their episodes' `totals`, from `episode` on. Returns the steps used.
 
-    Returns the number of steps that it used.
+    It stops when the steps run out, or when every episode but the last of `totals` is finished.
     """
     for used in range(length(steps)):
         if episode + 1 == length(totals):
@@ -57,7 +57,7 @@ def total_episodes(
 def replay_updates(
     watch: Watch, steps: Many[LoggedStep], lr: Floats, wanted: Flags, after: Many[Replayed]
 ) -> None:
-    """Repeats Q-learning's updates on a whole (S, A) table, to tell how it stood after each.
+    """Repeats Q-learning's updates on a whole (S, A) table, and records statistics after each.
 
     The largest V may need a pass over all states, so it is right only where it is `wanted`.
     """

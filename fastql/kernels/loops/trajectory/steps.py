@@ -33,7 +33,7 @@ from .exploring import choose, random_word
 from .td_rules import learn_step
 
 RETIRED = -2  # in place of a node, after a replicate's last episode
-PATIENCE = 100  # a time limit that grows is at least this many times the longest ended episode
+PATIENCE = 100  # a growing time limit is at least this times the longest episode that terminated
 BUCKET_SHIFT = 42  # keeps 11 significant bits of a count
 BUCKET_OF_ONE = 0xFFC00
 
@@ -64,7 +64,7 @@ def epsilon_at(walk: Walk, mode: int, replicate: Replicate, i: int) -> float:
 
 @inline
 def begin_turn(walk: Walk, kind: int, mode: int, r: int, w: int, number: int) -> Turn:
-    """For replicate r's next step. `number` says which turn's random words it is to have."""
+    """The `Turn` for replicate r's next step, with the random words of turn `number`."""
     agents = walk.agents
     replicate = agents.replicates[r]
     i = replicate.steps - walk.done
@@ -96,12 +96,15 @@ def node_to_leave(walk: Walk, turn: Turn, node: int) -> int:
 
 @inline
 def short_episode_rate(walk: Walk, turn: Turn, node: int, pair: int) -> float:
-    """The rate 1 / (1 + n / H), for the horizon H that this pair's n earlier visits have shown.
+    """The default rate 1 / (1 + pace * n / H), with H estimated from how episodes have ended.
 
-    Termination shrinks an error as a discount does, so the pair's own share of endings shortens
-    its horizon whatever else may happen. And while no episode has been cut short or has come back
-    to a node, none can be much longer than the longest so far. Such a return is detected by Brent's
-    method: the walker keeps as a landmark the node that it was in at its latest age of 2^k.
+    n is the number of the pair's earlier visits. Two things can show that H is short. Termination
+    shrinks an error as a discount does, so the pair's visits that terminated add to n / H. And as
+    long as no episode has been cut short or has revisited a node, H is at most about the length of
+    the longest episode so far.
+
+    Revisits are found by Brent's cycle detection: the walker's `landmark` is the node that it was
+    in when its age was last a power of two.
     """
     tables = walk.agents.tables
     earlier = as_float(tables.visits[pair] - 1)
@@ -121,7 +124,7 @@ def short_episode_rate(walk: Walk, turn: Turn, node: int, pair: int) -> float:
 
 @inline
 def count_visit(walk: Walk, turn: Turn, node: int, pair: int) -> float:
-    """Returns the rate at which to learn from it."""
+    """Counts a visit to the pair, and returns the learning rate for it."""
     rates = walk.rates
     visits = walk.agents.tables.visits[pair] + 1
     walk.agents.tables.visits[pair] = visits
@@ -135,10 +138,11 @@ def count_visit(walk: Walk, turn: Turn, node: int, pair: int) -> float:
 
 @inline
 def next_deadline(walk: Walk, turn: Turn) -> int:
-    """A limit that grows is doubled in every second episode, again in every fourth, and so on.
+    """The time limit of the next episode.
 
-    So each length gets an equal share of the steps, and no state is out of reach. It also stays
-    far above any episode that has been seen to end by itself.
+    A limit that grows is doubled in every second episode, doubled again in every fourth, and so on.
+    So each length gets an equal share of the steps, and no state is out of reach. It also stays far
+    above the length of any episode that has terminated.
     """
     if not walk.episodes.limit_grows:
         return walk.episodes.time_limit
@@ -204,7 +208,7 @@ def finish_step(
     walker.episode_return += reward
     walker.age = age
     walker.node = following
-    # The update above has bootstrapped through a time limit, which only now ends the episode.
+    # A time limit ends the episode only now, so that the update above still bootstraps.
     cut_short = truncated or age == turn.replicate.deadline
     if turn.mode == GENERAL and length(episodes.stops) > 0 and target != TERMINAL:
         cut_short = cut_short or episodes.stops[target] > 0

@@ -80,7 +80,7 @@ def are_flags(mask: Flags) -> bool:
 
 @inline
 def take_mask(tables: Tables, state: int, mask: Flags, at: int) -> None:
-    """Keeps a state's mask. An empty one allows every action again."""
+    """Stores a state's mask, if the table keeps masks. An empty one allows every action again."""
     for action in range(tables.actions if length(tables.allowed) > 0 else 0):
         tables.allowed[state * tables.actions + action] = mask[at + action] if length(mask) else 1
 
@@ -90,7 +90,11 @@ def update_one(
     walk: Walk, state: int, action: int, reward: float, following: int, terminated: bool,
     truncated: bool, next_action: int, lr: float, mask: Flags,
 ) -> float:  # fmt: skip
-    """The TD error; or infinity, with nothing changed, if it is invalid or has no rate yet."""
+    """Learns from one transition, and returns the TD error.
+
+    It returns infinity, with nothing changed, if the transition is invalid or the tables of rates
+    do not reach this step yet.
+    """
     tables = walk.agents.tables
     if walk.agents.replicates[0].steps >= walk.until[0]:
         return INFINITY
@@ -150,7 +154,8 @@ def update_many(walk: Walk, batch: Batch, errors: Floats) -> None:
 def update_plainly(walk: Walk, batch: Batch, errors: Floats) -> None:
     """`update_many` for Q-learning with none of its options, which is up to 2.6 times as fast."""
     n_actions = walk.agents.tables.actions
-    turn = begin_turn(walk, Q_LEARNING, SCANNED, 0, 0, 0)  # such a table's rates go by visit
+    # The rates are indexed by visit and not by step, so one turn serves the whole batch.
+    turn = begin_turn(walk, Q_LEARNING, SCANNED, 0, 0, 0)
     for i in range(length(errors)):
         following = TERMINAL if batch.terminated[i] else batch.following[i]
         seen = transition_of(

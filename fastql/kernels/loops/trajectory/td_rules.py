@@ -78,12 +78,12 @@ def double_q(walk: Walk, turn: Turn, seen: Transition, lr: float) -> float:
 
 @inline
 def ucb_q(walk: Walk, turn: Turn, seen: Transition, lr: float) -> float:
-    """Q-learning twice: with a bonus, for the table that acts, and without, for the estimate.
+    """Updates two tables: an optimistic one with a bonus, which acts, and an estimate without.
 
     A value that is learned at rate lr has noise of the order sqrt(lr). Bonuses add up along an
-    episode, so each step gets that noise divided by the mean length of an episode. A step that
-    terminates comes only once, so it may have all of it, up to `upper`. Otherwise one unlucky
-    ending could rule an action out for good.
+    episode, so a step's bonus is that noise divided by the mean length of an episode. A terminating
+    step comes only once in an episode, so it gets the whole noise, as far as that keeps its target
+    within `upper`. Otherwise one unlucky ending could rule an action out for good.
     """
     rule = walk.agents.rule
     tables = walk.agents.tables
@@ -124,7 +124,7 @@ def spread(walk: Walk, turn: Turn, pair: int, lr: float, error: float) -> None:
             traces.weight[kept] = weight
             traces.rate[kept] = traces.rate[slot]
             kept += 1
-    # A step of more than the whole error overshoots, and around a loop it diverges.
+    # Cap lr * trace at 1: a larger step overshoots its target, and diverges around a loop.
     own = min(own, 1.0 / lr)
     q[pair] += lr * own * error
     traces.pair[kept] = pair
@@ -180,7 +180,7 @@ def plan(walk: Walk, turn: Turn) -> None:
                 entry = base + model.older[entry]
         following = model.following[entry]
         future = 0.0 if following == TERMINAL else masked_maximum(tables, tables.q, following)
-        if tables.q[pair] > -INFINITY:  # a `QTable` may have lost the action since
+        if tables.q[pair] > -INFINITY:  # a `QTable` may have made the action unavailable since
             tables.q[pair] = updated(
                 tables.q[pair],
                 model.reward[entry],

@@ -1,4 +1,12 @@
-"""Trajectories through a table, and through the user's simulator or environment."""
+"""Trajectories through a table, and through the user's simulator or environment.
+
+A table is walked wholly inside a kernel. `walk_any` handles every case. The other `walk_` kernels
+have the rule and the mode as constants, which makes them 1.3 to 2.7 times as fast.
+
+The user's code runs between kernel calls: `next_pair` and `learn_from` for a simulator, and
+`after_reset` and `after_step` for an environment. No call leaves its work half done, so an error in
+the user's code leaves nothing to undo.
+"""
 
 from __future__ import annotations
 
@@ -93,9 +101,6 @@ def walk_any(walk: Walk, table: TransitionTable, lo: int, hi: int) -> None:
     walk_each(walk, table, walk.agents.rule.kind, GENERAL, lo, hi)
 
 
-# With the rule and the mode as constants, the next four are 1.3 to 2.7 times as fast.
-
-
 @kernel
 def walk_q(walk: Walk, table: TransitionTable, lo: int, hi: int) -> None:
     walk_each(walk, table, Q_LEARNING, CACHED, lo, hi)
@@ -116,10 +121,6 @@ def walk_double(walk: Walk, table: TransitionTable, lo: int, hi: int) -> None:
     walk_each(walk, table, DOUBLE_Q, CACHED, lo, hi)
 
 
-# The user's code makes its moves between calls of the kernels below. Each call does all of its
-# work, so an error in that code leaves nothing to undo.
-
-
 @inline
 def turn_of_step(walk: Walk, r: int) -> Turn:
     return begin_turn(walk, walk.agents.rule.kind, GENERAL, r, r, walk.agents.replicates[r].steps)
@@ -127,7 +128,7 @@ def turn_of_step(walk: Walk, r: int) -> Turn:
 
 @inline
 def fresh_turn(walk: Walk, kind: int, r: int, w: int) -> Turn:
-    """With words of its own, for trajectories that also choose actions between their steps."""
+    """A turn with unused random words, for trajectories that also choose actions between steps."""
     replicate = walk.agents.replicates[r]
     replicate.choices += 1
     return begin_turn(walk, kind, GENERAL, r, w, replicate.choices - 1)
@@ -144,7 +145,10 @@ def commit_to(walk: Walk, turn: Turn, node: int) -> int:
 
 @kernel
 def next_pair(walk: Walk, r: int) -> int:
-    """What a simulator is to answer for, or NO_PAIR after the last episode. It can repeat."""
+    """The pair with which to call the simulator, or NO_PAIR after the last episode.
+
+    Calling it again before `learn_from` gives the same pair.
+    """
     if walk.agents.replicates[r].finished >= walk.goal:
         return NO_PAIR
     turn = turn_of_step(walk, r)
@@ -153,7 +157,7 @@ def next_pair(walk: Walk, r: int) -> int:
 
 @kernel
 def learn_from(walk: Walk, r: int, target: int, reward: float) -> None:
-    """Takes a simulator's answer for `next_pair`."""
+    """Learns from the simulator's outcome for the pair that `next_pair` gave."""
     turn = turn_of_step(walk, r)
     finish_step(walk, turn, turn.walker.node, turn.walker.chosen, target, reward, False)
 
