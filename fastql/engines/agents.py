@@ -46,7 +46,7 @@ BETWEEN_EPISODES = {
     "landmark": 0,
     "episode_return": 0,
 }
-AT_MOST = 2**17  # numbers in the snapshots of one chunk
+SNAPSHOT_SPACE = 2**17  # numbers in the snapshots of one chunk
 
 
 def longest_trace(rule: UpdateRule, pairs: int) -> int:
@@ -269,7 +269,7 @@ class TrajectorySnapshots(Standing, Snapshots):
     def __init__(self, mask: Flags, agents: AgentArrays) -> None:
         super().__init__(mask, agents)
         self._live = self._parts
-        self.capacity = AT_MOST // sum(part.size for part in self._live)
+        self.capacity = SNAPSHOT_SPACE // sum(part.size for part in self._live)
         self._kept = [np.empty((self.capacity, *part.shape), part.dtype) for part in self._live]
 
     def pauses(self, done: int, until: int) -> list[int]:

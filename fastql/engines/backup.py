@@ -13,7 +13,7 @@ from ..results import greedy
 from .engine import Engine, Setup, Snapshots, Undo, remember
 from .sweeper import BY_PAIR, Sweeper
 
-AT_MOST = 2**16  # numbers in the snapshots of one chunk, so that they stay in the cache
+SNAPSHOT_SPACE = 2**16  # numbers in the snapshots of one chunk, so that they stay in the cache
 NO_MARKS = Marks(NO_INTS, NO_FLOATS, NO_FLOATS, NO_FLOATS)
 # The arrays besides `q` that each rule uses.
 NEEDS: dict[int, tuple[str, ...]] = {
@@ -32,7 +32,7 @@ class BackupSnapshots(Snapshots):
     def __init__(self, sweeper: Sweeper, model: Model) -> None:
         self._sweeper, self.model = sweeper, model
         self._names = [name for name in BY_PAIR if name in sweeper.arrays]
-        self.capacity = AT_MOST // (len(self._names) * sweeper.arrays["q"].size)
+        self.capacity = SNAPSHOT_SPACE // (len(self._names) * sweeper.arrays["q"].size)
         self._kept = NO_FLOATS
 
     def marks(self, done: int, n: int) -> Marks:

@@ -1,7 +1,6 @@
 """The engine of `ModelBased`: it counts outcomes, and solves the empirical model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..models.criterion import Criterion, Kind
 from ..models.table import MDP
 from ..results import Solution
 from ..sampling.protocols import Counter
-from .engine import Engine, Setup, Undo
+from .engine import Engine, Setup
 
 
 class Empirical(Engine):
@@ -37,12 +36,9 @@ class Empirical(Engine):
     def chunk_size(self, wanted: int) -> int:
         return self.counter.chunk_size(wanted)
 
-    def mark(self) -> Undo:
-        return lambda: None
-
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        yield  # a counter keeps every whole iteration, and needs nothing undone
+    def all_or_nothing(self) -> AbstractContextManager[None]:
+        """A counter keeps every whole iteration, so there is nothing to undo."""
+        return nullcontext()
 
     def export(self) -> dict[str, Any]:
         return self.counter.export()

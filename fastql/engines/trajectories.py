@@ -35,7 +35,7 @@ from .engine import Engine, Setup
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
 TIME_LIMIT = 1000
-LIMIT = "time_limit", "limit_grows"  # saved in checkpoints, since their defaults may change
+SAVED_LIMITS = "time_limit", "limit_grows"  # saved in checkpoints, since their defaults may change
 
 
 class EpisodeSettings(NamedTuple):
@@ -284,7 +284,7 @@ class Trajectories(Engine):
         arrays = self.agents.export() | self._stepper.export()
         if self.keeps_episodes:
             arrays["returns"], arrays["lengths"] = self.episode_log()
-        limit = {name: getattr(self._episodes.struct, name) for name in LIMIT}
+        limit = {name: getattr(self._episodes.struct, name) for name in SAVED_LIMITS}
         return arrays | {name: np.array([value]) for name, value in limit.items()}
 
     def restore(self, arrays: dict[str, Any]) -> None:
@@ -293,7 +293,9 @@ class Trajectories(Engine):
         checks.indices("the episode's age", age, episodes.horizon or checks.MAX_COUNT)
         if episodes.horizon and (np.maximum(node, 0) // episodes.stage_size != age).any():
             raise ValueError("the trajectory's state and stage disagree")
-        self._episodes = pin(episodes._replace(**{name: int(arrays[name][0]) for name in LIMIT}))
+        self._episodes = pin(
+            episodes._replace(**{name: int(arrays[name][0]) for name in SAVED_LIMITS})
+        )
         if self.keeps_episodes:
             shape = self.replicates, self.agents.finished.max()
             self._log_episodes(*(arrays[k].reshape(shape).copy() for k in ("returns", "lengths")))

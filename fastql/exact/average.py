@@ -20,7 +20,7 @@ from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import starts
 from .bellman import EPS, Bellman
-from .discounted import has_sinks, is_line, solve_discounted, sweep_while_mixing
+from .discounted import has_sinks, is_queue_like, solve_discounted, sweep_while_mixing
 from .errors import SolveError
 from .graph import Graph
 from .optimum import Optimum, optimum, ordinary_unit
@@ -59,7 +59,7 @@ def _by_sweeps(b: Bellman, aim: float) -> Classes | None:
     def finished() -> bool:
         return (b.high - b.low) / 2 + b.noise <= aim or b.high - b.low <= b.noise
 
-    if has_sinks(b) or is_line(b):
+    if has_sinks(b) or is_queue_like(b):
         return None
     sweep_while_mixing(b, aim, finished, follows=True, warm=False)
     bound = (b.high - b.low) / 2 + b.noise

@@ -35,7 +35,7 @@ def has_sinks(bellman: Bellman) -> bool:
     return bellman.terminates or bool(bellman.kernels.has_absorbing_state(bellman.rows))
 
 
-def is_line(bellman: Bellman) -> bool:
+def is_queue_like(bellman: Bellman) -> bool:
     return bellman.entries > SHORT_LINE and bool(
         bellman.kernels.moves_are_short(bellman.rows, QUEUE_MOVE)
     )
@@ -90,7 +90,7 @@ class Search:
             b.improve()
             if self.finished():
                 return
-        if not sinks and is_line(b):
+        if not sinks and is_queue_like(b):
             b.ordered = Ordered(b.rows, line=True)
         elif not sinks and self.method != "policy_iteration":
             sweep_while_mixing(b, self.goal, self.finished, self.method != "value_iteration", warm)

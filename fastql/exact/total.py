@@ -73,7 +73,7 @@ def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tu
     margin = _margin(bellman, rounding)
     # Rewards are clipped from below at `least`. That is safe, since it can only make e larger.
     reward, least = bellman.q, -4 * MOST_STEPS
-    bellman.kernels.steps_with_advantage(model.rows.first, bellman.v, margin, least, reward)
+    bellman.kernels.rescale_advantages(model.rows.first, bellman.v, margin, least, reward)
     steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
     found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
     if found.cycle is not None or found.too_large:

@@ -92,17 +92,17 @@ def _primitive(signature: Any, emit: Callable[..., Any]) -> Any:
     return function
 
 
-def _run(context: Any, builder: Any, span: Any, i: Any) -> Any:
+def _pointer(context: Any, builder: Any, span: Any, i: Any) -> Any:
     first = address(context, builder, span, i, LANES)
     return builder.bitcast(first, ir.VectorType(span.type.elements[0].pointee, LANES).as_pointer())
 
 
 def _load(context: Any, builder: Any, span: Any, i: Any) -> Any:
-    return builder.load(_run(context, builder, span, i), align=8)
+    return builder.load(_pointer(context, builder, span, i), align=8)
 
 
 def _store(context: Any, builder: Any, span: Any, i: Any, vector: Any) -> Any:
-    builder.store(vector, _run(context, builder, span, i), align=8)
+    builder.store(vector, _pointer(context, builder, span, i), align=8)
     return context.get_dummy_value()
 
 

@@ -28,7 +28,7 @@ class Index(dict[Any, int]):
         self.name, self.grows = name, labels is None
         self.labels: Any = [] if labels is None else labels
         # Continuous observations hardly ever recur, so caching them would only fill memory.
-        self._remembers = getattr(labels, "are_finite", True)
+        self._remembers = getattr(labels, "are_discrete", True)
 
     def __missing__(self, label: Any) -> int:
         if self.grows:

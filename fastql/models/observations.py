@@ -64,7 +64,7 @@ class Observations(Grid):
         whole = np.array([not isinstance(axis, Bins) for axis in axes.values()])
         edges = np.concatenate(each, dtype=np.float64)
         self._axes = pin(Axes(whole, starts(np.array([*map(len, each)])), edges))
-        self.are_finite = bool(whole.all())
+        self.are_discrete = bool(whole.all())
 
     def _refusal(self, observation: Any) -> ValueError:
         return ValueError(f"the observation {observation!r} is not in {self}")

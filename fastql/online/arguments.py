@@ -17,7 +17,7 @@ from ..models.observations import Observations
 from ..models.readers.columns import read_columns
 
 COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
-ABSENT = {"truncated": NO_FLAGS, "next_action": NO_INTS, "lr": NO_FLOATS}
+NOT_GIVEN = {"truncated": NO_FLAGS, "next_action": NO_INTS, "lr": NO_FLOATS}
 
 
 def ambiguous(state: Any) -> ValueError:
@@ -160,7 +160,7 @@ def read_batch(
             f"{names.states[s[bad]]!r}, where it is unavailable"
         )
     mask = read_masks("next_mask", next_mask, len(s), names.actions)
-    batch = Batch._make((*given, *(ABSENT | options).values(), mask))
+    batch = Batch._make((*given, *(NOT_GIVEN | options).values(), mask))
     if mask.size or batch.next_action.size:
         _require_a_future(q, names, batch)
     return batch

@@ -269,14 +269,17 @@ def simulate(
     if getattr(model, "is_vector", False):
         raise ValueError("simulate plays one episode after another; give it a single environment")
     rests = stops = NO_FLAGS
-    is_default, surely_stops = bool(episodes and not limit), getattr(model, "has_time_limit", False)
+    default_limit, surely_stops = (
+        bool(episodes and not limit),
+        getattr(model, "has_time_limit", False),
+    )
     if table := sampler.table:
         model, rests = _as_played(table, weights), rests_of(table)
         stops = rests
-        if is_default and not table.horizon:
+        if default_limit and not table.horizon:
             idle, surely_stops = _prospects(model, rests, first)
             stops = rests | idle
-    limit = _default_limit(model, surely_stops) if is_default else limit
+    limit = _default_limit(model, surely_stops) if default_limit else limit
     root = root_seed(rng) ^ SIMULATION_STREAMS
     play = Play(
         model, weights, first, limit, rests if rests.any() else NO_FLAGS, stops, bool(limit), root,
@@ -286,7 +289,7 @@ def simulate(
     # `to_frame` needs the steps. Compiled ones are replayed from the seed, which is quicker than
     # storing them. Those of Python code are stored, since it may not repeat itself.
     accounts, kept = Accounts(play, episodes, steps), []
-    endless = is_default and model.criterion.kind is Kind.TOTAL
+    endless = default_limit and model.criterion.kind is Kind.TOTAL
     with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:
         for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
             before, used = accounts.episodes, accounts.add(chunk)
@@ -300,7 +303,7 @@ def simulate(
                 )
             bar.reach(accounts.episodes if episodes else accounts.steps)
     returns, totals, lengths, truncated = accounts.by_episode()
-    if is_default:
+    if default_limit:
         totals[truncated & (lengths == limit)] = np.nan
     replay = kept.copy if kept else partial(play.again, accounts.steps)
     return Simulation(returns, totals, lengths, truncated, *accounts.estimate(), model, replay)

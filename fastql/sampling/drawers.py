@@ -20,7 +20,7 @@ from .layout import Layout
 from .streams import Streams
 
 NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
-AT_MOST = 2**24  # draws in a buffer; a limit that is used in choosing the length of a window
+MOST_DRAWS = 2**24  # draws in a buffer; a limit that is used in choosing the length of a window
 
 
 class Window(NamedTuple):
@@ -117,7 +117,7 @@ class Buffered(Drawer):
         replicates, end = len(self.streams), done + n
         wanted = max(
             self.lines // replicates,
-            min(MAX_LANES, AT_MOST // self.slots // replicates),
+            min(MAX_LANES, MOST_DRAWS // self.slots // replicates),
             self._least,
         )
         while done < end:

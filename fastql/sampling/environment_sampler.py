@@ -32,7 +32,7 @@ OLD_INTERFACE = (
     "; reset must return (observation, info), and step (observation, reward, terminated, "
     "truncated, info)"
 )
-HALF = 2**64  # splits PCG64's 128-bit state and increment into two words each
+TWO_TO_64 = 2**64  # splits PCG64's 128-bit state and increment into two words each
 # Arguments that affect only how an environment is run, so its fingerprint leaves them out.
 ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"
 
@@ -46,7 +46,7 @@ def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
         if isinstance(states, Observations):
             return states.numbering(getattr(first, "shape", ()))
         return lambda observation: index[np.asarray(observation).item()]
-    return index.__getitem__ if getattr(states, "are_finite", True) else states.index
+    return index.__getitem__ if getattr(states, "are_discrete", True) else states.index
 
 
 def single_moves(
@@ -168,7 +168,7 @@ class Live:
         return [g.bit_generator.state for g in (found if isinstance(found, tuple) else [found])]
 
 
-def _fingerprint(mask: Any) -> Any:
+def _comparable(mask: Any) -> Any:
     """A copy of a mask (a list, a tuple of arrays or a dict) that can be compared with `!=`."""
     if isinstance(mask, Mapping):
         return dict(mask)
@@ -242,7 +242,7 @@ class EnvironmentStepper(Stepper):
         lowest, highest = -LARGEST_REWARD, LARGEST_REWARD
         for w, state, reward, truncated, mask in moves:
             if mask is not None:
-                key = mask.tobytes() if type(mask) is np.ndarray else _fingerprint(mask)
+                key = mask.tobytes() if type(mask) is np.ndarray else _comparable(mask)
                 if masks.get(state) != key:
                     self._take_mask(r, state, mask)
                     masks[state] = key
@@ -284,8 +284,8 @@ class EnvironmentStepper(Stepper):
         words = np.zeros((len(self._live), 6), np.uint64)  # zeros where a new seed is to be drawn
         for r in filter(self._can_resume, range(len(words))):
             (saved,) = self._live[r].left_at
-            state = divmod(saved["state"]["state"], HALF)
-            increment = divmod(saved["state"]["inc"], HALF)
+            state = divmod(saved["state"]["state"], TWO_TO_64)
+            increment = divmod(saved["state"]["inc"], TWO_TO_64)
             words[r] = *state, *increment, saved["has_uint32"], saved["uinteger"]
         return {"generators": words}
 
@@ -294,7 +294,7 @@ class EnvironmentStepper(Stepper):
             self._live, arrays["generators"].tolist(), strict=True
         ):
             if d:  # a saved increment is odd, so 0 means that nothing was saved
-                state = {"state": a * HALF + b, "inc": c * HALF + d}
+                state = {"state": a * TWO_TO_64 + b, "inc": c * TWO_TO_64 + d}
                 live.left_at = [
                     {"bit_generator": "PCG64", "state": state, "has_uint32": has, "uinteger": spare}
                 ]

@@ -21,7 +21,7 @@ from ..kernels.arrays import (
 from ..kernels.structs import NARROW, Draws, DrawTable, Panels
 from ..models.outcomes import starts
 from ..models.table import MDP
-from .drawers import AT_MOST, Buffered, Drawer, Window, whole_chunk
+from .drawers import MOST_DRAWS, Buffered, Drawer, Window, whole_chunk
 from .layout import Layout
 from .streams import Streams
 
@@ -122,7 +122,7 @@ class TableDrawer(Buffered):
         # to fit in the cache.
         width = len(table.cut) * layout.placement.repeats / model.n_pairs
         wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
-        lines = min(wanted, 4096, AT_MOST // self.slots)
+        lines = min(wanted, 4096, MOST_DRAWS // self.slots)
         self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
 
     def in_kernel(self) -> Drawer:
@@ -179,6 +179,6 @@ class TableDrawer(Buffered):
             t += n
         # At the end of a run a large buffer is freed, so that the result can reuse its pages.
         size = len(self._spare[0].target)
-        large = size > self.lines * self.pitch or (size >= AT_MOST // 2 and self.lines > 1)
+        large = size > self.lines * self.pitch or (size >= MOST_DRAWS // 2 and self.lines > 1)
         if end == until and (large or len(self._spare) > 1) and not self._ahead[1]:
             self._spare, self._held = [], range(0)

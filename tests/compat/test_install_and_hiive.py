@@ -50,7 +50,15 @@ def test_iter_is_the_originals(name, seed):
     assert ours.iter == theirs.iter
 
 
-@pytest.mark.parametrize("name", [*EXACT, "RelativeValueIteration"])
+def test_max_iter_limits_only_the_sweeps_of_modified_policy_iteration():
+    arguments = *mdptoolbox.example.forest(30), 0.99
+    ours = ran(mdptoolbox, "PolicyIterationModified", *arguments, max_iter=2)
+    assert_allclose(ours.V, ran(original, "PolicyIteration", *arguments).V, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "name", sorted({*EXACT, "RelativeValueIteration"} - {"PolicyIterationModified"})
+)
 def test_max_iter_stops_it(name):
     arguments = *mdptoolbox.example.forest(30), *[0.99] * (name in EXACT)
     with pytest.warns(UserWarning, match="stopped at max_iter=2"):

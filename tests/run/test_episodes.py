@@ -335,8 +335,8 @@ def test_records_taken_in_passing_equal_those_of_pauses(rule, monkeypatch, eager
         record = fq.Record(every=7, error=fq.solve(MODEL), tables=True)
         return fq.learn(MODEL, every_rule()[rule], 200, replicates=5, rng=0, record=record).history
 
-    monkeypatch.setattr("fastql.engines.agents.AT_MOST", 2**12)
+    monkeypatch.setattr("fastql.engines.agents.SNAPSHOT_SPACE", 2**12)
     in_passing = history()
-    monkeypatch.setattr("fastql.engines.agents.AT_MOST", 1)
+    monkeypatch.setattr("fastql.engines.agents.SNAPSHOT_SPACE", 1)
     for name, column in vars(history()).items():
         assert_array_equal(getattr(in_passing, name), column)

@@ -179,7 +179,7 @@ def test_bounds_checks_are_really_on(backend):
 def test_records_taken_in_passing_equal_pauses(
     name, model, replicates, backend, monkeypatch, eager_threads
 ):
-    monkeypatch.setattr("fastql.engines.backup.AT_MOST", 2**14)
+    monkeypatch.setattr("fastql.engines.backup.SNAPSHOT_SPACE", 2**14)
     options = {"replicates": replicates, "rng": 0, "backend": backend}
     learner = fq.Learner(MODELS[model], ALGORITHMS[name], **options)
     paused = np.stack([learner.run(3).result().q for _ in range(30)], axis=1)

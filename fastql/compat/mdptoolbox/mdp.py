@@ -153,7 +153,7 @@ class PolicyIteration(MDP):
 
 
 class PolicyIterationModified(_WithinEpsilon):
-    """Backups, with up to `max_iter` sweeps of the greedy policy after each."""
+    """Backups, with `max_iter` sweeps of the greedy policy after each, rounded up to even."""
 
     _uses_operator = True
 
@@ -168,6 +168,9 @@ class PolicyIterationModified(_WithinEpsilon):
             self.S, reward[reward > -np.inf].min() * horizon if horizon < math.inf else 0.0
         )
         self.policy = reward.argmax(axis=1)
+
+    def _has_limit(self) -> bool:
+        return False  # here `max_iter` counts only the sweeps, as in the original
 
     def _between_steps(self, policy: Ints, v: Floats) -> Floats:
         if self._operator_is_overridden():  # sweeps of the model would undo the override's work

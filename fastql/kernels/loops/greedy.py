@@ -61,7 +61,7 @@ def count_candidates(
 
 
 @inline
-def epsilon_greedy(
+def ranked_candidate(
     q: Floats, lo: int, n_actions: int, mask: Flags, at: int, explores: bool, best: float, rank: int
 ) -> int:
     """The `rank`-th of the actions that `count_candidates` counts, or -1 if there is none."""

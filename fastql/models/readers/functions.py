@@ -35,7 +35,7 @@ FORM = "(probability, next_state, reward) or (probability, next_state, reward, t
 Choices = Callable[[Any], Mapping[Any, int]]  # from a state to its actions and their numbers
 
 
-class Batch(NamedTuple):
+class RawRows(NamedTuple):
     """Sparse rows of outcomes with positive probability, not yet sorted or merged."""
 
     start: Ints
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     reward: Floats
 
 
-def thinned(batch: Batch, n_states: int) -> Batch:
+def thinned(batch: RawRows, n_states: int) -> RawRows:
     """Limits the number of rewards for each pair and next state, in place.
 
     More than MOST_REWARDS such outcomes are replaced by two, whose rewards have the same mean,
@@ -54,7 +54,7 @@ def thinned(batch: Batch, n_states: int) -> Batch:
         return batch
     space = np.zeros(n_states + 1, np.int32), np.empty(n_states + 1, np.int64)
     kept = kernels.nearest().thin_rewards(*batch, *space, np.empty(len(batch.p), np.int64))
-    return Batch(batch.start, batch.target[:kept], batch.p[:kept], batch.reward[:kept])
+    return RawRows(batch.start, batch.target[:kept], batch.p[:kept], batch.reward[:kept])
 
 
 def require_memory(outcomes: int, copies: int) -> None:
@@ -123,7 +123,7 @@ def read_compiled(
     def part(lo: int, hi: int, capacity: int) -> tuple[Outcomes, int]:
         """The table of states lo to hi, and its number of outcomes before duplicates are merged."""
         own, done = available[lo:hi], np.zeros(1, np.int64)
-        batch = Batch(
+        batch = RawRows(
             np.zeros(own.size + 1, np.int64), np.empty(capacity, np.int32), *np.empty((2, capacity))
         )
         try:
@@ -140,7 +140,7 @@ def read_compiled(
             return part(lo, hi, 4 * capacity)
         count = int(batch.start[-1])
         batch = thinned(
-            Batch(batch.start, batch.target[:count], batch.p[:count], batch.reward[:count]),
+            RawRows(batch.start, batch.target[:count], batch.p[:count], batch.reward[:count]),
             n_states,
         )
         own &= np.diff(batch.start).reshape(own.shape) > 0
@@ -183,12 +183,12 @@ def _answers(outcomes: Callable[..., Any], state: Any, action: Any) -> list[Any]
     return listed
 
 
-def _batch(start: list[int], target: list[int], p: list[Any], reward: list[Any]) -> Batch:
+def _batch(start: list[int], target: list[int], p: list[Any], reward: list[Any]) -> RawRows:
     """The lists as arrays. A faulty outcome may raise any error; `explain` then identifies it."""
     chances, rewards = (checks.finite(FORM, column).reshape(len(p)) for column in (p, reward))
     if (chances < 0).any():
         raise ValueError(FORM)
-    return Batch(np.array(start, np.int64), np.array(target, np.int32), chances, rewards)
+    return RawRows(np.array(start, np.int64), np.array(target, np.int32), chances, rewards)
 
 
 def explain(
@@ -221,7 +221,7 @@ def _explore(
     actions: Index,
     choices: Choices,
     limit: int,
-) -> Iterator[tuple[Ints, Batch]]:
+) -> Iterator[tuple[Ints, RawRows]]:
     """Yields batches of outcomes, each with the state and the action of its rows.
 
     If `states` grows, the next states that are discovered along the way are explored too.

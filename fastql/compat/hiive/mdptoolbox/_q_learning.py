@@ -24,7 +24,7 @@ from ._statistics import Recorded
 CHUNK = 2**14  # steps
 
 
-def _share(name: str, value: float) -> float:
+def _clipped(name: str, value: float) -> float:
     """Clips a rate to [0, 1], as the fork does."""
     return float(min(max(real(name, value, -math.inf, math.inf, "()"), 0), 1))
 
@@ -88,7 +88,7 @@ class QLearning(Recorded, MDP):
         )
         for rate in "alpha", "epsilon":
             for name in rate, f"{rate}_decay", f"{rate}_min":
-                setattr(self, name, _share(name, getattr(self, name)))
+                setattr(self, name, _clipped(name, getattr(self, name)))
 
     @property
     def p_cumulative(self) -> list[tuple[int, Ints]]:

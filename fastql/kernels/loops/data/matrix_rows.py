@@ -52,8 +52,7 @@ def copy_rows(
             probability = given_p[j]
             target[j] = state
             p[j] = probability
-            untidy += 0 if state > previous else 1
-            untidy += 0 if probability > 0.0 else 1
+            untidy += 0 if state > previous and probability > 0.0 else 1
             previous = state
         untidy += 0 if previous < n_states else 1
         total[pair] = row_total(p, start[pair], start[pair + 1])
@@ -98,6 +97,8 @@ def compress_rows(
             for state in range(n_states):
                 if j == hi:
                     break
+                # A zero is written too, and then overwritten. With a branch in place of this, rows
+                # that are half zeros take three times as long.
                 target[j] = state
                 p[j] = dense[at + state]
                 j += 1 if p[j] != 0.0 else 0
@@ -231,11 +232,11 @@ def thin_rewards(
                     two_rewards(last[target[j] + 1], link, p, reward)
                 times[target[j] + 1] = 0
         for j in range(lo, hi):
-            possible = 1 if p[j] > 0.0 else 0
-            target[kept] = target[j]
-            p[kept] = p[j]
-            reward[kept] = reward[j]
-            kept += possible
+            if p[j] > 0.0:
+                target[kept] = target[j]
+                p[kept] = p[j]
+                reward[kept] = reward[j]
+                kept += 1
         start[row + 1] = kept
         lo = hi
     return kept

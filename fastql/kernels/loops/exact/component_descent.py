@@ -30,6 +30,7 @@ from .elimination import load_rows, removal_pass, substitute
 from .gauss_seidel import ROUNDING, improve_state, sweep_in_place
 
 COSTLY = 12.0  # an evaluation that costs more than this many policy sweeps is worth putting off
+TWO_TO_52 = 4503599627370496.0  # the place of the exponent in a float's bits
 REMOVAL_COST = 3.0  # the work for each entry that an elimination reads
 KERNEL_PRICE = 200.0  # an evaluation that costs more than this many policy sweeps is left to Python
 KERNEL_WORK = 2e7  # so is one with more work than this, which would keep Ctrl-C waiting
@@ -108,7 +109,7 @@ def leave_traps(plan: Descent, part: Component) -> int:
 @inline
 def binary_digits(x: float) -> float:
     """log2(x) plus a constant, roughly."""
-    return as_float(float_bits(x)) / 4503599627370496.0
+    return as_float(float_bits(x)) / TWO_TO_52
 
 
 @inline

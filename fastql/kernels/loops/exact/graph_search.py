@@ -6,6 +6,7 @@ from ...arrays import Flags, Int32s, Ints
 from ...compiler import inline, kernel
 from ...primitives import INFINITY, length
 from ...structs import TERMINAL, UNREACHED, Inward, Rows
+from ..outcome_draws import LOW_HALF
 
 
 @kernel
@@ -83,7 +84,7 @@ def strong_components(
             depth -= 2
             j = path[depth]
             own = path[depth + 1] >> 32
-            state = path[depth + 1] & 4294967295
+            state = path[depth + 1] & LOW_HALF
             low = label[state + 1]
     for node in range(n + 1):
         label[node] = n - label[node]
@@ -96,33 +97,35 @@ def together(label: Int32s, state: int, other: int) -> bool:
     return length(label) == 0 or label[state + 1] == label[other + 1]
 
 
+@inline
+def place_moves(rows: Rows, states: Int32s, label: Int32s, inward: Inward, counting: bool) -> None:
+    for i in range(length(states)):
+        state = states[i]
+        for row in range(rows.first[state], rows.first[state + 1]):
+            if rows.reward[row] == -INFINITY:
+                continue
+            for j in range(rows.start[row], rows.start[row + 1]):
+                if rows.target[j] == state or not together(label, state, rows.target[j]):
+                    continue
+                if counting:
+                    inward.start[rows.target[j] + 3] += 1
+                else:
+                    at = inward.start[rows.target[j] + 2]
+                    inward.start[rows.target[j] + 2] = at + 1
+                    inward.row[at] = row
+                    inward.source[at] = state
+
+
 @kernel
 def list_inward(rows: Rows, states: Int32s, label: Int32s, inward: Inward) -> None:
     """Fills `inward` with the available moves from these states to other nodes of the same label.
 
     It is a counting sort by the next state, for which `inward.start` must start as zeros.
     """
-    for i in range(length(states)):
-        state = states[i]
-        for row in range(rows.first[state], rows.first[state + 1]):
-            if rows.reward[row] == -INFINITY:
-                continue
-            for j in range(rows.start[row], rows.start[row + 1]):
-                if rows.target[j] != state and together(label, state, rows.target[j]):
-                    inward.start[rows.target[j] + 3] += 1
+    place_moves(rows, states, label, inward, True)
     for node in range(2, length(inward.start)):
         inward.start[node] += inward.start[node - 1]
-    for i in range(length(states)):
-        state = states[i]
-        for row in range(rows.first[state], rows.first[state + 1]):
-            if rows.reward[row] == -INFINITY:
-                continue
-            for j in range(rows.start[row], rows.start[row + 1]):
-                if rows.target[j] != state and together(label, state, rows.target[j]):
-                    at = inward.start[rows.target[j] + 2]
-                    inward.start[rows.target[j] + 2] = at + 1
-                    inward.row[at] = row
-                    inward.source[at] = state
+    place_moves(rows, states, label, inward, False)
 
 
 @kernel
@@ -179,14 +182,16 @@ def confine(
         moving = 0
         for row in range(rows.first[state], rows.first[state + 1]):
             if kept[row]:
-                moves = leaves = 0
+                moves = leaves = False
                 for j in range(rows.start[row], rows.start[row + 1]):
-                    moves |= 1 if rows.target[j] != state else 0
-                    leaves |= 1 if label[rows.target[j] + 1] != label[state + 1] else 0
-                kept[row] = 1 - leaves
-                pending[state] |= leaves
-                dropped += leaves
-                moving += moves - leaves
+                    moves = moves or rows.target[j] != state
+                    leaves = leaves or label[rows.target[j] + 1] != label[state + 1]
+                if leaves:
+                    kept[row] = 0
+                    pending[state] = 1
+                    dropped += 1
+                elif moves:
+                    moving += 1
         left[state] = moving
     return dropped
 
@@ -244,8 +249,9 @@ def prune(
     top = 0
     for i in range(length(states)):
         pending[states[i]] = 1 if left[states[i]] == 0 or (reach and pending[states[i]]) else 0
-        stack[top] = states[i]
-        top += pending[states[i]]
+        if pending[states[i]]:
+            stack[top] = states[i]
+            top += 1
     while top > 0:
         top -= 1
         state = stack[top]

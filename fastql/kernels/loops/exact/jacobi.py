@@ -146,7 +146,7 @@ def mark_undecided(rows: Rows, q: Floats, policy: Ints, slack: float, out: Flags
 
 
 @kernel
-def steps_with_advantage(first: Ints, v: Floats, unit: float, least: float, q: Floats) -> None:
+def rescale_advantages(first: Ints, v: Floats, unit: float, least: float, q: Floats) -> None:
     """Replaces each q by max(1 + (q - v) / unit, least), where v is the value of its state."""
     for state in range(length(first) - 1):
         for row in range(first[state], first[state + 1]):

@@ -81,10 +81,9 @@ def survey_moves(
             pairs += 1 if rows.start[row + 1] > rows.start[row] else 0
         for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
             other = position[rows.target[j] + 1]
-            leaves |= 1 if other < lo else 0
-            other = other if other < last else 0
-            against += 1 if other > own else 0
-            far += 1 if other > own + NEAR else 0
+            leaves = 1 if other < lo else leaves
+            against += 1 if own < other < last else 0
+            far += 1 if own + NEAR < other < last else 0
         survey.pairs[component] += pairs
         survey.moves[component] += rows.start[rows.first[state + 1]] - rows.start[rows.first[state]]
         survey.against[component] += against

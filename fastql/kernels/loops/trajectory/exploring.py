@@ -24,7 +24,7 @@ from ...trajectory_structs import (
 )
 from ..greedy import (
     count_candidates,
-    epsilon_greedy,
+    ranked_candidate,
 )
 from ..outcome_draws import LOW_HALF, TWO_TO_32, draw_label
 from ..splitmix import moved_on, word_at
@@ -90,7 +90,7 @@ def any_candidate(
     n_actions = count_actions(tables, node)
     among = count_candidates(values, lo, n_actions, tables.allowed, lo, explores, best)
     rank = ((word & LOW_HALF) * among) >> 32
-    action = epsilon_greedy(values, lo, n_actions, tables.allowed, lo, explores, best, rank)
+    action = ranked_candidate(values, lo, n_actions, tables.allowed, lo, explores, best, rank)
     return lo + max(action, 0)  # there is no candidate once the values have overflowed
 
 

@@ -13,6 +13,7 @@ from ...primitives import (
 from ...structs import TERMINAL
 from ...trajectory_structs import (
     BY_EPISODE,
+    BY_STEP,
     BY_VISIT,
     CACHED,
     GENERAL,
@@ -51,14 +52,14 @@ def scheduled(rates: Floats, by: int, i: int, visits: int, finished: int) -> flo
         return rates[bucket(visits)]
     if by == BY_EPISODE:
         return rates[bucket(finished + 1)]
-    return rates[i * by]  # CONSTANT is 0 and BY_STEP is 1
+    return rates[i if by == BY_STEP else 0]
 
 
 @inline
 def epsilon_at(walk: Walk, mode: int, replicate: Replicate, i: int) -> float:
     rates = walk.rates
     if mode == CACHED:
-        return rates.epsilon[i * rates.epsilon_by]
+        return rates.epsilon[i if rates.epsilon_by == BY_STEP else 0]
     return scheduled(rates.epsilon, rates.epsilon_by, i, 1, replicate.finished)
 
 

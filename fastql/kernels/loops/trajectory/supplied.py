@@ -24,7 +24,7 @@ from ..greedy import (
     LARGEST_FLOAT,
     best_allowed,
     count_candidates,
-    epsilon_greedy,
+    ranked_candidate,
 )
 from .steps import begin_turn, count_visit, end_episode
 from .td_rules import learn_step
@@ -81,7 +81,9 @@ def are_flags(mask: Flags) -> bool:
 @inline
 def take_mask(tables: Tables, state: int, mask: Flags, at: int) -> None:
     """Stores a state's mask, if the table keeps masks. An empty one allows every action again."""
-    for action in range(tables.actions if length(tables.allowed) > 0 else 0):
+    if length(tables.allowed) == 0:
+        return
+    for action in range(tables.actions):
         tables.allowed[state * tables.actions + action] = mask[at + action] if length(mask) else 1
 
 
@@ -178,7 +180,7 @@ def pick(
     among = count_candidates(q, lo, n_actions, mask, at, explores, best)
     fraction = u / epsilon if explores else (u - epsilon) / (1.0 - epsilon)
     rank = max(0, min(among - 1, as_int(fraction * as_float(among))))
-    return epsilon_greedy(q, lo, n_actions, mask, at, explores, best, rank)
+    return ranked_candidate(q, lo, n_actions, mask, at, explores, best, rank)
 
 
 @kernel

@@ -11,6 +11,7 @@ from ...primitives import (
     as_float,
     as_int,
     float_if_greater,
+    int_if_below,
     rarely,
     square_root,
 )
@@ -55,7 +56,7 @@ def updated(q: float, reward: float, future: float, lr: float, gamma: float) -> 
 def double_q(walk: Walk, turn: Turn, seen: Transition, lr: float) -> float:
     """A coin picks the table that is updated and chooses the next action. The other values it."""
     tables = walk.agents.tables
-    side = as_float((random_word(turn, RULE_WORD) >> 63) | 1)  # 1 or -1
+    side = as_float(int_if_below(random_word(turn, RULE_WORD), 0, -1, 1))
     future = 0.0
     if not rarely(seen.following == TERMINAL):
         best = -INFINITY
