@@ -43,7 +43,8 @@ class Simulation:
 
     Attributes:
         returns: Discounted by the model's gamma, so that their mean estimates `evaluate`.
-        totals: Not discounted. NaN if the episode was cut short once its discount was negligible.
+        totals: Not discounted, with any terminal value. NaN if the episode was cut short once its
+            discount was negligible.
         truncated: Whether the time limit or the last step cut the episode short.
         mean, standard_error: Of the returns; or, if `steps` was given, of the reward per step.
     """
@@ -80,6 +81,11 @@ class Simulation:
         episode, ended = np.repeat(np.arange(len(lengths)), lengths), target == TERMINAL
         step = np.arange(len(pair)) - (lengths.cumsum() - lengths)[episode]
         following = labels_at(model.states, np.where(ended, state, target))
+        if model.horizon:  # as in `to_gymnasium`, the last step ends and pays the terminal value
+            final = ~ended & (step == model.horizon - 1)
+            terminal = model.gamma * model.criterion.final_values(model.n_states)
+            reward[final] += terminal[target[final]]
+            ended |= final
         last = {"reward": reward, "next_state": following, "terminated": ended}
         columns = {"episode": episode, "step": step}
         columns |= label_columns("state", model.states, state, [*columns, "action", *last])

@@ -183,10 +183,8 @@ def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> Simulato
     if not model.staged and "missing 1 required positional" in str(error):
         problem += "; a step that takes the stage needs staged=True"
     elif isinstance(error, TypeError | ValueError):  # a malformed answer raises these too
-        problem += (
-            f"; {_signature(model)} must return (next_state, reward, terminated), "
-            "one number each a state"
-        )
+        problem += f"; {_signature(model)} must return (next_state, reward, terminated)"
+        problem += ", as arrays with an entry for each state" * model.vectorized
     return SimulatorError(f"{_call(model, *pair)} {problem}")
 
 

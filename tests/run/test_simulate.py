@@ -162,3 +162,13 @@ def test_a_round_trip():
     assert_array_equal(
         fq.solve(fq.MDP.from_gymnasium(model.to_gymnasium(), 0.9)).q, fq.solve(model).q
     )
+
+
+def test_a_frame_ends_at_the_horizon_and_holds_the_terminal_value():
+    model = fq.MDP([[[1.0]]], [[1.0]], horizon=2, terminal=100, gamma=0.9)
+    played = fq.simulate(model, [0], episodes=3, rng=0)
+    frame = played.to_frame()
+    assert frame.terminated.tolist() == [False, True] * 3
+    returns = (frame.reward * 0.9**frame.step).groupby(frame.episode).sum()
+    assert returns.tolist() == pytest.approx([1 + 0.9 + 0.81 * 100] * 3)
+    assert played.returns == pytest.approx(returns.to_numpy())
