@@ -25,12 +25,13 @@ KERNELS = [
 WIDTHS = {"portable": []}
 if sysconfig.get_platform().endswith("x86_64"):
     WIDTHS["portable"] = ["-O1", "-fno-unroll-loops"]  # here it serves only very old processors
-    WIDTHS["avx2"] = ["-mavx2", "-mbmi2"]
+    WIDTHS["avx2"] = ["-mavx2", "-mbmi2", "-mtune=skylake"]
     WIDTHS["avx512"] = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mbmi2"]
     WIDTHS["avx512"].append("-mtune=skylake-avx512")
 
 # A fused multiply-add rounds once where Numba rounds twice, which would change the results.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv", "-funroll-loops"]
+FLAGS += ["-Wno-unused-function"]  # each module declares every struct, and uses only some
 COMPILER = os.environ.get("CC", sysconfig.get_config_var("CC") or "")
 if sys.platform == "linux" and "gcc" in COMPILER:
     # These two passes keep so many addresses alive that a trajectory's step takes a fifth longer.

@@ -4,6 +4,7 @@ Each uses the same alias tables, built outside the timing, and returns the mean 
 """
 
 import ctypes
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -27,9 +28,9 @@ class Problem(NamedTuple):
 def _library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("scalar_loop.c"), f"{folder}/scalar_loop.so"
-        subprocess.run(
-            ["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", built], check=True
-        )
+        processor = "x86-64-v3" if os.environ.get("FASTQL_VECTORS") == "avx2" else "native"
+        flags = "-O3", f"-march={processor}", "-shared", "-fPIC"
+        subprocess.run(["cc", *flags, source, "-o", built], check=True)
         library = ctypes.CDLL(built)
     pointer, count = ctypes.c_void_p, ctypes.c_long
     library.build.argtypes = [pointer] * 3 + [count] * 2

@@ -11,6 +11,7 @@
 #define LANES 8
 #define EACH(f) {f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)}
 #elif defined(__AVX2__)
+#include <immintrin.h>
 #define LANES 4
 #define EACH(f) {f(0), f(1), f(2), f(3)}
 #else
@@ -67,14 +68,18 @@ PRIMITIVE int64_t floor_remainder(int64_t a, int64_t b) {
 #define rarely(condition) __builtin_expect(condition, 0)
 #define length(array) ((array).size)
 
-PRIMITIVE Vector load(Floats a, int64_t i) { Vector v; memcpy(&v, RUN(a, i), sizeof v); return v; }
-PRIMITIVE Words load_words(Ints a, int64_t i) { Words v; memcpy(&v, RUN(a, i), sizeof v); return v; }
-PRIMITIVE void store(Floats a, int64_t i, Vector v) { memcpy(RUN(a, i), &v, sizeof v); }
+/* GCC may carry out a memcpy in 16-byte pieces, so vectors move through these types instead. */
+typedef Vector AnyVector __attribute__((aligned(8)));
+typedef Words AnyWords __attribute__((aligned(8)));
+typedef Halves AnyHalves __attribute__((aligned(4)));
+
+PRIMITIVE Vector load(Floats a, int64_t i) { return *(AnyVector *)RUN(a, i); }
+PRIMITIVE Words load_words(Ints a, int64_t i) { return *(AnyWords *)RUN(a, i); }
+PRIMITIVE void store(Floats a, int64_t i, Vector v) { *(AnyVector *)RUN(a, i) = v; }
+PRIMITIVE void store_words(Ints a, int64_t i, Words v) { *(AnyWords *)RUN(a, i) = v; }
 PRIMITIVE void store_int32(Int32s a, int64_t i, Words v) {
-    Halves low = __builtin_convertvector(v, Halves);
-    memcpy(RUN(a, i), &low, sizeof low);
+    *(AnyHalves *)RUN(a, i) = __builtin_convertvector(v, Halves);
 }
-PRIMITIVE void store_words(Ints a, int64_t i, Words v) { memcpy(RUN(a, i), &v, sizeof v); }
 
 #define SAME(lane) x
 #define NUMBER(lane) lane
@@ -88,6 +93,11 @@ PRIMITIVE Vector pick_lanes(Vector v, Words index) {
 #if LANES == 8
     __mmask8 goes_on = _mm512_testn_epi64_mask((__m512i)index, _mm512_set1_epi64(1LL << 31));
     return _mm512_maskz_permutexvar_pd(goes_on, (__m512i)index, v);
+#elif LANES == 4
+    __m256i both = _mm256_shuffle_epi32((__m256i)index, 0xA0);
+    Words halves = (Words)_mm256_add_epi32(both, both) | (1ULL << 32);
+    Vector picked = (Vector)_mm256_permutevar8x32_ps((__m256)v, (__m256i)halves);
+    return _mm256_andnot_pd((Vector)_mm256_srai_epi32(both, 31), picked);
 #else
     return (Vector)EACH(PICKED);
 #endif
@@ -144,9 +154,14 @@ PRIMITIVE Words word_if_below(Words a, Words b, Words x, Words y) {
         _mm512_cmplt_epi64_mask((__m512i)a, (__m512i)b), (__m512i)y, (__m512i)x);
 }
 #else
+#if LANES == 4
+#define BLEND(mask, x, y) (Words)_mm256_blendv_pd((Vector)(y), (Vector)(x), (Vector)(mask))
+PRIMITIVE Vector maximum(Vector x, Vector y) { return _mm256_max_pd(x, y); }
+#else
 #define BLEND(mask, x, y) (((Words)(mask) & (Words)(x)) | (~(Words)(mask) & (Words)(y)))
+PRIMITIVE Vector maximum(Vector x, Vector y) { return (Vector)BLEND(x > y, x, y); }
+#endif
 PRIMITIVE Vector if_greater(Vector a, Vector b, Vector x, Vector y) { return (Vector)BLEND(a > b, x, y); }
-PRIMITIVE Vector maximum(Vector x, Vector y) { return if_greater(x, y, x, y); }
 PRIMITIVE Words word_if_below(Words a, Words b, Words x, Words y) { return BLEND((Signed)a < (Signed)b, x, y); }
 PRIMITIVE Vector if_below(Words a, Words b, Vector x, Vector y) {
     return (Vector)word_if_below(a, b, (Words)x, (Words)y);

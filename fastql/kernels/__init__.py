@@ -9,8 +9,9 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
+from .widths import up_to
+
 BACKENDS = ("auto", "numba", "cython")
-WIDTHS = ("avx512", "avx2", "portable")
 REMEDIES = {"numba": "install numba", "cython": "reinstall fastql with GCC or Clang on PATH"}
 
 
@@ -71,9 +72,9 @@ class Automatic(Kernels):
 
 
 def usable_widths() -> list[str]:
-    """The vector widths that were built and that this processor has, widest first."""
+    """The vector widths that were built and that may be used here, widest first."""
     widest = import_module(f"{__name__}._scalar").widest
-    return [width for width in WIDTHS[WIDTHS.index(widest) :] if find_spec(f"{__name__}._{width}")]
+    return [width for width in up_to(widest) if find_spec(f"{__name__}._{width}")]
 
 
 def compiled_for(width: str) -> Kernels:

@@ -11,6 +11,7 @@ import numba
 from numba.extending import register_jitable
 
 from .numba_arrays import numba_type
+from .primitives import LANES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +40,7 @@ def kernel(function: F) -> F:
 
 @cache
 def _sources_digest() -> str:
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    digest = hashlib.sha256(repr((numba.config.BOUNDSCHECK, LANES)).encode())
     for file in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:12]

@@ -11,16 +11,28 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core.cgutils import get_or_insert_function
 from numba.core.typing import signature as signature_of
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .numba_arrays import INT64, Span, address
+from .widths import LANES_OF, up_to
 
-LANES = 8  # on processors with narrower registers, LLVM splits each vector efficiently
+
+def _choose_lanes() -> int:
+    """The processor's own lanes, unless FASTQL_VECTORS holds Numba to an older instruction set."""
+    has = binding.get_host_cpu_features()
+    widest = "avx512" if has.get("avx512dq") else "avx2" if has.get("avx2") else "portable"
+    width = up_to(widest)[0]
+    if width != widest:
+        config.CPU_NAME, config.CPU_FEATURES = "x86-64-v3" if width == "avx2" else "x86-64", ""
+    return LANES_OF[width]
+
+
+LANES = _choose_lanes()
 INFINITY = math.inf
 
 Vector: TypeAlias = Any
@@ -33,6 +45,7 @@ class _Lanes(types.Type):
 
 _VECTOR, _WORDS = _Lanes("Vector"), _Lanes("Words")
 _DOUBLES, _INTEGERS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
+_HALVES = ir.VectorType(ir.IntType(32), 2 * LANES)
 _FLOATS, _INTS, _INT32S = Span(types.float64), Span(types.int64), Span(types.int32)
 _INT, _FLOAT = types.int64, types.float64
 
@@ -44,7 +57,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _pack(builder: Any, items: list[Any]) -> Any:
-    packed = ir.Constant(ir.VectorType(items[0].type, LANES), ir.Undefined)
+    packed = ir.Constant(ir.VectorType(items[0].type, len(items)), ir.Undefined)
     for lane, item in enumerate(items):
         packed = builder.insert_element(packed, item, INT64(lane))
     return packed
@@ -123,10 +136,14 @@ def _look_up(context: Any, builder: Any, span: Any, base: Any, index: Any, i: An
 
 
 def _pick_lanes(context: Any, builder: Any, vector: Any, words: Any) -> Any:
-    """LLVM recognises this pattern as one permutation, on processors that have such a thing."""
-    lanes = builder.and_(words, _INTEGERS([LANES - 1] * LANES))
-    places = (builder.extract_element(lanes, INT64(k)) for k in range(LANES))
-    picked = _pack(builder, [builder.extract_element(vector, place) for place in places])
+    """LLVM recognises this pattern as one permutation, which AVX2 has for 32-bit lanes only."""
+    source, index = builder.bitcast(vector, _HALVES), builder.bitcast(words, _HALVES)
+    index = builder.shuffle_vector(index, index, _HALVES([k // 2 * 2 for k in range(2 * LANES)]))
+    index = builder.or_(builder.add(index, index), _HALVES([0, 1] * LANES))
+    index = builder.and_(index, _HALVES([2 * LANES - 1] * 2 * LANES))
+    places = (builder.extract_element(index, INT64(k)) for k in range(2 * LANES))
+    halves = _pack(builder, [builder.extract_element(source, place) for place in places])
+    picked = builder.bitcast(halves, _DOUBLES)
     signs = builder.shl(words, _INTEGERS([32] * LANES))
     return _if_below(context, builder, signs, _INTEGERS(None), _DOUBLES(None), picked)
 
