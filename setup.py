@@ -30,7 +30,7 @@ if sysconfig.get_platform().endswith("x86_64"):
     WIDTHS["avx512"].append("-mtune=skylake-avx512")
 
 # A fused multiply-add rounds once where Numba rounds twice, which would change the results.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv", "-funroll-loops"]
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-wrapv"]
 FLAGS += ["-Wno-unused-function"]  # each module declares every struct, and uses only some
 COMPILER = os.environ.get("CC", sysconfig.get_config_var("CC") or "")
 if sys.platform == "linux" and "gcc" in COMPILER:
@@ -83,6 +83,6 @@ extensions = [
         extra_compile_args=FLAGS + flags,
         optional=True,  # without a compiler, Numba serves
     )
-    for name, flags in [("scalar", []), *reversed(WIDTHS.items())]
+    for name, flags in [("scalar", ["-funroll-loops"]), *reversed(WIDTHS.items())]
 ]
 setup(ext_modules=extensions, cmdclass={"build_ext": Build})

@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+import fastql  # noqa: F401  (FASTQL_VECTORS must take hold before Numba compiles anything)
+
 GAMMA = 0.95
 
 

@@ -193,6 +193,7 @@ class Body:
             self.expect(argument, *(self.names.items if kind == "any array" else [kind])).code
             for argument, kind in zip(node.args, signature.arguments, strict=True)
         ]
+        name = f"new_{name}" if name in self.names.structs else name
         return Typed(f"{name}({', '.join(arguments)})", signature.result)
 
     def whole(self, node: ast.expr) -> Typed:

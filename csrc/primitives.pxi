@@ -31,6 +31,7 @@ cdef extern from "primitives.h" nogil:
     int64_t floor_divide(int64_t, int64_t)
     int64_t floor_remainder(int64_t, int64_t)
     bint rarely(bint)
+    int64_t hidden(int64_t)
     int64_t length(...)
     void prefetch(...)
     int64_t as_int "(int64_t)"(double)
@@ -40,6 +41,9 @@ cdef extern from "primitives.h" nogil:
     int64_t float_bits(double)
     double square_root "__builtin_sqrt"(double)
 
+    Floats floats_from "TAIL"(Floats, int64_t)
+    Ints ints_from "TAIL"(Ints, int64_t)
+    Int32s int32s_from "TAIL"(Int32s, int64_t)
     Vector load(Floats, int64_t)
     Words load_words(Ints, int64_t)
     void store(Floats, int64_t, Vector)
@@ -49,6 +53,9 @@ cdef extern from "primitives.h" nogil:
     Words splat_word(int64_t)
     Words lane_numbers()
     Vector look_up(Floats, int64_t, Int32s, int64_t)
+    Vector gather(Floats, Ints, int64_t)
+    Words gather_words(Ints, Ints, int64_t)
+    Words gather_int32(Int32s, Ints, int64_t)
     Vector pick_lanes(Vector, Words)
     Words bits_of(Vector)
     Vector from_bits(Words)
@@ -60,7 +67,10 @@ cdef extern from "primitives.h" nogil:
     double float_if_equal(int64_t, int64_t, double, double)
     double float_if_greater(double, double, double, double)
     int64_t int_if_greater(double, double, int64_t, int64_t)
-    Words word_if_below(Words, Words, Words, Words)
+    Words half_if_below(Words, Words, Words, Words)
+    Words low_product(Words, Words)
+    Words low_halves(Words)
+    Words high_halves(Words)
 
 lanes = LANES
 widest = "avx512" if has_avx512() else "avx2" if has_avx2() else "portable"

@@ -104,8 +104,17 @@ class Module:
             self.record(node.name, members, padding=-len(fields) % 16 * (base == "PaddedRecord"))
             return
         self.names.functions[node.name] = Signature(list(fields.values()), node.name, False)
-        self.lines += [f"cdef struct {node.name}:", *members]
-        if self.names.records & set(fields.values()):  # only a kernel can make such a struct
+        # Cython's own constructor would need each field to be convertible to a Python object.
+        arguments = ", ".join(member.strip() for member in members)
+        self.lines += [
+            f"cdef struct {node.name}:",
+            *members,
+            f"cdef inline {node.name} new_{node.name}({arguments}) noexcept nogil:",
+            f"    cdef {node.name} made",
+            *(f"    made.{name} = {name}" for name in fields),
+            "    return made",
+        ]
+        if set(fields.values()) & {"Vector", "Words", *self.names.records}:  # only kernels make it
             return
         self.lines += [
             f"cdef {node.name} as_{node.name}(object given) except *:",

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from released_draws import released_draws
 from saved_things import FORMAT_2, THINGS, ending_table, fit
 from zoo import MODELS, queue
 
@@ -63,7 +64,8 @@ def test_a_round_trip(name, tmp_path):
 
 @pytest.mark.parametrize("name", THINGS)
 def test_format_1_still_opens(name):
-    saved, fresh = fq.load(FIXTURES / f"{name}-format-1.npz"), THINGS[name]()
+    with released_draws(THINGS["mdp"](), 8):
+        saved, fresh = fq.load(FIXTURES / f"{name}-format-1.npz"), THINGS[name]()
     if name == "result":  # later releases may find tighter bounds
         assert (saved.lower <= saved.upper).all() and (saved.error_bound > 0).all()
         bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend", "algorithm"

@@ -7,23 +7,24 @@ import numpy as np
 
 from .._util.threads import Team
 from ..kernels.arrays import NO_FLOATS, Floats, aligned_zeros
-from ..kernels.structs import CENTRED, NARROW, BackupArrays, Chunk, Draws, Part
-from ..sampling.drawers import Window
-from ..sampling.protocols import Generative
+from ..kernels.structs import CENTRED, BackupArrays, Chunk, Draws, Part, Sweeps, Window
+from ..sampling.layout import twins_cost
+from ..sampling.streams import NARROW
 from .engine import Setup
 
 ALONE = Team(1)
 BY_PAIR = ("q", "other")
 
 
-def _kernels_for(sampler: Generative, by_state: bool, lanes: int) -> tuple[str, ...]:
+def _kernels_for(setup: Setup, by_state: bool, lanes: int) -> tuple[str, ...]:
     """The name of the backup kernel, then any others that must come from the same back end."""
     if not by_state:
-        return ("back_up_replicates",)
-    table = sampler.table
+        vectors = -(-len(setup.streams) // (lanes * setup.team.size))  # for each thread
+        return ("back_up_twins" if twins_cost(vectors) < vectors else "back_up_replicates",)
+    table = setup.generative.table
     if table and table.n_states <= lanes and table.outcomes.widest <= NARROW:
         return ("back_up_few_states",)
-    return "back_up_states", *sampler.draw_kernels
+    return "back_up_states", *setup.generative.draw_kernels
 
 
 class Sweeper:
@@ -36,10 +37,11 @@ class Sweeper:
         sampler, streams, self.criterion = setup.generative, setup.streams, setup.model.criterion
         self.replicates, self.team = len(streams), setup.team
         by_state = sampler.lanes_are_states(self.replicates, streams.kernels.lanes)
-        kernels = streams.kernels.serving(*_kernels_for(sampler, by_state, streams.kernels.lanes))
-        name = _kernels_for(sampler, by_state, kernels.lanes)[0]  # a fallback may have fewer lanes
+        kernels = streams.kernels.serving(*_kernels_for(setup, by_state, streams.kernels.lanes))
+        name = _kernels_for(setup, by_state, kernels.lanes)[0]  # a fallback may have fewer lanes
         self.kernels, self.kernel = kernels, getattr(kernels, name)
-        self.layout = layout = sampler.layout(kernels.lanes, by_state)
+        lanes = kernels.lanes * (2 if name == "back_up_twins" else 1)
+        self.layout = layout = sampler.layout(lanes, by_state)
         self.groups = layout.groups(self.replicates)
         self.drawer = sampler.drawer(layout, kernels, streams, self.team)
         if name == "back_up_few_states":
@@ -63,10 +65,11 @@ class Sweeper:
         if (terminal := setup.model.terminal) is not None:
             by_replicate = np.broadcast_to(terminal, (1, stages, len(terminal)))
             self._final = self.criterion.gamma * layout.pack_values(by_replicate)[0, 0]
+        words = aligned_zeros(q.size * {"back_up_states": 0, "back_up_few_states": 2}.get(name, 1))
         self._for_kernel = BackupArrays(
             q, self.arrays.get("other", NO_FLOATS), self.arrays["w"],
-            self.arrays.get("memory", NO_FLOATS), streams.seed, streams.increment,
-            self.criterion.gamma,
+            self.arrays.get("memory", NO_FLOATS), words.view(np.int64), streams.seed,
+            streams.increment, self.criterion.gamma,
         )  # fmt: skip
 
     @property
@@ -95,7 +98,7 @@ class Sweeper:
             self.arrays["w"][:, -1, 1:] = 0 if chunk.rule == CENTRED else self._final
 
         def advance(team: Team, first: int, last: int) -> None:
-            whole = Window(first, last, chunk.done, len(chunk.rate))
+            whole = Window(first, last, chunk.done, len(chunk.rate), 0)
             for draws, window in self.drawer.filled(whole, until, team):
                 self._sweep(arrays, chunk, draws, window, team)
 
@@ -116,13 +119,13 @@ class Sweeper:
         if team.worth(work) == 1 or placement.blocks == 1 or len(chunk.marks.at):
             mark = int(chunk.marks.at.searchsorted(i, "right")) if len(chunk.marks.at) else 0
             part = Part(i, n, line, first, last, 0, placement.stages, 0, placement.blocks, mark)
-            self.kernel(self.drawer.table, placement, arrays, chunk, draws, part)
+            self.kernel(Sweeps(self.drawer.table, placement, arrays, chunk, draws, part))
             return
 
         # Each sweep reads the whole result of the one before, so threads synchronise after each.
         def share(part: Part, lo: int, hi: int) -> None:
             part = part._replace(first_block=lo, last_block=hi)
-            self.kernel(self.drawer.table, placement, arrays, chunk, draws, part)
+            self.kernel(Sweeps(self.drawer.table, placement, arrays, chunk, draws, part))
 
         for group, k, stage in product(range(first, last), range(n), range(placement.stages)[::-1]):
             own_line = line + (group - first) * n + k

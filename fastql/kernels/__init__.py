@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
-from .widths import up_to
+from .widths import LIMIT, up_to
 
 BACKENDS = ("auto", "numba", "cython")
 REMEDIES = {"numba": "install numba", "cython": "reinstall fastql with GCC or Clang on PATH"}
@@ -121,3 +121,7 @@ def nearest() -> Kernels:
 def for_solving(backend: str) -> Kernels:
     """The back end for exact sweeps. Both run them equally fast, so "auto" is `nearest()`."""
     return nearest() if backend == "auto" else load(backend)
+
+
+if LIMIT != "avx512":  # Numba fixes its instruction set at the first @njit, which may be the user's
+    _attempt("numba")

@@ -46,6 +46,7 @@ class _Lanes(types.Type):
 _VECTOR, _WORDS = _Lanes("Vector"), _Lanes("Words")
 _DOUBLES, _INTEGERS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
 _HALVES = ir.VectorType(ir.IntType(32), 2 * LANES)
+_LOW_HALVES = _INTEGERS([2**32 - 1] * LANES)
 _FLOATS, _INTS, _INT32S = Span(types.float64), Span(types.int64), Span(types.int32)
 _INT, _FLOAT = types.int64, types.float64
 
@@ -125,6 +126,12 @@ def _store_low_halves(context: Any, builder: Any, span: Any, i: Any, words: Any)
     )
 
 
+def _tail(context: Any, builder: Any, span: Any, i: Any) -> Any:
+    data, size = builder.extract_value(span, 0), builder.extract_value(span, 1)
+    moved = builder.insert_value(span, builder.gep(data, [i]), 0)
+    return builder.insert_value(moved, builder.sub(size, i), 1)
+
+
 def _splat(context: Any, builder: Any, scalar: Any) -> Any:
     return _pack(builder, [scalar] * LANES)
 
@@ -135,10 +142,13 @@ def _look_up(context: Any, builder: Any, span: Any, base: Any, index: Any, i: An
     return _pack(builder, [builder.load(address(context, builder, span, j)) for j in listed])
 
 
+def _gather(context: Any, builder: Any, span: Any, index: Any, i: Any) -> Any:
+    return _look_up(context, builder, span, INT64(0), index, i)
+
+
 def _pick_lanes(context: Any, builder: Any, vector: Any, words: Any) -> Any:
     """LLVM recognises this pattern as one permutation, which AVX2 has for 32-bit lanes only."""
-    source, index = builder.bitcast(vector, _HALVES), builder.bitcast(words, _HALVES)
-    index = builder.shuffle_vector(index, index, _HALVES([k // 2 * 2 for k in range(2 * LANES)]))
+    source, index = builder.bitcast(vector, _HALVES), _doubled(builder, words, 0)
     index = builder.or_(builder.add(index, index), _HALVES([0, 1] * LANES))
     index = builder.and_(index, _HALVES([2 * LANES - 1] * 2 * LANES))
     places = (builder.extract_element(index, INT64(k)) for k in range(2 * LANES))
@@ -161,12 +171,37 @@ def _if_below(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any
     return _unpredictable(builder, builder.select(builder.icmp_signed("<", a, b), x, y))
 
 
+def _if_high_below(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+    """AVX-512 selects by a mask of whole lanes. The others compare 32 bits more quickly."""
+    if LANES == 8:
+        return _if_below(context, builder, builder.or_(a, _LOW_HALVES), b, x, y)
+    below = builder.icmp_signed("<", builder.bitcast(a, _HALVES), builder.bitcast(b, _HALVES))
+    signs = builder.bitcast(builder.sext(below, _HALVES), _INTEGERS)
+    return _if_below(context, builder, signs, _INTEGERS(None), x, y)
+
+
+def _half_if_below(context: Any, builder: Any, *words: Any) -> Any:
+    halves = (builder.bitcast(x, _HALVES) for x in words)
+    return builder.bitcast(_if_below(context, builder, *halves), _INTEGERS)
+
+
+def _doubled(builder: Any, words: Any, half: int) -> Any:
+    """Half 0 or half 1 of each word, in the place of both, as 32-bit lanes."""
+    halves = builder.bitcast(words, _HALVES)
+    order = _HALVES([k // 2 * 2 + half for k in range(2 * LANES)])
+    return builder.shuffle_vector(halves, halves, order)
+
+
 def _if_equal(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
     return _unpredictable(builder, builder.select(builder.icmp_signed("==", a, b), x, y))
 
 
 def _scalar_if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
     return _unpredictable(builder, _if_greater(context, builder, a, b, x, y))
+
+
+def _low_product(context: Any, builder: Any, a: Any, b: Any) -> Any:
+    return builder.mul(builder.and_(a, _LOW_HALVES), builder.and_(b, _LOW_HALVES))
 
 
 def _sum(context: Any, builder: Any, words: Any) -> Any:
@@ -183,8 +218,21 @@ def _rarely(context: Any, builder: Any, condition: Any) -> Any:
     return builder.call(hint, [condition, bit(0)])
 
 
+def _hidden(context: Any, builder: Any, number: Any) -> Any:
+    return builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [number], False)
+
+
+# The number itself, hidden from the optimiser. A loop that counts with it is not unrolled, which on
+# a loop of two or three turns would cost more to set up than it saves.
+hidden = _primitive(_INT(_INT), _hidden)
+
 # The condition itself, with a hint that moves the code it guards out of the hot path.
 rarely = _primitive(types.boolean(types.boolean), _rarely)
+
+# array[i:]. It spares a loop the register that would hold i.
+floats_from = _primitive(_FLOATS(_FLOATS, _INT), _tail)
+ints_from = _primitive(_INTS(_INTS, _INT), _tail)
+int32s_from = _primitive(_INT32S(_INT32S, _INT), _tail)
 
 load = _primitive(_VECTOR(_FLOATS, _INT), _load)
 load_words = _primitive(_WORDS(_INTS, _INT), _load)
@@ -195,18 +243,31 @@ splat = _primitive(_VECTOR(_FLOAT), _splat)
 splat_word = _primitive(_WORDS(_INT), _splat)
 lane_numbers = _primitive(signature_of(_WORDS), lambda c, b: _INTEGERS(list(range(LANES))))
 sum_words = _primitive(_INT(_WORDS), _sum)
+low_product = _primitive(_WORDS(_WORDS, _WORDS), _low_product)  # of the unsigned low halves
+
+# Each word's low or high 32 bits, in both of its halves.
+low_halves = _primitive(_WORDS(_WORDS), lambda c, b, x: b.bitcast(_doubled(b, x, 0), _INTEGERS))
+high_halves = _primitive(_WORDS(_WORDS), lambda c, b, x: b.bitcast(_doubled(b, x, 1), _INTEGERS))
 
 # array[base + index[i + lane]]
 look_up = _primitive(_VECTOR(_FLOATS, _INT, _INT32S, _INT), _look_up)
+
+# array[index[i + lane]]
+gather = _primitive(_VECTOR(_FLOATS, _INTS, _INT), _gather)
+gather_words = _primitive(_WORDS(_INTS, _INTS, _INT), _gather)
+gather_int32 = _primitive(
+    _WORDS(_INT32S, _INTS, _INT), lambda c, b, *args: b.zext(_gather(c, b, *args), _INTEGERS)
+)
 
 # vector[index] in each lane, where the index is a word's low 32 bits; 0 if that is negative
 pick_lanes = _primitive(_VECTOR(_VECTOR, _WORDS), _pick_lanes)
 
 # Selections without a branch: each takes (a, b, x, y), and gives x if a > b, a < b or a == b, as
-# its name says, and else y. `maximum(x, y)` is y where x is NaN.
+# its name says, and else y. `if_below` compares the high halves of words, and `half_if_below`
+# treats each half as a lane. `maximum(x, y)` is y where x is NaN.
 if_greater = _primitive(_VECTOR(_VECTOR, _VECTOR, _VECTOR, _VECTOR), _if_greater)
-if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_below)
-word_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _if_below)
+if_below = _primitive(_VECTOR(_WORDS, _WORDS, _VECTOR, _VECTOR), _if_high_below)
+half_if_below = _primitive(_WORDS(_WORDS, _WORDS, _WORDS, _WORDS), _half_if_below)
 int_if_below = _primitive(_INT(_INT, _INT, _INT, _INT), _if_below)
 float_if_equal = _primitive(_FLOAT(_INT, _INT, _FLOAT, _FLOAT), _if_equal)
 float_if_greater = _primitive(_FLOAT(_FLOAT, _FLOAT, _FLOAT, _FLOAT), _scalar_if_greater)

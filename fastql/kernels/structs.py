@@ -12,9 +12,7 @@ TERMINAL = -1  # the next state of a transition that ends the episode
 MOST_REWARDS = 16
 UNREACHED = 2147483647  # the distance of a node that a graph search has not reached
 LARGEST_REWARD = 1e300  # the limit on a reward given to a `QTable`, so that sums do not overflow
-
-# Seeded results depend on this, as on everything in sampling/streams.py.
-NARROW = 16  # rows up to this width are sampled by comparison, and wider ones by an alias table
+PIECE = 64  # the iterations whose words are mixed at a time, when drawing ahead
 
 # The synchronous rules. All do `Q += eta * (b + gamma * W[s'] - Q)`, and they differ mainly in how
 # they set W for the next iteration.
@@ -27,21 +25,18 @@ DOUBLE = 5  # a coin picks the table to update; W is the other's value of its gr
 
 
 class DrawTable(NamedTuple):
-    """The outcomes of the i-th available pair are start[i]:start[i + 1]."""
+    """The outcomes of row i are start[i]:start[i + 1]; see loops/outcome_draws.py.
+
+    A model's rows are its available pairs. In panels, a row is a vector of pairs and `start` counts
+    vectors; see loops/synchronous/draw_ahead.py.
+    """
 
     start: Ints
+    entry: Ints
+    label: Int32s  # what each outcome is drawn as; if this is empty, its place in its row
+    narrow: int  # wider rows are alias tables
     target: Int32s  # the next state
-    cut: Ints  # see loops/outcome_draws.py
-    reward: Floats  # by outcome; empty if each pair has one reward
-
-
-class Panels(NamedTuple):
-    """A draw table's narrow rows, interleaved by lane; see loops/synchronous/draw_ahead.py."""
-
-    start: Ints  # the vectors of row i are start[i]:start[i + 1]
-    entry: Ints  # an outcome's lower cut in the high 32 bits, and its next state in the low 32
-    reward: Floats  # laid out like `entry`, or empty
-    wide: Flags  # by row: whether any lane has more than NARROW outcomes
+    reward: Floats  # empty if each pair has one reward
 
 
 class Placement(NamedTuple):
@@ -56,7 +51,7 @@ class Placement(NamedTuple):
     repeats: int  # how many stages share these rows: the horizon if time-invariant, else 1
     rows: int
     pairs: int  # in those rows
-    stride: int  # how many words of a stream one iteration takes
+    stride: int  # the distance in a stream from one word of a pair to its next
 
 
 class BackupArrays(NamedTuple):
@@ -66,6 +61,7 @@ class BackupArrays(NamedTuple):
     auxiliary: Floats  # laid out like q; algorithms call it `other`
     w: Floats  # gamma * W; each copy follows a vector of zeros, the value of TERMINAL
     baseline: Floats  # by stage and state; algorithms call it `memory`
+    words: Ints  # laid out like q: if the backup draws, it keeps each word here for a second use
     seed: Ints  # with `increment`, each replicate's random stream
     increment: Ints
     gamma: float
@@ -99,6 +95,19 @@ class Draws(NamedTuple):
     pitch: int  # the distance from the start of one line to the next
 
 
+class Window(NamedTuple):
+    """The `n` iterations of a range of groups that are drawn together.
+
+    Its draws hold one line for each group and iteration, ordered by group and then by iteration.
+    """
+
+    first_group: int
+    last_group: int
+    done: int  # the iterations before it
+    n: int
+    line: int  # the index of its first line in the buffer of draws
+
+
 class Part(NamedTuple):
     """The share of a chunk that one call of the backup does."""
 
@@ -112,6 +121,17 @@ class Part(NamedTuple):
     first_block: int
     last_block: int
     first_mark: int  # the first mark whose `at` is greater than i
+
+
+class Sweeps(NamedTuple):
+    """All that one call of the backup works with."""
+
+    table: DrawTable
+    placement: Placement
+    arrays: BackupArrays
+    chunk: Chunk
+    draws: Draws
+    part: Part
 
 
 class Rows(NamedTuple):

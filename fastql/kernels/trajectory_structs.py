@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .arrays import Flags, Floats, Int32s, Ints, Many, PaddedRecord, Record
+from .arrays import Flags, Floats, Ints, Many, PaddedRecord, Record
 from .structs import DrawTable
 
 # The kinds of update rule; see loops/trajectory/td_rules.py.
@@ -238,10 +238,10 @@ class Transition(NamedTuple):
 class TransitionTable(NamedTuple):
     """A table, as a trajectory samples it."""
 
-    labelled: DrawTable  # draws next state - TERMINAL, or an index into `target` if there is one
-    width: int  # the width of each row if all are narrow and equal, which saves a load; else 0
-    target: Int32s  # by outcome; empty if each pair has one reward
-    reward: Floats  # by outcome if there are targets, and else by pair
+    outcomes: DrawTable  # its labels are next states, or places in a row if it has rewards
+    evened: Ints  # its entries in rows of one width, which saves a load and a branch; or empty
+    width: int  # that width, or 0
+    reward: Floats  # by pair
 
 
 class Axes(NamedTuple):

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,25 +14,12 @@ from ..kernels.arrays import (
     NO_INTS,
     aligned_zeros,
 )
-from ..kernels.structs import Draws, DrawTable
+from ..kernels.structs import Draws, DrawTable, Window
 from .layout import Layout
 from .streams import Streams
 
-NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INT32S, NO_INTS, NO_FLOATS)
+NO_DRAW_TABLE = DrawTable(NO_INTS, NO_INTS, NO_INT32S, 0, NO_INT32S, NO_FLOATS)
 MOST_DRAWS = 2**24  # draws in a buffer; a limit that is used in choosing the length of a window
-
-
-class Window(NamedTuple):
-    """The `n` iterations of a range of groups that are drawn together.
-
-    Its draws hold one line for each group and iteration, ordered by group and then by iteration.
-    """
-
-    first_group: int
-    last_group: int
-    done: int  # the iterations before it
-    n: int
-    line: int = 0  # the index of its first line in the buffer of draws
 
 
 def whole_chunk(wanted: int) -> int:
@@ -108,7 +94,7 @@ class Buffered(Drawer):
         together = self.lines // length
         for group in range(first, last, together):
             for t in range(done, done + n, length):
-                window = Window(group, min(group + together, last), t, min(length, done + n - t))
+                window = Window(group, min(group + together, last), t, min(length, done + n - t), 0)
                 self.fill(draws, window, team)
                 yield draws, window
         self._spare.append(draws)
@@ -121,7 +107,7 @@ class Buffered(Drawer):
             self._least,
         )
         while done < end:
-            window = Window(0, replicates, done, min(self.chunk_size(done, wanted), end - done))
+            window = Window(0, replicates, done, min(self.chunk_size(done, wanted), end - done), 0)
             draws = self._borrow(replicates * window.n)
             self.fill(draws, window, team)
             yield draws, window

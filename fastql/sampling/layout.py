@@ -4,9 +4,9 @@ A table has the shape (groups, cells, lanes), and its groups are independent of 
 is a row at a stage: a time-invariant model repeats its rows for each stage. The rows of a block are
 the available actions of its states, in order.
 
-If lanes are replicates, a group is `lanes` replicates and a block is a state. If lanes are states,
-a group is a replicate and a block is `lanes` states, padded to the one with the most actions.
-docs/internals.md draws both.
+If lanes are replicates, a group is `lanes` replicates, in one vector or two, and a block is a
+state. If lanes are states, a group is a replicate and a block is `lanes` states, padded to the one
+with the most actions. docs/internals.md draws both.
 """
 
 import numpy as np
@@ -16,6 +16,11 @@ from ..kernels.structs import Placement
 from ..models.model import Model
 from ..models.outcomes import starts
 from .streams import stride
+
+
+def twins_cost(vectors: int) -> float:
+    """What this many vectors of replicates cost in groups of two, where one alone costs 1."""
+    return 1.6 * -(-vectors // 2)
 
 
 class Layout:

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._util.threads import WORK_PER_THREAD, Team
 from ..kernels.arrays import Floats, Int32s
-from ..kernels.structs import TERMINAL, Draws
+from ..kernels.structs import TERMINAL, Draws, Window
 from ..models.simulator import Simulator
-from .drawers import Buffered, Window
+from .drawers import Buffered
 from .layout import Layout
 from .simulator_calls import Mark, PairCaller, call_batch, refuse_shared_draws, require_own_draws
 from .streams import Reseedable, Streams, batch_of, longest_batch, reseed

@@ -11,11 +11,10 @@ from .._util.interactive import Interrupts
 from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
-from ..kernels.structs import TERMINAL, Draws, Seen, SeenOutcome
+from ..kernels.structs import TERMINAL, Draws, Seen, SeenOutcome, Window
 from ..kernels.trajectory_structs import NO_PAIR
 from ..models.outcomes import Outcomes, rows_of, starts
 from ..models.simulator import Simulator
-from .drawers import Window
 from .layout import Layout
 from .protocols import Counter, Generative, Probe, Stepper
 from .simulator_calls import (

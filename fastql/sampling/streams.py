@@ -1,7 +1,7 @@
 """A run's random streams, a simulator's generator, and the constants behind seeded results.
 
 Changing anything here changes users' results, and the meaning of their checkpoints. So does
-changing `NARROW` in kernels/structs.py, or the order of a step's words in
+changing `shared_word` in kernels/loops/splitmix.py, or the order of a step's words in
 kernels/trajectory_structs.py.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 from ..kernels import Kernels, nearest
 from ..kernels.arrays import Floats, Ints, whole_vectors
 
+NARROW = 16  # rows up to this width may be drawn by comparison, and wider ones are alias tables
 SEED_WORDS = 3  # words that reseed a simulator's generator before each batch of calls
 BATCH = 2**14  # samples in a vectorized call, unless one iteration has more
 # `simulate` and `certify` XOR these into the root seed, so that they do not reuse the samples of a
@@ -44,6 +45,15 @@ def stride(n_pairs: int) -> int:
     in their lowest bit too.
     """
     return (n_pairs + 1) | 1
+
+
+def widest_narrow(width: Ints) -> int:
+    """The widest row of a model that is drawn by comparison, given the width of each.
+
+    A vector that holds both kinds of row costs as much as two. So if a model has wide rows, and
+    most of its others are not far from it, they all become alias tables.
+    """
+    return 1 if width.max() > NARROW and 2 * (width > NARROW // 2).sum() >= len(width) else NARROW
 
 
 def longest_batch(n_pairs: int) -> int:
@@ -80,7 +90,8 @@ class Streams:
         self.limit = limit  # the iterations that a cap on the samples allows
         self.listener: Callable[..., None] | None = None  # called with a simulator's draws
         self.kernels, self.root, self.replicates = kernels, root, replicates
-        self.seed, self.increment = np.empty((2, whole_vectors(len(replicates))), np.int64)
+        twins = 2 * whole_vectors(-(-len(replicates) // 2))  # the backup may read two vectors
+        self.seed, self.increment = np.empty((2, twins), np.int64)
         nearest().split(root, replicates.start, self.seed, self.increment)
 
     def __len__(self) -> int:

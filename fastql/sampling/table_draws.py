@@ -10,23 +10,25 @@ from .._util.threads import Team
 from ..kernels import Kernels
 from ..kernels.arrays import (
     MAX_LANES,
+    NO_FLAGS,
     NO_FLOATS,
     NO_INT32S,
     NO_INTS,
+    Flags,
     Floats,
     Int32s,
     Ints,
     aligned_zeros,
 )
-from ..kernels.structs import NARROW, Draws, DrawTable, Panels
+from ..kernels.structs import PIECE, Draws, DrawTable, Window
 from ..models.outcomes import starts
 from ..models.table import MDP
-from .drawers import MOST_DRAWS, Buffered, Drawer, Window, whole_chunk
+from .drawers import MOST_DRAWS, NO_DRAW_TABLE, Buffered, Drawer, whole_chunk
 from .layout import Layout
-from .streams import Streams
+from .streams import NARROW, Streams, widest_narrow
 
 MOST_PADDING = 2.5  # the most by which `evened` may multiply the number of entries
-IN_CACHE = 2**17  # the number of draws that are taken to fit in the cache
+IN_CACHE = 2**18  # the number of draws that are taken to fit in the cache
 PIPELINED = 2**20  # the size of a window that other threads fill in advance, in draws
 # Filling windows in advance pays only if the rest of the run makes this many, each of which is
 # enough work for another thread.
@@ -34,50 +36,43 @@ LEAST_WINDOWS = 2
 NO_DRAWS = Draws(NO_INT32S, NO_FLOATS, 0)
 
 
-def draw_table(start: Ints, target: Int32s, p: Floats, reward: Floats = NO_FLOATS) -> DrawTable:
-    """Builds the cuts. Empty rows are left out, so rows are numbered like the available pairs."""
-    cut, width = np.empty(len(p), np.int64), np.diff(start)
-    start = start[np.append(width > 0, True)]
-    size = widest if (widest := width.max()) > NARROW else 0
-    kernels.nearest().build_cuts(start, p, cut, np.empty(size), np.empty(size, np.int64))
-    return DrawTable(start, target, cut, reward)
+def draw_table(
+    start: Ints, p: Floats, label: Int32s, target: Int32s = NO_INT32S, reward: Floats = NO_FLOATS
+) -> DrawTable:
+    """Builds a table. Empty rows are left out, so rows are numbered like the available pairs."""
+    width = np.diff(start)
+    start, narrow = start[np.append(width > 0, True)], widest_narrow(width[width > 0])
+    table = DrawTable(start, np.empty(len(p), np.int64), label, narrow, target, reward)
+    kernels.nearest().build_entries(table, p, *np.empty((2, width.max()), np.int64))
+    return table
 
 
-def labelled(table: DrawTable, labels: Int32s) -> DrawTable:
-    """The form that `draw_label` reads: a narrow row packs each label with the cut below it."""
-    width = np.diff(table.start)
-    packed = np.roll(table.cut, 1)
-    packed[table.start[:-1]] = 0
-    packed |= labels
-    if width.max() > NARROW:
-        np.copyto(packed, table.cut, where=np.repeat(width > NARROW, width))
-    return DrawTable(table.start, labels, packed, NO_FLOATS)
-
-
-def evened(labelled: DrawTable) -> tuple[DrawTable, int]:
-    """Pads all rows to one width by repeating their last entries. Returns the table and width.
+def evened(table: DrawTable) -> tuple[Ints, int]:
+    """The entries, with all rows padded to one width by repeating their last, and that width.
 
     A few more comparisons cost less than a mispredicted branch on the width. If a row is wide, or
-    there would be too much padding, it returns the table unchanged and a width of 0.
+    there would be too much padding, there are no entries and the width is 0.
     """
-    width = np.diff(labelled.start)
+    width = np.diff(table.start)
     if (widest := int(width.max())) > NARROW or widest > MOST_PADDING * width.mean():
-        return labelled, 0
-    if widest > width.min():
-        within = np.minimum(np.arange(widest), width[:, None] - 1)
-        cut = labelled.cut[labelled.start[:-1, None] + within]
-        labelled = DrawTable(NO_INTS, NO_INT32S, cut, NO_FLOATS)
-    return labelled, widest
+        return NO_INTS, 0
+    if widest == width.min():
+        return table.entry, widest
+    within = np.minimum(np.arange(widest), width[:, None] - 1)
+    return table.entry[table.start[:-1, None] + within], widest
 
 
 def choice_table(weights: Floats, labels: Ints) -> DrawTable:
     """A table whose row i draws `labels[i, j]` with probability `weights[i, j]`."""
     possible = weights > 0
     chosen = labels[possible].astype(np.int32)
-    return labelled(draw_table(starts(possible.sum(axis=1)), chosen, weights[possible]), chosen)
+    return draw_table(starts(possible.sum(axis=1)), weights[possible], chosen)
 
 
-def panels_of(table: DrawTable, layout: Layout) -> Panels:
+def panels_of(table: DrawTable, layout: Layout) -> tuple[DrawTable, Flags]:
+    """The panels of the narrow rows, and by row of the layout, whether it has a wide lane too."""
+    if table.narrow == 1:
+        return NO_DRAW_TABLE, NO_FLAGS
     placement, lanes = layout.placement, layout.lanes
     width = np.append(np.minimum(np.diff(table.start), NARROW + 1), 1).astype(np.uint8)
     by_lane = width[placement.pair].reshape(-1, lanes).T.copy()
@@ -85,9 +80,9 @@ def panels_of(table: DrawTable, layout: Layout) -> Panels:
     start = starts(np.where(wide, 1, by_lane).max(axis=0))
     entry = aligned_zeros(start[-1] * lanes).view(np.int64)
     reward = aligned_zeros(len(entry)) if len(table.reward) else NO_FLOATS
-    panels = Panels(start, entry, reward, wide.max(axis=0))
+    panels = DrawTable(start, entry, NO_INT32S, NARROW, NO_INT32S, reward)
     kernels.nearest().build_panels(table, placement, panels, lanes)
-    return panels
+    return panels, wide.max(axis=0)
 
 
 class InKernel(Drawer):
@@ -116,22 +111,21 @@ class TableDrawer(Buffered):
         # The iterations that other threads are drawing, and a function that finishes them.
         self._ahead: tuple[range, Callable[[], None] | None] = range(0), None
         panels = model.cached(("panels", layout.lanes), lambda: panels_of(table, layout))
-        self._inputs = table, panels, layout.placement, streams.seed, streams.increment
+        self._inputs = table, *panels, layout.placement, streams.seed, streams.increment
 
         # A window should be long enough to amortise reading each row of the table, and short enough
         # to fit in the cache.
-        width = len(table.cut) * layout.placement.repeats / model.n_pairs
+        width = len(table.entry) * layout.placement.repeats / model.n_pairs
         wanted = max(IN_CACHE // self.slots, min(512, int(4 * width)), 32)
-        lines = min(wanted, 4096, MOST_DRAWS // self.slots)
+        lines = min(wanted, MOST_DRAWS // self.slots)
         self.lines = lines // MAX_LANES * MAX_LANES or max(lines, 1)
 
     def in_kernel(self) -> Drawer:
-        panels = self._inputs[1]
-        return InKernel(DrawTable(panels.start, NO_INT32S, panels.entry, panels.reward))
+        return InKernel(self._inputs[1])
 
     def _draw_rows(self, draws: Draws, window: Window, lo: int, hi: int) -> None:
-        scratch = np.empty(window.n + MAX_LANES, np.int64)
-        self._draw(*self._inputs, draws, scratch, *window[:4], lo, hi)
+        scratch = np.empty((2, PIECE * MAX_LANES), np.int64)
+        self._draw(*self._inputs, draws, *scratch, window, lo, hi)
 
     def fill(self, draws: Draws, window: Window, team: Team) -> None:
         work = self.slots * window.n * (window.last_group - window.first_group)
@@ -151,14 +145,14 @@ class TableDrawer(Buffered):
         else:
             ahead = range(t, min(t + self.lines, until))
             draws = self._borrow(len(ahead))
-            self.fill(draws, Window(0, 1, t, len(ahead)), team)
+            self.fill(draws, Window(0, 1, t, len(ahead), 0), team)
             self._spare = [draws]
         self._held, left = ahead, until - ahead.stop
         if team.worth(self.slots * left // LEAST_WINDOWS) > team.worth(self.slots):
             n = min(left, max(self.lines, whole_chunk(PIPELINED // self.slots)))
             held = self._spare.pop(0)
             draws = self._borrow(n)
-            job = partial(self._draw_rows, draws, Window(0, 1, ahead.stop, n))
+            job = partial(self._draw_rows, draws, Window(0, 1, ahead.stop, n, 0))
             self._spare = [held, draws]
             self._ahead = (
                 range(ahead.stop, ahead.stop + n),

@@ -12,8 +12,8 @@ from .._util import checks
 from .._util.archives import digest
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import NO_INT32S, Floats, Int32s, Ints, pin
-from ..kernels.structs import NARROW, TERMINAL, DrawTable
+from ..kernels.arrays import NO_INT32S, Floats, Int32s, Ints, aligned_zeros, pin
+from ..kernels.structs import DrawTable
 from ..kernels.trajectory_structs import (
     BY_STEP,
     BY_VISIT,
@@ -27,10 +27,10 @@ from ..kernels.trajectory_structs import (
 from ..models.outcomes import Outcomes
 from ..models.table import MDP
 from .drawers import Drawer
-from .layout import Layout
+from .layout import Layout, twins_cost
 from .protocols import Counter, Generative, Stepper
-from .streams import Streams, stride
-from .table_draws import InKernel, TableDrawer, draw_table, evened, labelled
+from .streams import NARROW, Streams, stride
+from .table_draws import InKernel, TableDrawer, draw_table, evened
 from .tally import Tally
 
 SCRATCH = 1024  # words drawn at a time, which stay in the first-level cache
@@ -40,7 +40,8 @@ FAST_WALKS = {
     EXPECTED_SARSA: "walk_expected",
     DOUBLE_Q: "walk_double",
 }
-WAIT = 30  # the fewest cycles that a sweep takes, since it must wait for the one before
+WAIT = 7  # the fewest nanoseconds that a sweep takes, since it must wait for the one before
+W_IN_CACHE = 2**15  # numbers
 
 
 class TableCounter(Counter):
@@ -48,11 +49,11 @@ class TableCounter(Counter):
         super().__init__(model, streams, team)
         self._outcomes, self._draw_table = model.outcomes, table
         checks.fits_in_memory(
-            f"counts for {self.replicates} replicates of {len(table.cut):,} transitions",
-            8 * self.replicates * (len(table.cut) + math.prod(model.shape)),
+            f"counts for {self.replicates} replicates of {len(table.entry):,} transitions",
+            8 * self.replicates * (len(table.entry) + math.prod(model.shape)),
             "run fewer replicates at a time",
         )
-        self._counts = np.zeros((self.replicates, len(table.cut)), np.int64)
+        self._counts = np.zeros((self.replicates, len(table.entry)), np.int64)
 
     def add(self, n: int) -> None:
         by_replicate, streams = self.replicates >= self.team.size, self.streams
@@ -62,9 +63,10 @@ class TableCounter(Counter):
             which = slice(lo, hi) if by_replicate else slice(self.replicates)
             pairs = (0, self.pairs) if by_replicate else (lo, hi)
             stream = streams.seed[which], streams.increment[which], stride(self.model.n_pairs)
-            scratch, counts = np.empty(SCRATCH, np.int64), self._counts[which]
+            words = aligned_zeros(SCRATCH).view(np.int64)
+            arrays = self._counts[which], words, words.view(np.int32)
             for offset in range(0, self.model.n_pairs, self.pairs):
-                kernel(self._draw_table, *stream, offset, self.done, n, *pairs, counts, scratch)
+                kernel(self._draw_table, *stream, offset, self.done, n, *pairs, *arrays)
 
         work = n * self.replicates * self.model.n_pairs / 2
         self.team.split(self.replicates if by_replicate else self.pairs, work, share)
@@ -105,18 +107,8 @@ class TableCounter(Counter):
 
 
 def _transitions(model: MDP, table: DrawTable) -> Any:
-    if len(table.cut) >= 2**31:
-        raise ValueError(
-            f"the model has {len(table.cut):,} transitions; a trajectory takes up to 2**31"
-        )
-    if len(table.reward):
-        labels = np.arange(len(table.cut), dtype=np.int32)
-        target = table.target
-        reward = table.reward
-    else:
-        labels, target = table.target - TERMINAL, NO_INT32S
-        reward = model.outcomes.mean_reward[model.available_by_stage.ravel()]
-    return pin(TransitionTable(*evened(labelled(table, labels)), target, reward))
+    by_pair = model.outcomes.mean_reward[model.available_by_stage.ravel()]
+    return pin(TransitionTable(table, *evened(table), by_pair))
 
 
 def _kernel_for(walk: Any) -> str:
@@ -145,36 +137,39 @@ class TableSampler(Generative):
     def __init__(self, table: MDP) -> None:
         self.table = table
 
+    def _labelled(self, label: Int32s) -> DrawTable:
+        rows = self.table.outcomes
+        build = partial(draw_table, rows.start, rows.p, label, rows.target, rows.reward)
+        return self.table.cached(("draw table", len(label)), build)
+
+    @property
+    def by_place(self) -> DrawTable:
+        """The table that draws an outcome's place in its row."""
+        return self._labelled(NO_INT32S)
+
     @property
     def draw_table(self) -> DrawTable:
+        """The table that draws next states, unless an outcome's reward must be looked up too."""
         rows = self.table.outcomes
-        return self.table.cached(
-            "draw table", lambda: draw_table(rows.start, rows.target, rows.p, rows.reward)
-        )
-
-    def _cycles(self) -> tuple[float, float]:
-        """Rough cycles for an average pair: in a vector of replicates, and as one draw ahead."""
-        width = np.diff(self.table.outcomes.start)
-        width = width[width > 0]
-        vector = np.where(width > 1, 6.0 + 1.2 * width, 4.0)
-        return float(vector.mean()), float(np.where(width > 1, 0.6 + 0.1 * width, 0.2).mean())
+        return self.by_place if len(rows.reward) else self._labelled(rows.target)
 
     def lanes_are_states(self, replicates: int, lanes: int) -> bool:
+        """Compares the nanoseconds of an iteration, by a rough fit to timings at each width."""
         model = self.table
         if model.outcomes.widest > NARROW or (replicates == 1 and model.n_states >= lanes):
             return True
-        vector, ahead = model.cached("cycles", self._cycles)
-        if model.n_states * lanes > 2**17:  # W no longer fits in the cache
-            vector *= 2.5
-        padding = -(-model.n_states // lanes) * lanes / model.n_states
-        overhead = 20 / model.n_pairs  # of a sweep
-        by_state = replicates * ((ahead + 1.3) * padding + overhead)
-        if model.n_states <= lanes:  # W stays in a register, so latency may be the limit
-            rows = model.n_actions * model.criterion.stages
-            by_state = (
-                replicates * max(WAIT * model.criterion.stages, rows * vector) / model.n_pairs
-            )
-        return by_state < overhead + -(-replicates // lanes) * vector
+        stages = model.criterion.stages
+        width = len(model.outcomes.p) / model.available_by_stage.sum()
+        vectors = -(-replicates // lanes)
+        by_replicate = model.n_pairs * (1.3 + 0.47 * width) * min(vectors, twins_cost(vectors))
+        if model.n_states * lanes > W_IN_CACHE:
+            by_replicate *= 1.6
+        rows = -(-model.n_states // lanes) * model.n_pairs / model.n_states
+        if model.n_states <= lanes:
+            by_state = max(WAIT * stages, rows * (2 + 0.35 * width))
+        else:
+            by_state = WAIT * stages + rows * (1.9 + 0.27 * lanes + 0.12 * width)
+        return bool(replicates * by_state < by_replicate)
 
     def layout(self, lanes: int, by_state: bool) -> Layout:
         return Layout.of(self.table, lanes, by_state, self.table.outcomes.mean_reward)
@@ -185,16 +180,17 @@ class TableSampler(Generative):
         return InKernel(self.draw_table)
 
     def counter(self, streams: Streams, team: Team) -> TableCounter:
-        return TableCounter(self.table, self.draw_table, streams, team)
+        return TableCounter(self.table, self.by_place, streams, team)
 
     def stepper(self, streams: Streams) -> TableStepper:
         return TableStepper(self.table, self.draw_table, streams.kernels)
 
     def sample(self, pairs: Ints, seed: int) -> tuple[Int32s, Floats]:
-        rows, table = self.table.available_by_stage.cumsum()[pairs] - 1, self.draw_table
+        rows, table = self.table.available_by_stage.cumsum()[pairs] - 1, self.by_place
         words = Streams(kernels.nearest(), seed, range(1)).words(0, 0, len(pairs))
         drawn = np.empty(len(pairs), np.int64)
-        kernels.nearest().draw_outcomes(table, rows, words, drawn)
+        kernels.nearest().draw_labels(table, rows, words, drawn)
+        drawn += table.start[rows]
         return table.target[drawn], self.table.outcomes.each_reward()[drawn]
 
     def fingerprint(self) -> dict[str, str]:

@@ -127,3 +127,23 @@ print(table.update([0, 1], [0, 0], [5.0, 1.0], [1, 0]), table.act(1))
 """
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert python(damage + code, env=env) == "[ 3.   -0.25] 0"
+
+
+@pytest.mark.skipif("avx512" not in kernels.usable_widths(), reason="there is nothing to hold back")
+def test_holding_numba_to_avx2(tmp_path):
+    """The user's own @njit comes before the first kernel, and would fix the instruction set."""
+    code = """
+import fastql, numba
+numba.njit(lambda: 0)()
+from fastql.kernels import numba_backend
+(assembly,) = numba_backend.dispatcher("words").inspect_asm().values()
+print("vpmullq" in assembly, "vpmuludq" in assembly)
+"""
+    env = os.environ | {"FASTQL_VECTORS": "avx2", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert python(code, env=env) == "False True"
+
+
+def test_an_unknown_width_is_refused():
+    code = "try: import fastql\nexcept ValueError as error: print(error)"
+    message = python(code, env=os.environ | {"FASTQL_VECTORS": "avx"})
+    assert message == "FASTQL_VECTORS is 'avx'; choose one of avx512, avx2, portable"

@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from own_rules import Averaged
+from released_draws import released_draws
 from saved_runs import RUNS, TargetQ, digest
 from simulated import simulator, step, table
 from zoo import ALGORITHMS, MODELS, python
@@ -26,6 +28,12 @@ def same(result, other):
     assert_array_equal(result.q, other.q, strict=True)
     for name, column in vars(result.history).items():
         assert_array_equal(column, getattr(other.history, name))
+
+
+def upgraded(model, *arguments, **options):
+    """A run with the released draws for the 12 iterations that the fixtures hold, then today's."""
+    with released_draws(model, 12) if isinstance(model, fq.MDP) else nullcontext():
+        return fq.learn(model, *arguments, rng=1, **options)
 
 
 @pytest.fixture
@@ -65,7 +73,7 @@ def test_format_1_still_opens(kind, name):
     """Each was saved after 12 iterations of the run below. Never regenerate them."""
     file = FIXTURES / f"format-1-{kind}-{name}.npz"
     model = table() if kind == "table" else simulator("plain")
-    whole = fq.learn(model, ALGORITHMS[name], 30, rng=1, replicates=2, record=[5, 20])
+    whole = upgraded(model, ALGORITHMS[name], 30, replicates=2, record=[5, 20])
     if name == "variance-reduced":  # 0.1.0 recorded its start throughout the first recentring
         whole.history.q[:, 0] = np.where(model.available, 0, -np.inf)
     resumed = copy.deepcopy(fq.Learner.load(file, model).run(10)).run(8).result()
@@ -87,14 +95,24 @@ def test_format_1_still_opens(kind, name):
 def test_more_of_format_1(name):
     model, algorithm = RUNS[name]
     resumed = fq.Learner.load(FIXTURES / f"format-1-{name}.npz", model, algorithm).run(18)
-    assert_array_equal(resumed.result().q, fq.learn(model, algorithm, 30, rng=1).q)
+    assert_array_equal(resumed.result().q, upgraded(model, algorithm, 30).q)
 
 
 @pytest.mark.parametrize("given", [None, fq.VarianceReducedQ()])
 def test_the_default_epochs_of_format_1_go_on_as_they_were(given):
     resumed = fq.Learner.load(FIXTURES / "format-1-default-variance-reduced.npz", table(), given)
-    whole = fq.learn(table(), fq.VarianceReducedQ(growth=2), 200, rng=1)
+    whole = upgraded(table(), fq.VarianceReducedQ(growth=2), 200)
     assert_array_equal(resumed.run(188).result().q, whole.q)
+
+
+def test_an_old_run_repeats_none_of_its_draws():
+    """Half-words numbered from 0 would give iterations 13 to 24 the words of iterations 7 to 12."""
+    dice = fq.MDP(np.full((16, 1, 16), 1 / 16), np.tile(np.arange(16), (16, 1, 1)), gamma=0)
+    run = dice, fq.QLearning(1), 200
+    with released_draws(dice, 200):
+        old = fq.learn(*run, rng=1, record=fq.Record(every=1)).history.q
+    new = fq.learn(*run, rng=1, record=fq.Record(every=1)).history.q
+    assert not {draws.tobytes() for draws in old} & {draws.tobytes() for draws in new}
 
 
 def test_a_run_that_would_now_be_refused_opens_with_a_warning():
@@ -248,7 +266,7 @@ def test_format_2_still_opens(name):
         assert_array_equal(learner.result().q, saved.q)
         assert learner.run(18).result().visits.sum() == 30
     else:
-        assert_array_equal(learner.run(18).result().q, fq.learn(model, algorithm, 30, rng=1).q)
+        assert_array_equal(learner.run(18).result().q, upgraded(model, algorithm, 30).q)
 
 
 FORMAT_3 = {

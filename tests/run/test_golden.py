@@ -5,7 +5,10 @@ where users gain, say so in CHANGELOG.md, and copy the new hash from the failure
 """
 
 import json
+import os
+import sys
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +16,11 @@ import pytest
 import zoo
 from saved_runs import digest
 from simulated import KINDS, simulator
+from zoo import python
 
 import fastql as fq
+from fastql import kernels
+from fastql.kernels.widths import LANES_OF
 
 pytestmark = pytest.mark.twice
 
@@ -22,16 +28,17 @@ ALGORITHMS = zoo.ALGORITHMS | {"default variance-reduced": fq.VarianceReducedQ()
 GOLDEN = json.loads((Path(__file__).parents[1] / "fixtures" / "golden.json").read_text())
 
 
-def table(width, shift=0, varying=True, **options):
+def table(width, shift=0, varying=True, n=23, thin=1, **options):
     """Built by arithmetic alone, because NumPy may change its distributions' streams."""
-    s, a, k = (x.ravel() for x in np.indices((23, 3, width)))
+    s, a, k = (x.ravel() for x in np.indices((n, 3, width)))
     kept = ((s + a + shift) % 4 != 1) & (k <= width - 1 - (s + a) % 3)
+    kept &= (k < 3) | (s % thin == 0)
     s, a, k = s[kept], a[kept], k[kept]
     weight = 1 + (7 * s + 3 * a + 5 * k * k + shift) % 11
     p = weight / np.bincount(3 * s + a, weight)[3 * s + a]
     reward = ((s * 5 + a * 3 + k * varying + shift) % 13 - 4) / 8
     return fq.MDP.from_transitions(
-        s, a, (3 * s + a + k) % 23, p, reward, (s + k) % 7 == 0, **{"gamma": 0.9} | options
+        s, a, (3 * s + a + k) % n, p, reward, (s + k) % 7 == 0, **{"gamma": 0.9} | options
     )
 
 
@@ -41,6 +48,9 @@ def models():
         "narrow": table(5),
         "narrow, one reward a pair": table(5, varying=False),
         "wide": table(21),
+        "a few wide rows": table(21, thin=4),
+        "wide, one reward a pair": table(21, varying=False),
+        "two states": table(5, n=2),
         "horizon": table(5, horizon=3),
         "wide horizon": table(21, horizon=2, gamma=1),
         "stages": fq.MDP.from_stages([table(4, shift) for shift in range(3)]),
@@ -62,11 +72,16 @@ def iterations_for(name, algorithm):
     return 100 if name.startswith("plain") else 2100
 
 
-def learned(name, algorithm, backend):
+def learned(name, algorithm, backend, replicates=2):
     model, algorithm = models()[name], ALGORITHMS[algorithm]
     iterations = iterations_for(name, algorithm)
-    options = {"rng": 2021, "replicates": range(1, 3), "backend": backend}
-    return digest(fq.learn(model, algorithm, iterations, **options).q)
+    options = {
+        "rng": 2021,
+        "replicates": range(1, 1 + replicates),
+        "backend": backend,
+        "threads": 1,
+    }
+    return digest(fq.learn(model, algorithm, iterations, **options).q[:2])
 
 
 def certified(name, backend):
@@ -78,3 +93,21 @@ def certified(name, backend):
 def test_every_algorithm(name, backend):
     found = {algorithm: learned(name, algorithm, backend) for algorithm in ALGORITHMS}
     assert found | {"certify": certified(name, backend)} == GOLDEN[name]
+
+
+def check_the_vector_kernels():
+    """Two replicates, five and sixteen reach every layout at every width."""
+    for name, model in models().items():
+        for backend, replicates in product(("numba", "cython"), (2, 5, 16)):
+            for key, algorithm in ALGORITHMS.items():
+                if isinstance(model, fq.MDP) and not isinstance(algorithm, fq.AsyncQ):
+                    assert learned(name, key, backend, replicates) == GOLDEN[name][key], (name, key)
+    return {kernels.load(backend).lanes for backend in ("numba", "cython")}
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("width", kernels.usable_widths())
+def test_every_width(width):
+    code = "import test_golden; print(test_golden.check_the_vector_kernels())"
+    env = os.environ | {"FASTQL_VECTORS": width, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert python(code, env=env) == str({LANES_OF[width]})

@@ -29,36 +29,47 @@ class Stream:
     def word(self, n):
         return mix((self.seed + (n + 1) * self.step) & MASK)
 
+    def draw(self, t, stride, pair):
+        """A word whose high half is a pair's draw in iteration t of a synchronous run."""
+        return self.word(2**62 + t // 2 * stride + pair) << (0 if t % 2 else 32) & MASK
+
+
+def shares(p):
+    """How many of the 2^32 values each outcome gets."""
+    ends = np.minimum(np.floor(np.cumsum(p)[:-1] * 2**32 + 0.5), 2**32).astype(int)
+    return np.diff([0, *ends, 2**32]).tolist()
+
 
 def alias_table(p):
-    """Vose's method: by column, its own share as 32 bits, and the outcome that takes the rest."""
-    mass = [x * len(p) for x in p]
-    light = [k for k, m in enumerate(mass) if m < 1]
-    heavy = [k for k, m in enumerate(mass) if m >= 1]
+    """Vose's method: by column, where its own outcome's values end, and who takes the rest."""
+    edges = [-(-k * 2**32 // len(p)) for k in range(len(p) + 1)]
+    mass, room = shares(p), np.diff(edges).tolist()
+    light = [k for k in range(len(p)) if mass[k] < room[k]]
+    heavy = [k for k in range(len(p)) if mass[k] >= room[k]]
     columns = [(0, k) for k in range(len(p))]
-    while light and heavy:
+    while light:
         small, large = light.pop(), heavy[-1]
-        columns[small] = int(mass[small] * 2**32), large
-        mass[large] = (mass[large] + mass[small]) - 1
-        if mass[large] < 1:
+        columns[small] = edges[small] + mass[small], large
+        mass[large] -= room[small] - mass[small]
+        if mass[large] < room[large]:
             light.append(heavy.pop())
     return columns
 
 
-def pick(p, word):
-    """The outcome for a word."""
-    if len(p) <= 16:
-        limits = np.minimum(np.floor(np.cumsum(p)[:-1] * 2**32 + 0.5), 2**32 - 1)
-        return int((limits <= (word >> 32) ^ 2**31).sum())
-    column, rest = divmod(word * len(p) >> 32, 2**32)
-    share, alias = alias_table(p)[column]
-    return column if rest < share else alias
+def pick(p, word, widths=()):
+    """The outcome for a word's high half, in a table whose rows have these widths."""
+    u, widths = (word >> 32) ^ 2**31, np.array(widths if len(widths) else [len(p)])
+    if len(p) <= 16 and not (widths.max() > 16 and (widths > 8).mean() >= 0.5):
+        return int((np.minimum(np.cumsum(shares(p))[:-1], 2**32 - 1) <= u).sum())
+    column = u * len(p) >> 32
+    end, alias = alias_table(p)[column]
+    return column if u < end else alias
 
 
 def sample(mdp, row, word):
     table = mdp.outcomes
     lo, hi = table.start[row : row + 2]
-    j = lo + pick(table.p[lo:hi], word)
+    j = lo + pick(table.p[lo:hi], word, np.diff(np.unique(table.start)))
     return table.target[j], table.reward[j] if len(table.reward) else table.mean_reward[row]
 
 
@@ -73,7 +84,7 @@ def draws(mdp, iterations, rng, replicate=0):
     for t in range(iterations):
         following, reward = np.zeros(mask.shape, int), np.zeros(mask.shape)
         for number, flat in enumerate(np.flatnonzero(mask)):
-            word = stream.word(t * stride + number)
+            word = stream.draw(t, stride, number)
             following.flat[flat], reward.flat[flat] = sample(mdp, flat % mdp.available.size, word)
         yield following, reward, stream.word((t + 1) * stride - 1) >> 63
 

@@ -1,21 +1,24 @@
-"""The map from a random word to an outcome: its tables, a reference form, and fast forms.
+"""The map from 32 random bits to an outcome: its table, a reference form, and forms for the backup.
 
-A narrow row stores its cumulative probabilities, rounded to 32 bits, in the high half of a signed
-word. The outcome is the number of these cuts that the word reaches: comparisons only, no gather.
+Cumulative probabilities are rounded to multiples of 2^-32, so that each outcome owns a whole number
+of the values that the bits can take. The bits count as a signed number. Where a function takes a
+word, they are its high half.
 
-A wide row stores Walker's alias table. The word, read as a fraction and multiplied by the width,
-gives a column and a remainder. The column's cut holds the threshold for that remainder in its low
-half and the alias in its high half.
+A table has an entry for each outcome, with a cut in its high half and a label in its low half, so
+that one load fetches both.
 
-`draw_outcome` is the reference. Each other form gives the same outcome for the same word:
+- A narrow row is a list. The draw is the label of the last entry whose cut the bits reach, which
+  takes comparisons only, and no gather.
+- A wide row is Walker's alias table. The bits, read as a fraction and multiplied by the width, give
+  a column. Below that entry's cut they draw the column's own outcome, and otherwise its label.
 
-- `draw_label` for one word along a trajectory;
-- `draw_future` for one pair in several replicates, and `draw_held` for several pairs;
-- `draw_narrow` for several pairs over many iterations, and `draw_wide` for one;
-- `count_pair` for the totals of one pair over many iterations.
+`draw_label` is the reference. The forms below it, and those in synchronous/draw_ahead.py and
+data/counting.py, give the same outcome for the same bits.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 from ..arrays import Floats, Ints
 from ..compiler import inline, kernel
@@ -23,27 +26,20 @@ from ..primitives import (
     LANES,
     Vector,
     Words,
-    as_float,
     as_int,
+    bits_of,
     from_bits,
+    hidden,
     if_below,
     int_if_below,
-    lane_numbers,
     length,
     load,
     load_words,
     pick_lanes,
-    prefetch,
     rarely,
     splat_word,
-    store,
-    store_int32,
-    store_words,
-    sum_words,
-    word_if_below,
 )
-from ..structs import NARROW, Draws, DrawTable, Panels
-from .splitmix import mix
+from ..structs import TERMINAL, DrawTable
 
 LOW_HALF = 0xFFFFFFFF
 TWO_TO_32 = 4294967296.0
@@ -51,264 +47,175 @@ HIGH_ONE = 0x100000000
 SIGN = 0x80000000
 
 
-@inline
-def alias_outcome(cut: Ints, lo: int, place: int) -> int:
-    column = place >> 32
-    entry = cut[lo + column]
-    return int_if_below(place & LOW_HALF, entry & LOW_HALF, column, entry >> 32)
+class Twins(NamedTuple):
+    first: Vector
+    second: Vector
 
 
 @inline
-def draw_outcome(table: DrawTable, row: int, word: int) -> int:
-    """The index of the outcome that this word draws in this row."""
-    j = table.start[row]
-    width = table.start[row + 1] - j
-    if width > NARROW:
-        # The column is the high half of `place`, and the remainder its low half.
-        place = ((word >> 32) & LOW_HALF) * width + (((word & LOW_HALF) * width) >> 32)
-        return j + alias_outcome(table.cut, j, place)
-    while j + 1 < table.start[row + 1] and word >= table.cut[j]:
-        j += 1
-    return j
-
-
-@kernel
-def draw_outcomes(table: DrawTable, rows: Ints, words: Ints, out: Ints) -> None:
-    for i in range(length(out)):
-        out[i] = draw_outcome(table, rows[i], words[i])
+def label_in(entry: int) -> int:
+    return ((entry & LOW_HALF) ^ SIGN) - SIGN  # the sign is extended, since TERMINAL is negative
 
 
 @inline
-def narrow_label(cut: Ints, j: int, width: int, word: int) -> int:
-    """The label of the outcome that a word draws in the narrow row that begins at `cut[j]`.
+def own_label(table: DrawTable, lo: int, k: int) -> int:
+    """The label of outcome k of the row that begins at `lo`."""
+    return table.label[lo + k] if length(table.label) > 0 else k
 
-    As in a panel, each entry holds an outcome's lower cut in its high half and its label in the low
-    half, so that one load fetches both.
-    """
-    word |= LOW_HALF
-    entry = cut[j]
+
+@inline
+def narrow_label(entries: Ints, j: int, width: int, word: int) -> int:
+    """The label that a word draws in the narrow row that begins at `entries[j]`."""
+    word |= LOW_HALF  # so that a comparison depends on the cut alone
+    entry = entries[j]
     # This is unrolled by hand, because the compilers' own set-up for a loop costs more than a
     # short row does.
     if width > 1:
-        entry = int_if_below(word, cut[j + 1], entry, cut[j + 1])
+        entry = int_if_below(word, entries[j + 1], entry, entries[j + 1])
         if width > 2:
-            entry = int_if_below(word, cut[j + 2], entry, cut[j + 2])
+            entry = int_if_below(word, entries[j + 2], entry, entries[j + 2])
             if width > 3:
-                entry = int_if_below(word, cut[j + 3], entry, cut[j + 3])
+                entry = int_if_below(word, entries[j + 3], entry, entries[j + 3])
                 if width > 4:
-                    entry = int_if_below(word, cut[j + 4], entry, cut[j + 4])
+                    entry = int_if_below(word, entries[j + 4], entry, entries[j + 4])
     while rarely(width > 5):
         width -= 1
         j += 1
-        entry = int_if_below(word, cut[j + 4], entry, cut[j + 4])
-    return entry & LOW_HALF
+        entry = int_if_below(word, entries[j + 4], entry, entries[j + 4])
+    return label_in(entry)
 
 
 @inline
-def draw_label(labelled: DrawTable, row: int, word: int) -> int:
-    j = labelled.start[row]
-    width = labelled.start[row + 1] - j
-    if width > NARROW:
-        return labelled.target[draw_outcome(labelled, row, word)]
-    return narrow_label(labelled.cut, j, width, word)
+def wide_label(table: DrawTable, lo: int, width: int, bits: int) -> int:
+    column = ((bits + SIGN) * width) >> 32
+    entry = table.entry[lo + column]
+    return int_if_below(bits, entry >> 32, own_label(table, lo, column), label_in(entry))
 
 
 @inline
-def outcome_value(table: DrawTable, w: Floats, at: int, j: int, with_reward: bool) -> Vector:
-    future: Vector = load(w, at + table.target[j] * LANES)
-    return future + table.reward[j] if with_reward else future
+def draw_label(table: DrawTable, row: int, word: int) -> int:
+    lo = table.start[row]
+    width = table.start[row + 1] - lo
+    if width > table.narrow:
+        return wide_label(table, lo, width, word >> 32)
+    return narrow_label(table.entry, lo, width, word)
+
+
+@kernel
+def draw_labels(table: DrawTable, rows: Ints, words: Ints, out: Ints) -> None:
+    for i in range(length(out)):
+        out[i] = draw_label(table, rows[i], words[i])
 
 
 @inline
-def draw_future(
-    table: DrawTable, w: Floats, at: int, pair: int, z: Words, with_reward: bool
-) -> Vector:
-    """gamma * W[s'] for a fresh draw in each replicate, and on request the outcome's reward."""
-    lo = table.start[pair]
-    hi = table.start[pair + 1]
-    value: Vector = outcome_value(table, w, at, lo, with_reward)
-    if hi - lo == 1:
-        return value
-    word: Words = mix(z)
-    later: Vector = outcome_value(table, w, at, lo + 1, with_reward)
-    value = if_below(word, splat_word(table.cut[lo]), value, later)
-    for j in range(lo + 2, hi):
-        later = outcome_value(table, w, at, j, with_reward)
-        value = if_below(word, splat_word(table.cut[j - 1]), value, later)
-    return value
+def futures_of(table: DrawTable, j: int, w: Floats, lanes: int, with_reward: bool) -> Twins:
+    at = (table.target[j] - TERMINAL) * lanes
+    futures = Twins(load(w, at), load(w, at + lanes - LANES))
+    if with_reward:
+        return Twins(futures.first + table.reward[j], futures.second + table.reward[j])
+    return futures
 
 
 @inline
-def draw_held(panels: DrawTable, w: Vector, row: int, z: Words, with_reward: bool) -> Vector:
-    """`draw_future` where lanes are states, and the one vector `w` holds all their values.
+def draw_futures(
+    table: DrawTable, j: int, end: int, words: Words, twin_words: Words, w: Floats, lanes: int,
+    with_reward: bool,
+) -> Twins:  # fmt: skip
+    """gamma * W[s'] for each replicate's draw among outcomes j to `end`, and on request its reward.
 
-    `panels` is a `Panels` passed as a `DrawTable`, with its `entry` in the place of `cut`.
+    `w` has `lanes` numbers for TERMINAL and then for each state, which are one vector or twins.
     """
-    lo = panels.start[row] * LANES
-    word: Words = mix(z) | LOW_HALF
-    target: Words = load_words(panels.cut, lo)
-    reward: Vector = load(panels.reward, lo) if with_reward else w
-    j = lo + LANES
-    while j < panels.start[row + 1] * LANES:
-        entry: Words = load_words(panels.cut, j)
-        target = word_if_below(word, entry, target, entry)
+    drawn = futures_of(table, j, w, lanes, with_reward)
+    while j + 1 < end:
+        j = hidden(j + 1)
+        later = futures_of(table, j, w, lanes, with_reward)
+        cut: Words = splat_word(table.entry[j])
+        drawn = Twins(
+            if_below(words, cut, drawn.first, later.first),
+            if_below(twin_words, cut, drawn.second, later.second),
+        )
+    return drawn
+
+
+@inline
+def draw_held(
+    panels: DrawTable, j: int, end: int, words: Words, w: Vector, with_reward: bool
+) -> Vector:
+    """The same for a panel, where lanes are states and the vector `w` holds all their values."""
+    entry: Vector = from_bits(load_words(panels.entry, j * LANES))
+    reward: Vector = load(panels.reward, j * LANES) if with_reward else entry
+    while j + 1 < end:
+        j = hidden(j + 1)
+        later: Words = load_words(panels.entry, j * LANES)
+        entry = if_below(words, later, entry, from_bits(later))
         if with_reward:
-            reward = if_below(word, entry, reward, load(panels.reward, j))
-        j += LANES
-    future: Vector = pick_lanes(w, target)
+            reward = if_below(words, later, reward, load(panels.reward, j * LANES))
+    future: Vector = pick_lanes(w, bits_of(entry))
     return future + reward if with_reward else future
 
 
 @inline
-def draw_narrow(
-    panels: Panels,
-    row: int,
-    z: Words,
-    leap: Words,
-    n: int,
-    draws: Draws,
-    at: int,
-    with_reward: bool,
+def in_32_bits(total: float) -> int:
+    return as_int(min(total * TWO_TO_32 + 0.5, TWO_TO_32))
+
+
+@inline
+def entry_of(cut: int, label: int) -> int:
+    """An entry for a cut from 0 to 2^32 - 1."""
+    return (cut - SIGN) * HIGH_ONE + (label & LOW_HALF)
+
+
+@inline
+def build_alias(
+    table: DrawTable, p: Floats, lo: int, width: int, excess: Ints, stack: Ints
 ) -> None:
-    """Draws n iterations of one row of panels, two at a time to share the loads and the loop."""
-    lo = panels.start[row] * LANES
-    hi = panels.start[row + 1] * LANES
-    lowest: Words = load_words(panels.entry, lo)
-    base: Vector = load(panels.reward, lo) if with_reward else from_bits(lowest)
-    if hi - lo == LANES:
-        for i in range(n):
-            store_int32(draws.target, at + i * draws.pitch, lowest)
-            if with_reward:
-                store(draws.reward, at + i * draws.pitch, base)
-        return
-    for i in range((n + 1) >> 1):
-        # With the low half set, a comparison depends on the cut alone.
-        word: Words = mix(z) | LOW_HALF
-        second: Words = mix(z + leap) | LOW_HALF
-        z = z + leap + leap
-        target: Words = lowest
-        second_target: Words = lowest
-        reward: Vector = base
-        second_reward: Vector = base
-        for j in range(lo + LANES, hi, LANES):
-            entry: Words = load_words(panels.entry, j)
-            target = word_if_below(word, entry, target, entry)
-            second_target = word_if_below(second, entry, second_target, entry)
-            if with_reward:
-                reward = if_below(word, entry, reward, load(panels.reward, j))
-                second_reward = if_below(second, entry, second_reward, load(panels.reward, j))
-        store_int32(draws.target, at, target)
-        if with_reward:
-            store(draws.reward, at, reward)
-        at += draws.pitch
-        if 2 * i + 1 < n:
-            store_int32(draws.target, at, second_target)
-            if with_reward:
-                store(draws.reward, at, second_reward)
-        at += draws.pitch
+    """Vose's method, in integers, so that each outcome gets exactly its share of the 2^32 values.
 
-
-@inline
-def alias_place(width: Words, word: Words) -> Words:
-    """The `place` of `draw_outcome`, for a vector of words."""
-    return (word >> 32) * width + (((word & LOW_HALF) * width) >> 32)
-
-
-@inline
-def draw_wide(
-    table: DrawTable, pair: int, z: Words, leap: Words, n: int, draws: Draws, at: int, scratch: Ints
-) -> None:
-    """Draws n iterations of one pair. Lanes are iterations, so only one row need be in cache."""
-    lo = table.start[pair]
-    width = table.start[pair + 1] - lo
-    for i in range(0, n, LANES):
-        store_words(scratch, i, alias_place(splat_word(width), mix(z)))
-        z = z + leap
-        if i < width:  # prefetch the next row, whose random reads the hardware cannot foresee
-            prefetch(table.cut, lo + width + i)
-            prefetch(table.target, lo + width + i)
-    for i in range(n):
-        j = lo + alias_outcome(table.cut, lo, scratch[i])
-        draws.target[at + i * draws.pitch] = table.target[j]
-        if length(table.reward) > 0:
-            draws.reward[at + i * draws.pitch] = table.reward[j]
-
-
-@inline
-def count_pair(
-    cut: Ints,
-    lo: int,
-    width: int,
-    z: Words,
-    leap: Words,
-    n: int,
-    counts: Ints,
-    at: int,
-    scratch: Ints,
-) -> None:
-    if width > NARROW:
-        for i in range(0, n, LANES):
-            store_words(scratch, i, alias_place(splat_word(width), mix(z)))
-            z = z + leap
-        for i in range(n):
-            counts[at + lo + alias_outcome(cut, lo, scratch[i])] += 1
-        return
-    last = (n - 1) // LANES * LANES
-    for i in range(0, n, LANES):
-        store_words(scratch, i, mix(z))
-        z = z + leap
-    # Lanes past the end get the largest word, which is below no cut.
-    largest: Words = splat_word(-1) >> 1
-    tail: Words = load_words(scratch, last)
-    store_words(scratch, last, word_if_below(lane_numbers(), splat_word(n - last), tail, largest))
-    before = 0
-    for j in range(lo, lo + width - 1):
-        limit: Words = splat_word(cut[j])
-        below: Words = splat_word(0)
-        for i in range(0, n, LANES):
-            below = word_if_below(load_words(scratch, i), limit, below + 1, below)
-        total = sum_words(below)
-        counts[at + j] += total - before
-        before = total
-    counts[at + lo + width - 1] += n - before
-
-
-@inline
-def build_alias(p: Floats, lo: int, width: int, cut: Ints, mass: Floats, stack: Ints) -> None:
-    """Vose's method. Light columns stack up from the bottom of `stack`, heavy ones from the top."""
-    light = 0
+    Column k holds the values u for which `(u * width) >> 32` is k, and its entry starts as the end
+    of that range. `excess` is how many more values its outcome needs. Columns that have too many
+    stack up from the bottom of `stack`, and the others from the top.
+    """
+    light = owned = end = 0
     heavy = width
+    total = 0.0
     for k in range(width):
-        mass[k] = p[lo + k] * as_float(width)
-        cut[lo + k] = k << 32
+        total += p[lo + k]
+        before = owned - end
+        owned = in_32_bits(total) if k + 1 < width else HIGH_ONE
+        end = table.entry[lo + k] = ((k + 1) * HIGH_ONE + width - 1) // width
+        excess[k] = owned - end - before
         # The column is written on both stacks, and only one of them grows. A branch cannot be
         # predicted here, and makes preparing wide rows take 1.7 times as long.
-        is_light = 1 if mass[k] < 1.0 else 0
+        is_light = 1 if excess[k] < 0 else 0
         stack[light] = k
         stack[heavy - 1] = k
         light += is_light
         heavy -= 1 - is_light
-    while light > 0 and heavy < width:
+    while light > 0:  # the excesses sum to 0, so there is a heavy column too
         light -= 1
         small = stack[light]
         large = stack[heavy]
-        cut[lo + small] = (large << 32) | as_int(mass[small] * TWO_TO_32)
-        mass[large] = (mass[large] + mass[small]) - 1.0
-        if mass[large] < 1.0:
+        cut = table.entry[lo + small] + excess[small]
+        table.entry[lo + small] = entry_of(cut, own_label(table, lo, large))
+        excess[large] += excess[small]
+        if excess[large] < 0:
             stack[light] = large
             light += 1
             heavy += 1
+    for k in range(heavy, width):  # these columns are full, and are their own aliases
+        table.entry[lo + stack[k]] = entry_of(0, own_label(table, lo, stack[k]))
 
 
 @kernel
-def build_cuts(start: Ints, p: Floats, cut: Ints, mass: Floats, stack: Ints) -> None:
-    for pair in range(length(start) - 1):
-        lo = start[pair]
-        width = start[pair + 1] - lo
-        if width > NARROW:
-            build_alias(p, lo, width, cut, mass, stack)
+def build_entries(table: DrawTable, p: Floats, excess: Ints, stack: Ints) -> None:
+    for row in range(length(table.start) - 1):
+        lo = table.start[row]
+        width = table.start[row + 1] - lo
+        if width > table.narrow:
+            build_alias(table, p, lo, width, excess, stack)
         else:
             total = 0.0
-            for j in range(lo, lo + width):
-                total += p[j]
-                cut[j] = (as_int(min(total * TWO_TO_32 + 0.5, TWO_TO_32 - 1.0)) - SIGN) * HIGH_ONE
+            for k in range(width):
+                cut = min(in_32_bits(total), LOW_HALF)
+                table.entry[lo + k] = entry_of(cut, own_label(table, lo, k))
+                total += p[lo + k]

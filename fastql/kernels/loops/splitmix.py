@@ -2,6 +2,9 @@
 
 Word n of a stream is `mix(seed + (n + 1) * increment)`, so any draw can be made at any time, in any
 order and in any lane.
+
+A draw needs only 32 bits, and mixing a word costs more than an update does. So in a synchronous run
+two iterations share each word of a pair: the even one takes its low half, and the odd one its high.
 """
 
 from __future__ import annotations
@@ -25,6 +28,7 @@ MIX_2 = 0x94D049BB133111EB
 MURMUR_1 = 0xFF51AFD7ED558CCD
 MURMUR_2 = 0xC4CEB9FE1A85EC53
 ALTERNATE = -0x5555555555555556
+FIRST_SHARED = 0x4000000000000000  # far from the words that anything else takes
 
 
 @inline
@@ -38,14 +42,6 @@ def mix(z: Words) -> Words:
 def position(seed: Words, increment: Words, n: int) -> Words:
     """What `mix` turns into word n."""
     return seed + increment * (n + 1)
-
-
-@inline
-def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
-    """The positions of words n, n + stride, n + 2 * stride, ... of one stream."""
-    return (
-        position(splat_word(seed), splat_word(increment), n) + lane_numbers() * stride * increment
-    )
 
 
 @inline
@@ -63,13 +59,31 @@ def word_at(position: int) -> int:
     return signed_word(z ^ (z >> 31))
 
 
+@inline
+def shared_word(t: int, stride: int) -> int:
+    """The number of pair 0's word in iteration t. The other pairs' words follow it."""
+    return FIRST_SHARED + (t >> 1) * stride
+
+
+@inline
+def spaced(seed: int, increment: int, n: int, stride: int) -> Words:
+    """The positions of words n, n + stride, n + 2 * stride, ... of one stream."""
+    return lane_numbers() * moved_on(0, increment, stride) + moved_on(seed, increment, n + 1)
+
+
+@inline
+def mix_along(z: Words, leap: Words, n: int, out: Ints) -> Words:
+    """Writes n words, a vector at a time from the positions z on. Returns the next positions."""
+    for i in range(0, n, LANES):
+        store_words(out, i, mix(z))
+        z = z + leap
+    return z
+
+
 @kernel
 def words(seed: int, increment: int, n: int, out: Ints) -> None:
     """Fills `out`, which holds whole vectors, with the words from word n on."""
-    z: Words = spaced(seed, increment, n, 1)
-    for i in range(0, length(out), LANES):
-        store_words(out, i, mix(z))
-        z = z + splat_word(increment) * LANES
+    mix_along(spaced(seed, increment, n, 1), splat_word(increment) * LANES, length(out), out)
 
 
 @kernel

@@ -6,50 +6,86 @@ are not, so `tally_draws` lists them as they appear. `tally_rewards` sums the re
 
 from __future__ import annotations
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Int32s, Ints
 from ...compiler import inline, kernel
-from ...primitives import LANES, Words, as_int, length, splat_word
+from ...primitives import (
+    LANES,
+    Words,
+    as_int,
+    half_if_below,
+    high_halves,
+    length,
+    load_words,
+    splat_word,
+    sum_words,
+)
 from ...structs import TERMINAL, Draws, DrawTable, Seen, SeenOutcome
-from ..outcome_draws import count_pair
-from ..splitmix import spaced
+from ..outcome_draws import HIGH_ONE, LOW_HALF, SIGN, wide_label
+from ..splitmix import mix_along, moved_on, shared_word, spaced
 
 # A pair gets a larger unit once its rewards differ by this many units, so that their squares do not
 # overflow.
 OUTGROWN = 1e30
 
 
+@inline
+def count_row(
+    table: DrawTable, row: int, words: Ints, halves: Int32s, first: int, last: int, counts: Ints,
+    at: int,
+) -> None:  # fmt: skip
+    """Adds the draws of `halves[first:last]` to `counts[at:]`, which is by outcome."""
+    lo = table.start[row]
+    width = table.start[row + 1] - lo
+    if width > table.narrow:
+        for i in range(first, last):
+            counts[at + lo + wide_label(table, lo, width, halves[i])] += 1
+        return
+    # Whole vectors are read, so the halves at either end get a value that is below no cut.
+    size = (last + 2 * LANES - 1) // (2 * LANES) * LANES
+    for i in range(first):
+        halves[i] = SIGN - 1
+    for i in range(last, 2 * size):
+        halves[i] = SIGN - 1
+    ones: Words = splat_word(HIGH_ONE + 1)
+    before = 0
+    for j in range(lo, lo + width - 1):
+        cut: Words = high_halves(splat_word(table.entry[j + 1]))
+        below: Words = splat_word(0)  # a count in each half
+        for i in range(0, size, LANES):
+            below = below + half_if_below(load_words(words, i), cut, ones, splat_word(0))
+        total = sum_words(below)
+        total = (total >> 32) + (total & LOW_HALF)
+        counts[at + j] += total - before
+        before = total
+    counts[at + lo + width - 1] += last - first - before
+
+
 @kernel
 def count_outcomes(
-    table: DrawTable,
-    seed: Ints,
-    increment: Ints,
-    stride: int,
-    offset: int,
-    done: int,
-    n: int,
-    first_pair: int,
-    last_pair: int,
-    counts: Ints,
-    scratch: Ints,
-) -> None:
-    """Adds n iterations' draws to counts[replicate, outcome]; pair i takes word offset + i."""
-    for pair in range(first_pair, last_pair):
-        lo = table.start[pair]
-        width = table.start[pair + 1] - lo
+    table: DrawTable, seed: Ints, increment: Ints, stride: int, offset: int, done: int, n: int,
+    first_row: int, last_row: int, counts: Ints, words: Ints, halves: Int32s,
+) -> None:  # fmt: skip
+    """Adds n iterations' draws to counts[replicate, outcome]. Row i is the pair offset + i.
+
+    The table's labels must be places in a row. `words` and `halves` view the same scratch space.
+    Lanes are iterations, so the halves are in order of time.
+    """
+    for row in range(first_row, last_row):
         for r in range(length(seed)):
-            at = r * length(table.target)
-            if width == 1:
-                counts[at + lo] += n
-            else:
-                leap: Words = splat_word(increment[r]) * (stride * LANES)
-                i = 0
-                while i < n:
-                    z: Words = spaced(
-                        seed[r], increment[r], (done + i) * stride + offset + pair, stride
-                    )
-                    part = min(n - i, length(scratch))
-                    count_pair(table.cut, lo, width, z, leap, part, counts, at, scratch)
-                    i += part
+            at = r * length(table.entry)
+            if table.start[row + 1] - table.start[row] == 1:
+                counts[at + table.start[row]] += n
+                continue
+            z: Words = spaced(
+                seed[r], increment[r], shared_word(done, stride) + offset + row, stride
+            )
+            leap: Words = splat_word(moved_on(0, increment[r], stride * LANES))
+            t = done & -2
+            while t < done + n:
+                last = min(done + n - t, length(halves))
+                z = mix_along(z, leap, (last + 1) >> 1, words)
+                count_row(table, row, words, halves, max(done - t, 0), last, counts, at)
+                t += last
 
 
 @inline

@@ -1,83 +1,214 @@
 """Drawing many iterations ahead where lanes are states, and storing and reading such draws.
 
 Draws do not depend on Q, so a row of the table can serve a whole window of iterations while it is
-in the cache. Narrow rows are stored as panels: vector k holds outcome k of each lane's pair, as one
-word that is both the cut to compare with and the next state to select. Short rows repeat their last
-outcome. A wide row is left out of its panel, so that the other lanes need not be padded to it.
+in the cache. Its words are mixed a piece at a time, in a loop of their own, and then turned into
+outcomes in one of two ways:
+
+- Narrow rows are stored as panels: vector k holds entry k of each lane's pair. Short rows repeat
+  their last entry. A wide row among them is left out of its panel, and is drawn a word at a time.
+- If every row is an alias table, a vector of columns is worked out and their entries are gathered.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ...arrays import Flags, Floats, Int32s, Ints
 from ...compiler import inline, kernel
-from ...primitives import LANES, Words, length, load_words, prefetch, splat_word
-from ...structs import NARROW, TERMINAL, Draws, DrawTable, Panels, Placement
-from ..outcome_draws import LOW_HALF, draw_narrow, draw_wide
-from ..splitmix import position, spaced
+from ...primitives import (
+    LANES,
+    Vector,
+    Words,
+    bits_of,
+    from_bits,
+    gather,
+    gather_int32,
+    gather_words,
+    half_if_below,
+    high_halves,
+    if_below,
+    length,
+    load,
+    load_words,
+    low_halves,
+    low_product,
+    prefetch,
+    rarely,
+    splat_word,
+    store,
+    store_int32,
+    store_words,
+)
+from ...structs import PIECE, TERMINAL, Draws, DrawTable, Placement, Window
+from ..outcome_draws import HIGH_ONE, LOW_HALF, draw_label
+from ..splitmix import mix_along, moved_on, shared_word
 
 PANEL_AHEAD = 512  # entries; on a large model the hardware prefetcher falls behind
+LINE_AHEAD = 48  # draws
+BOTH_SIGNS = 0x8000000080000000
+
+
+class Piece(NamedTuple):
+    """Iterations lo to hi of a row's window. If the window begins with an odd one, lo can be -1."""
+
+    words: Ints  # a vector for each two iterations, from lo on
+    lo: int
+    hi: int
+    draws: Draws
+    at: int  # where the row lies in the window's first line
 
 
 @kernel
-def build_panels(table: DrawTable, placement: Placement, panels: Panels, lanes: int) -> None:
+def build_panels(table: DrawTable, placement: Placement, panels: DrawTable, lanes: int) -> None:
     for row in range(placement.rows):
         for lane in range(lanes):
             pair = placement.pair[row * lanes + lane]
-            if pair < 0 or table.start[pair + 1] - table.start[pair] > NARROW:
+            if pair < 0 or table.start[pair + 1] - table.start[pair] > table.narrow:
                 continue
-            lo = table.start[pair]
             for k in range(panels.start[row + 1] - panels.start[row]):
-                j = min(lo + k, table.start[pair + 1] - 1)
+                j = min(table.start[pair] + k, table.start[pair + 1] - 1)
                 at = (panels.start[row] + k) * lanes + lane
-                cut: int = table.cut[j - 1] if j > lo else 0
-                panels.entry[at] = cut | (table.target[j] & LOW_HALF)
+                panels.entry[at] = (table.entry[j] & -HIGH_ONE) | (table.target[j] & LOW_HALF)
                 if length(panels.reward) > 0:
                     panels.reward[at] = table.reward[j]
 
 
+@inline
+def put_target(piece: Piece, i: int, targets: Words) -> None:
+    at = piece.at + i * piece.draws.pitch
+    prefetch(piece.draws.target, at + LINE_AHEAD)  # the hardware cannot follow so many lines
+    store_int32(piece.draws.target, at, targets)
+
+
+@inline
+def put_targets(piece: Piece, i: int, targets: Words) -> None:
+    """Stores the low halves for iteration i, and the high halves for the next."""
+    if 0 <= i < piece.hi:
+        put_target(piece, i, targets)
+    if i + 1 < piece.hi:
+        put_target(piece, i + 1, targets >> 32)
+
+
+@inline
+def draw_narrow(panels: DrawTable, row: int, piece: Piece) -> None:
+    """Compares in 32-bit lanes, four iterations at a time, which share the loads and the loop."""
+    lo = panels.start[row] * LANES
+    hi = panels.start[row + 1] * LANES
+    k = 0
+    for i in range(piece.lo, piece.hi, 4):
+        words: Words = load_words(piece.words, k)
+        later_words: Words = load_words(piece.words, k + LANES)
+        k += 2 * LANES
+        targets = later_targets = low_halves(load_words(panels.entry, lo))
+        for j in range(lo + LANES, hi, LANES):
+            cut: Words = high_halves(load_words(panels.entry, j))
+            label: Words = low_halves(load_words(panels.entry, j))
+            targets = half_if_below(words, cut, targets, label)
+            later_targets = half_if_below(later_words, cut, later_targets, label)
+        put_targets(piece, i, targets)
+        put_targets(piece, i + 2, later_targets)
+    if length(panels.reward) == 0:
+        return
+    for i in range(piece.lo, piece.hi, 2):
+        words = load_words(piece.words, ((i - piece.lo) >> 1) * LANES)
+        even = odd = load(panels.reward, lo)
+        for j in range(lo + LANES, hi, LANES):
+            cut = load_words(panels.entry, j)
+            even = if_below(words << 32, cut, even, load(panels.reward, j))
+            odd = if_below(words, cut, odd, load(panels.reward, j))
+        if i >= 0:
+            store(piece.draws.reward, piece.at + i * piece.draws.pitch, even)
+        if i + 1 < piece.hi:
+            store(piece.draws.reward, piece.at + (i + 1) * piece.draws.pitch, odd)
+
+
+@inline
+def draw_lane(table: DrawTable, pair: int, lane: int, piece: Piece) -> None:
+    for i in range(max(piece.lo, 0), piece.hi):
+        word = piece.words[((i - piece.lo) >> 1) * LANES + lane]
+        label = draw_label(table, pair, word if (i - piece.lo) & 1 else word << 32)
+        at = piece.at + i * piece.draws.pitch + lane
+        if length(table.reward) > 0:
+            piece.draws.reward[at] = table.reward[table.start[pair] + label]
+            label = table.target[table.start[pair] + label]
+        piece.draws.target[at] = label
+
+
+@inline
+def gather_outcomes(
+    table: DrawTable, lo: Words, words: Words, index: Ints, k: int, piece: Piece, i: int
+) -> None:
+    """Draws iteration i from the columns `index[k:]` of the alias tables that begin at `lo`."""
+    at = piece.at + i * piece.draws.pitch
+    entry: Words = gather_words(table.entry, index, k)
+    if rarely(length(table.reward) > 0):
+        own: Vector = from_bits(load_words(index, k))
+        alias: Vector = from_bits(lo + (entry & LOW_HALF))
+        store_words(index, k, bits_of(if_below(words, entry, own, alias)))
+        put_target(piece, i, gather_int32(table.target, index, k))
+        store(piece.draws.reward, at, gather(table.reward, index, k))
+    else:
+        own = from_bits(gather_int32(table.target, index, k))
+        put_target(piece, i, bits_of(if_below(words, entry, own, from_bits(entry))))
+
+
+@inline
+def draw_wide(table: DrawTable, pairs: Words, piece: Piece, index: Ints) -> None:
+    """Draws from an alias table in each lane. `index` has room for a vector for each iteration."""
+    store_words(index, 0, pairs)
+    for lane in range(LANES):
+        index[lane] = max(index[lane], 0)  # padding draws from pair 0
+        index[LANES + lane] = index[lane] + 1
+    lo: Words = gather_words(table.start, index, 0)
+    width: Words = gather_words(table.start, index, LANES) - lo
+    for k in range(0, ((piece.hi - piece.lo + 1) >> 1) * LANES, LANES):
+        words: Words = load_words(piece.words, k) ^ BOTH_SIGNS
+        store_words(index, 2 * k, lo + (low_product(words, width) >> 32))
+        store_words(index, 2 * k + LANES, lo + (low_product(words >> 32, width) >> 32))
+    k = 0
+    for i in range(piece.lo, piece.hi, 2):
+        words = load_words(piece.words, k)
+        if i >= 0:
+            gather_outcomes(table, lo, words << 32, index, 2 * k, piece, i)
+        if i + 1 < piece.hi:
+            gather_outcomes(table, lo, words, index, 2 * k + LANES, piece, i + 1)
+        k += LANES
+
+
 @kernel
 def draw(
-    table: DrawTable,
-    panels: Panels,
-    placement: Placement,
-    seed: Ints,
-    increments: Ints,
-    draws: Draws,
-    scratch: Ints,
-    first_replicate: int,
-    last_replicate: int,
-    done: int,
-    n: int,
-    first_row: int,
+    table: DrawTable, panels: DrawTable, mixed: Flags, placement: Placement, seeds: Ints,
+    increments: Ints, draws: Draws, words: Ints, index: Ints, window: Window, first_row: int,
     last_row: int,
-) -> None:
-    """Draws iterations done to done + n of each replicate in turn, into the lines of `draws`.
+) -> None:  # fmt: skip
+    """Draws a window of some rows into the lines of `draws`. `words` and `index` are scratch space.
 
-    `scratch` is working space for n numbers, rounded up to whole vectors.
+    `mixed` says which rows have wide lanes among narrow ones.
     """
     for row in range(first_row, last_row):
         pairs: Words = load_words(placement.pair, row * LANES)
-        for j in range(panels.start[row] * LANES, panels.start[row + 1] * LANES, LANES):
-            prefetch(panels.entry, j + PANEL_AHEAD)
-        for r in range(first_replicate, last_replicate):
-            increment: Words = splat_word(increments[r])
-            leap: Words = increment * placement.stride
+        for r in range(window.first_group, window.last_group):
+            leap: Words = splat_word(moved_on(0, increments[r], placement.stride))
             for repeat in range(placement.repeats):
-                word = done * placement.stride + repeat * placement.pairs
-                at = (r - first_replicate) * n * draws.pitch + (
-                    repeat * placement.rows + row
-                ) * LANES
-                z: Words = position(splat_word(seed[r]), increment, word) + increment * pairs
-                if length(panels.reward) > 0:
-                    draw_narrow(panels, row, z, leap, n, draws, at, True)
-                else:
-                    draw_narrow(panels, row, z, leap, n, draws, at, False)
-                if panels.wide[row]:
-                    for lane in range(LANES):
+                at = (r - window.first_group) * window.n * draws.pitch
+                at += (repeat * placement.rows + row) * LANES
+                word = shared_word(window.done, placement.stride) + repeat * placement.pairs
+                z: Words = pairs * increments[r] + moved_on(seeds[r], increments[r], word + 1)
+                for lo in range(-(window.done & 1), window.n, PIECE):
+                    piece = Piece(words, lo, min(lo + PIECE, window.n), draws, at)
+                    if table.narrow == 1:
+                        z = mix_along(z, leap, ((piece.hi - lo + 1) >> 1) * LANES, words)
+                        draw_wide(table, pairs, piece, index)
+                        continue
+                    if mixed[row] or panels.start[row + 1] - panels.start[row] > 1:
+                        z = mix_along(z, leap, ((piece.hi - lo + 1) >> 1) * LANES, words)
+                    for j in range(panels.start[row] * LANES, panels.start[row + 1] * LANES, 8):
+                        prefetch(panels.entry, j + PANEL_AHEAD)
+                    draw_narrow(panels, row, piece)
+                    for lane in range(LANES if mixed[row] else 0):
                         pair = placement.pair[row * LANES + lane]
-                        if pair >= 0 and table.start[pair + 1] - table.start[pair] > NARROW:
-                            z = spaced(seed[r], increments[r], word + pair, placement.stride)
-                            draw_wide(table, pair, z, leap * LANES, n, draws, at + lane, scratch)
+                        if pair >= 0 and table.start[pair + 1] - table.start[pair] > table.narrow:
+                            draw_lane(table, pair, lane, piece)
 
 
 @inline

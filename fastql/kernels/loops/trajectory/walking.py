@@ -55,7 +55,7 @@ def look_ahead(tables: Tables, table: TransitionTable, r: int, state: int) -> No
     prefetch(table.reward, row)
     entries = min(count_actions(tables, node) * table.width, MOST_PREFETCHED)
     for j in range(0, entries + 7, 8):
-        prefetch(table.labelled.cut, row * table.width + j)
+        prefetch(table.evened, row * table.width + j)
 
 
 @inline
@@ -67,16 +67,17 @@ def step_in_table(walk: Walk, table: TransitionTable, turn: Turn, node: int) -> 
         row -= turn.walker.age * walk.episodes.shared_pairs
     word = random_word(turn, OUTCOME_WORD)
     if rarely(table.width == 0):
-        label = draw_label(table.labelled, row, word)
+        label = draw_label(table.outcomes, row, word)
     else:
-        label = narrow_label(table.labelled.cut, row * table.width, table.width, word)
-    target = label + TERMINAL
-    if rarely(length(table.target) > 0):  # each outcome has a reward of its own
-        target = table.target[label]
-        row = label
+        label = narrow_label(table.evened, row * table.width, table.width, word)
+    target = label
+    reward = table.reward[row]
+    if rarely(length(table.outcomes.reward) > 0):
+        target = table.outcomes.target[table.outcomes.start[row] + label]
+        reward = table.outcomes.reward[table.outcomes.start[row] + label]
     if rarely(tables.pairs > PAIRS_IN_CACHE) and walk.episodes.horizon == 0:
         look_ahead(tables, table, turn.r, max(target, 0))
-    return finish_step(walk, turn, node, pair, target, table.reward[row], False)
+    return finish_step(walk, turn, node, pair, target, reward, False)
 
 
 @inline
