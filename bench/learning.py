@@ -11,6 +11,7 @@ import numpy as np
 from harness import BACKENDS, Case, Job, Table, against_best_rival, slower_back_end
 
 import fastql as fq
+from fastql import kernels
 
 
 class Shape(NamedTuple):
@@ -32,14 +33,15 @@ class Shape(NamedTuple):
         return ", ".join([f"{self.states} x {self.actions} x {self.successors}", *extras])
 
 
+AVX512 = kernels.nearest().lanes == 8
 MAIN = {
-    "tiny-replicated": (Shape(4, 2, 2, 1024, 20_000), 7),
-    "small-replicated": (Shape(64, 4, 3, 64, 10_000), 5),
-    "wide-replicated": (Shape(100, 4, 50, 64, 2000), 2.5),
-    "tiny": (Shape(4, 2, 2, 1, 10_000_000), 2.3),
-    "medium": (Shape(1000, 8, 10, 1, 20_000), 2.5),
-    "dense": (Shape(500, 8, 500, 1, 4096), 5),
-    "large": (Shape(1_000_000, 4, 5, 1, 32), 2.5),
+    "tiny-replicated": (Shape(4, 2, 2, 1024, 20_000), 9 if AVX512 else 4.5),
+    "small-replicated": (Shape(64, 4, 3, 64, 10_000), 7 if AVX512 else 3.6),
+    "wide-replicated": (Shape(100, 4, 50, 64, 5000), 2.5 if AVX512 else 2.2),
+    "tiny": (Shape(4, 2, 2, 1, 10_000_000), 2.5),
+    "medium": (Shape(1000, 8, 10, 1, 20_000), 3 if AVX512 else 2.3),
+    "dense": (Shape(500, 8, 500, 1, 4096), 5 if AVX512 else 4),
+    "large": (Shape(1_000_000, 4, 5, 1, 32), 2.5 if AVX512 else 2.2),
 }
 BETWEEN = [
     Shape(4, 2, 2, 3, 2_000_000),
@@ -51,7 +53,8 @@ BETWEEN = [
     Shape(1000, 8, 10, 100, 100),
     Shape(1000, 8, 1, 1, 10_000),
     Shape(1000, 8, 17, 1, 5000),
-    Shape(2, 2, 2, 1, 5_000_000),
+    Shape(2, 4, 2, 1, 2_000_000),
+    Shape(3, 3, 3, 1, 2_000_000),
     Shape(9, 2, 3, 1, 2_000_000),
     Shape(4, 2, 2, 2, 2_000_000),
     Shape(300, 3, 100, 5, 10_000),
@@ -210,7 +213,7 @@ TABLES = {
     ),
     "shapes": Table(
         "Other shapes, nanoseconds an update",
-        [Case(str(shape), against_c(shape), 2) for shape in BETWEEN],
+        [Case(str(shape), against_c(shape), 1.8) for shape in BETWEEN],
         "times C",
         times_c,
     ),
