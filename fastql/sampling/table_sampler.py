@@ -33,7 +33,7 @@ from .streams import NARROW, Streams, stride
 from .table_draws import InKernel, TableDrawer, draw_table, evened
 from .tally import Tally
 
-SCRATCH = 1024  # words drawn at a time, which stay in the first-level cache
+SCRATCH = 2048  # words for counting, few enough to stay in the first-level cache
 FAST_WALKS = {
     Q_LEARNING: "walk_q",
     SARSA: "walk_sarsa",

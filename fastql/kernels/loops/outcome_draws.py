@@ -35,6 +35,7 @@ from ..primitives import (
     length,
     load,
     load_words,
+    low_product,
     pick_lanes,
     rarely,
     splat_word,
@@ -45,6 +46,7 @@ LOW_HALF = 0xFFFFFFFF
 TWO_TO_32 = 4294967296.0
 HIGH_ONE = 0x100000000
 SIGN = 0x80000000
+BOTH_SIGNS = 0x8000000080000000
 
 
 class Twins(NamedTuple):
@@ -54,7 +56,7 @@ class Twins(NamedTuple):
 
 @inline
 def label_in(entry: int) -> int:
-    return ((entry & LOW_HALF) ^ SIGN) - SIGN  # the sign is extended, since TERMINAL is negative
+    return (entry << 32) >> 32  # the sign is extended, since TERMINAL is negative
 
 
 @inline
@@ -86,10 +88,10 @@ def narrow_label(entries: Ints, j: int, width: int, word: int) -> int:
 
 
 @inline
-def wide_label(table: DrawTable, lo: int, width: int, bits: int) -> int:
-    column = ((bits + SIGN) * width) >> 32
-    entry = table.entry[lo + column]
-    return int_if_below(bits, entry >> 32, own_label(table, lo, column), label_in(entry))
+def columns_of(words: Words, width: Words) -> Words:
+    """In each half, the column of an alias table that the bits of that half fall in."""
+    unsigned: Words = words ^ BOTH_SIGNS
+    return (low_product(unsigned, width) >> 32) | (low_product(unsigned >> 32, width) & -HIGH_ONE)
 
 
 @inline
@@ -97,7 +99,10 @@ def draw_label(table: DrawTable, row: int, word: int) -> int:
     lo = table.start[row]
     width = table.start[row + 1] - lo
     if width > table.narrow:
-        return wide_label(table, lo, width, word >> 32)
+        bits = word >> 32
+        column = ((bits + SIGN) * width) >> 32
+        entry = table.entry[lo + column]
+        return int_if_below(bits, entry >> 32, own_label(table, lo, column), label_in(entry))
     return narrow_label(table.entry, lo, width, word)
 
 

@@ -12,15 +12,18 @@ from ...primitives import (
     LANES,
     Words,
     as_int,
+    gather_words,
     half_if_below,
     high_halves,
+    ints_from,
     length,
     load_words,
     splat_word,
+    store_words,
     sum_words,
 )
 from ...structs import TERMINAL, Draws, DrawTable, Seen, SeenOutcome
-from ..outcome_draws import HIGH_ONE, LOW_HALF, SIGN, wide_label
+from ..outcome_draws import HIGH_ONE, LOW_HALF, SIGN, columns_of
 from ..splitmix import mix_along, moved_on, shared_word, spaced
 
 # A pair gets a larger unit once its rewards differ by this many units, so that their squares do not
@@ -29,35 +32,52 @@ OUTGROWN = 1e30
 
 
 @inline
+def draw_in_place(entries: Ints, width: int, words: Ints, size: int) -> None:
+    """Replaces each half of `words[:size]` by its draw from an alias table. The rest is scratch."""
+    index = ints_from(words, size)
+    for i in range(0, size, LANES):
+        columns: Words = columns_of(load_words(words, i), splat_word(width))
+        store_words(index, 2 * i, columns & LOW_HALF)
+        store_words(index, 2 * i + LANES, columns >> 32)
+    for i in range(0, size, LANES):
+        even: Words = gather_words(entries, index, 2 * i)
+        odd: Words = gather_words(entries, index, 2 * i + LANES)
+        columns = load_words(index, 2 * i) | (load_words(index, 2 * i + LANES) << 32)
+        cuts: Words = (even >> 32) | (odd & -HIGH_ONE)
+        aliases: Words = (even & LOW_HALF) | (odd << 32)
+        store_words(words, i, half_if_below(load_words(words, i), cuts, columns, aliases))
+
+
+@inline
 def count_row(
     table: DrawTable, row: int, words: Ints, halves: Int32s, first: int, last: int, counts: Ints,
-    at: int,
 ) -> None:  # fmt: skip
-    """Adds the draws of `halves[first:last]` to `counts[at:]`, which is by outcome."""
+    """Adds the draws of `halves[first:last]` to `counts`, which is by outcome of the row."""
     lo = table.start[row]
     width = table.start[row + 1] - lo
+    size = (last + 2 * LANES - 1) // (2 * LANES) * LANES  # in words
     if width > table.narrow:
+        draw_in_place(ints_from(table.entry, lo), width, words, size)
         for i in range(first, last):
-            counts[at + lo + wide_label(table, lo, width, halves[i])] += 1
+            counts[halves[i]] += 1
         return
     # Whole vectors are read, so the halves at either end get a value that is below no cut.
-    size = (last + 2 * LANES - 1) // (2 * LANES) * LANES
     for i in range(first):
         halves[i] = SIGN - 1
     for i in range(last, 2 * size):
         halves[i] = SIGN - 1
     ones: Words = splat_word(HIGH_ONE + 1)
     before = 0
-    for j in range(lo, lo + width - 1):
-        cut: Words = high_halves(splat_word(table.entry[j + 1]))
+    for k in range(width - 1):
+        cut: Words = high_halves(splat_word(table.entry[lo + k + 1]))
         below: Words = splat_word(0)  # a count in each half
         for i in range(0, size, LANES):
             below = below + half_if_below(load_words(words, i), cut, ones, splat_word(0))
         total = sum_words(below)
         total = (total >> 32) + (total & LOW_HALF)
-        counts[at + j] += total - before
+        counts[k] += total - before
         before = total
-    counts[at + lo + width - 1] += last - first - before
+    counts[width - 1] += last - first - before
 
 
 @kernel
@@ -72,9 +92,9 @@ def count_outcomes(
     """
     for row in range(first_row, last_row):
         for r in range(length(seed)):
-            at = r * length(table.entry)
+            own = ints_from(counts, r * length(table.entry) + table.start[row])
             if table.start[row + 1] - table.start[row] == 1:
-                counts[at + table.start[row]] += n
+                own[0] += n
                 continue
             z: Words = spaced(
                 seed[r], increment[r], shared_word(done, stride) + offset + row, stride
@@ -82,9 +102,9 @@ def count_outcomes(
             leap: Words = splat_word(moved_on(0, increment[r], stride * LANES))
             t = done & -2
             while t < done + n:
-                last = min(done + n - t, length(halves))
+                last = min(done + n - t, length(words) // 2)  # the rest of the space is for columns
                 z = mix_along(z, leap, (last + 1) >> 1, words)
-                count_row(table, row, words, halves, max(done - t, 0), last, counts, at)
+                count_row(table, row, words, halves, max(done - t, 0), last, own)
                 t += last
 
 

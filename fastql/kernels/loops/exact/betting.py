@@ -101,9 +101,10 @@ def optimistic_backup(
             gaussian = exponent_of(2.0 * (bets.price[row] + 3.0) / (n * variance + 1e-300)) >> 1
             k = min(gaussian + 1, exponent_of(1.0 / top)) + 1 - exponent_of(bets.size[0])
             k = max(0, min(k, length(bets.size) - 1 if free else level[row]))
-            # Smaller bets are tried for as long as they do better.
+            # Smaller bets are tried for as long as they do better. Since g(x) <= x, a bet's excess
+            # is at least its threshold divided by its size, which rules out all below some size.
             trial = k
-            while trial >= 0:
+            while trial >= 0 and bets.price[row] < n * bets.size[trial] * excess:
                 threshold = (bets.price[row] + bets.surcharge[trial]) / n
                 found = excess_for_bet(
                     rows.p, weight, lo, hi, bets.size[trial], threshold, variance, top, top_seen

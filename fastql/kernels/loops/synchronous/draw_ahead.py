@@ -31,7 +31,6 @@ from ...primitives import (
     load,
     load_words,
     low_halves,
-    low_product,
     prefetch,
     rarely,
     splat_word,
@@ -40,12 +39,11 @@ from ...primitives import (
     store_words,
 )
 from ...structs import PIECE, TERMINAL, Draws, DrawTable, Placement, Window
-from ..outcome_draws import HIGH_ONE, LOW_HALF, draw_label
+from ..outcome_draws import HIGH_ONE, LOW_HALF, Twins, columns_of, draw_label
 from ..splitmix import mix_along, moved_on, shared_word
 
 PANEL_AHEAD = 512  # entries; on a large model the hardware prefetcher falls behind
 LINE_AHEAD = 48  # draws
-BOTH_SIGNS = 0x8000000080000000
 
 
 class Piece(NamedTuple):
@@ -74,23 +72,33 @@ def build_panels(table: DrawTable, placement: Placement, panels: DrawTable, lane
 
 
 @inline
-def put_target(piece: Piece, i: int, targets: Words) -> None:
+def put(piece: Piece, i: int, targets: Words, rewards: Vector, with_reward: bool) -> None:
     at = piece.at + i * piece.draws.pitch
     prefetch(piece.draws.target, at + LINE_AHEAD)  # the hardware cannot follow so many lines
     store_int32(piece.draws.target, at, targets)
+    if with_reward:
+        prefetch(piece.draws.reward, at + LINE_AHEAD)
+        store(piece.draws.reward, at, rewards)
 
 
 @inline
-def put_targets(piece: Piece, i: int, targets: Words) -> None:
-    """Stores the low halves for iteration i, and the high halves for the next."""
+def put_two(piece: Piece, i: int, targets: Words, rewards: Twins, with_reward: bool) -> None:
+    """Stores the low halves and the first rewards for iteration i, and the rest for the next."""
     if 0 <= i < piece.hi:
-        put_target(piece, i, targets)
+        put(piece, i, targets, rewards.first, with_reward)
     if i + 1 < piece.hi:
-        put_target(piece, i + 1, targets >> 32)
+        put(piece, i + 1, targets >> 32, rewards.second, with_reward)
 
 
 @inline
-def draw_narrow(panels: DrawTable, row: int, piece: Piece) -> None:
+def rewards_after(words: Words, cut: Words, before: Twins, reward: Vector) -> Twins:
+    """For the two iterations of these words, the rewards once this outcome is considered too."""
+    even: Vector = if_below(words << 32, cut, before.first, reward)
+    return Twins(even, if_below(words, cut, before.second, reward))
+
+
+@inline
+def draw_narrow(panels: DrawTable, row: int, piece: Piece, with_reward: bool) -> None:
     """Compares in 32-bit lanes, four iterations at a time, which share the loads and the loop."""
     lo = panels.start[row] * LANES
     hi = panels.start[row + 1] * LANES
@@ -100,26 +108,19 @@ def draw_narrow(panels: DrawTable, row: int, piece: Piece) -> None:
         later_words: Words = load_words(piece.words, k + LANES)
         k += 2 * LANES
         targets = later_targets = low_halves(load_words(panels.entry, lo))
+        reward: Vector = load(panels.reward, lo) if with_reward else from_bits(targets)
+        rewards = later_rewards = Twins(reward, reward)
         for j in range(lo + LANES, hi, LANES):
             cut: Words = high_halves(load_words(panels.entry, j))
             label: Words = low_halves(load_words(panels.entry, j))
             targets = half_if_below(words, cut, targets, label)
             later_targets = half_if_below(later_words, cut, later_targets, label)
-        put_targets(piece, i, targets)
-        put_targets(piece, i + 2, later_targets)
-    if length(panels.reward) == 0:
-        return
-    for i in range(piece.lo, piece.hi, 2):
-        words = load_words(piece.words, ((i - piece.lo) >> 1) * LANES)
-        even = odd = load(panels.reward, lo)
-        for j in range(lo + LANES, hi, LANES):
-            cut = load_words(panels.entry, j)
-            even = if_below(words << 32, cut, even, load(panels.reward, j))
-            odd = if_below(words, cut, odd, load(panels.reward, j))
-        if i >= 0:
-            store(piece.draws.reward, piece.at + i * piece.draws.pitch, even)
-        if i + 1 < piece.hi:
-            store(piece.draws.reward, piece.at + (i + 1) * piece.draws.pitch, odd)
+            if with_reward:
+                reward = load(panels.reward, j)
+                rewards = rewards_after(words, cut, rewards, reward)
+                later_rewards = rewards_after(later_words, cut, later_rewards, reward)
+        put_two(piece, i, targets, rewards, with_reward)
+        put_two(piece, i + 2, later_targets, later_rewards, with_reward)
 
 
 @inline
@@ -139,17 +140,15 @@ def gather_outcomes(
     table: DrawTable, lo: Words, words: Words, index: Ints, k: int, piece: Piece, i: int
 ) -> None:
     """Draws iteration i from the columns `index[k:]` of the alias tables that begin at `lo`."""
-    at = piece.at + i * piece.draws.pitch
     entry: Words = gather_words(table.entry, index, k)
     if rarely(length(table.reward) > 0):
         own: Vector = from_bits(load_words(index, k))
         alias: Vector = from_bits(lo + (entry & LOW_HALF))
         store_words(index, k, bits_of(if_below(words, entry, own, alias)))
-        put_target(piece, i, gather_int32(table.target, index, k))
-        store(piece.draws.reward, at, gather(table.reward, index, k))
+        put(piece, i, gather_int32(table.target, index, k), gather(table.reward, index, k), True)
     else:
         own = from_bits(gather_int32(table.target, index, k))
-        put_target(piece, i, bits_of(if_below(words, entry, own, from_bits(entry))))
+        put(piece, i, bits_of(if_below(words, entry, own, from_bits(entry))), own, False)
 
 
 @inline
@@ -162,9 +161,9 @@ def draw_wide(table: DrawTable, pairs: Words, piece: Piece, index: Ints) -> None
     lo: Words = gather_words(table.start, index, 0)
     width: Words = gather_words(table.start, index, LANES) - lo
     for k in range(0, ((piece.hi - piece.lo + 1) >> 1) * LANES, LANES):
-        words: Words = load_words(piece.words, k) ^ BOTH_SIGNS
-        store_words(index, 2 * k, lo + (low_product(words, width) >> 32))
-        store_words(index, 2 * k + LANES, lo + (low_product(words >> 32, width) >> 32))
+        columns: Words = columns_of(load_words(piece.words, k), width)
+        store_words(index, 2 * k, lo + (columns & LOW_HALF))
+        store_words(index, 2 * k + LANES, lo + (columns >> 32))
     k = 0
     for i in range(piece.lo, piece.hi, 2):
         words = load_words(piece.words, k)
@@ -204,7 +203,10 @@ def draw(
                         z = mix_along(z, leap, ((piece.hi - lo + 1) >> 1) * LANES, words)
                     for j in range(panels.start[row] * LANES, panels.start[row + 1] * LANES, 8):
                         prefetch(panels.entry, j + PANEL_AHEAD)
-                    draw_narrow(panels, row, piece)
+                    if length(panels.reward) > 0:
+                        draw_narrow(panels, row, piece, True)
+                    else:
+                        draw_narrow(panels, row, piece, False)
                     for lane in range(LANES if mixed[row] else 0):
                         pair = placement.pair[row * LANES + lane]
                         if pair >= 0 and table.start[pair + 1] - table.start[pair] > table.narrow:
