@@ -193,7 +193,11 @@ def _doubled(builder: Any, words: Any, half: int) -> Any:
 
 
 def _if_equal(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    return _unpredictable(builder, builder.select(builder.icmp_signed("==", a, b), x, y))
+    """Without AVX-512, LLVM would branch to choose a double, so its bits are chosen instead."""
+    if LANES < 8:
+        x, y = (_hidden(context, builder, builder.bitcast(z, INT64)) for z in (x, y))
+    chosen = _unpredictable(builder, builder.select(builder.icmp_signed("==", a, b), x, y))
+    return builder.bitcast(chosen, ir.DoubleType())
 
 
 def _scalar_if_greater(context: Any, builder: Any, a: Any, b: Any, x: Any, y: Any) -> Any:

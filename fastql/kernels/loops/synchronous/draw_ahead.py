@@ -44,6 +44,7 @@ from ..splitmix import mix_along, moved_on, shared_word
 
 PANEL_AHEAD = 512  # entries; on a large model the hardware prefetcher falls behind
 LINE_AHEAD = 48  # draws
+TABLE_IN_CACHE = 65536  # entries
 
 
 class Piece(NamedTuple):
@@ -158,6 +159,12 @@ def draw_wide(table: DrawTable, pairs: Words, piece: Piece, index: Ints) -> None
     for lane in range(LANES):
         index[lane] = max(index[lane], 0)  # padding draws from pair 0
         index[LANES + lane] = index[lane] + 1
+    # The hardware cannot foresee the next row's random reads, so each piece fetches some of it.
+    for lane in range(LANES if length(table.entry) > TABLE_IN_CACHE else 0):
+        end = table.start[index[lane] + 1]
+        for j in range(end + piece.lo, end + min(piece.hi, end - table.start[index[lane]]), 8):
+            prefetch(table.entry, j)
+            prefetch(table.target, j)
     lo: Words = gather_words(table.start, index, 0)
     width: Words = gather_words(table.start, index, LANES) - lo
     for k in range(0, ((piece.hi - piece.lo + 1) >> 1) * LANES, LANES):

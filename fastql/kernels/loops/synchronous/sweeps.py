@@ -26,6 +26,7 @@ from ...primitives import (
     floats_from,
     hidden,
     int32s_from,
+    length,
     load,
     load_words,
     look_up,
@@ -56,7 +57,7 @@ from .backup_rules import (
 
 LOOK_AHEAD = 256  # how many floats ahead to prefetch
 READS_AHEAD = 96  # how many draws ahead to prefetch W
-Q_IN_CACHE = 16384  # with more pairs than this, the backup prefetches what it reads in order
+DRAWS_IN_CACHE = 500000  # with more stored than this, the backup prefetches what it reads in order
 W_IN_CACHE = 100000  # and with more states than this, W too
 
 
@@ -125,7 +126,7 @@ def sweep_states(rule: int, mode: int, job: Sweeps, group: int, i: int, stage: i
     for block in range(part.first_block, part.last_block):
         best = Best(splat(-INFINITY), eta)
         end = at.first[block + 1]
-        if rarely(placement.rows * LANES > Q_IN_CACHE):
+        if rarely(length(job.draws.target) > DRAWS_IN_CACHE):
             prefetch_rows(job, row, end, at, drawn)
         while True:
             slot = row * LANES
