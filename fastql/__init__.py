@@ -23,6 +23,7 @@ from .algorithms.schedules import (
 )
 from .algorithms.speedy import SpeedyQ
 from .algorithms.ucb import UCBQ
+from .algorithms.ucbvi import UCBVI
 from .algorithms.variance_reduced import VarianceReducedQ
 from .confidence.certificate import certify
 from .exact.errors import SolveError
@@ -47,6 +48,7 @@ from .run.stopping import BudgetError
 __all__ = [
     "MDP",
     "UCBQ",
+    "UCBVI",
     "AsyncQ",
     "BackendError",
     "BudgetError",

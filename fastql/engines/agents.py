@@ -16,8 +16,12 @@ from ..kernels.trajectory_structs import (
     RULE_WORD,
     SARSA,
     UCB_Q,
+    UCB_VI,
     Agents,
     Experience,
+    Outlook,
+    Planner,
+    Plans,
     Replicate,
     Tables,
     Traces,
@@ -60,6 +64,18 @@ def longest_trace(rule: UpdateRule, pairs: int) -> int:
     return min(pairs, 2 + int(math.log(FAINTEST_TRACE * (1 - rule.decay), rule.decay)))
 
 
+def remembers(rule: UpdateRule) -> bool:
+    """Whether it counts each pair's outcomes."""
+    return bool(rule.planning) or rule.kind == UCB_VI
+
+
+def _plans(rule: UpdateRule, replicates: int, nodes: int, pairs: int) -> Plans:
+    n = replicates * (rule.kind == UCB_VI)
+    planners, outlooks = Planner.zeros(n), Outlook.zeros(n * nodes).reshape(n, nodes)
+    planners["gamma"], planners["upper"], planners["unseen"] = rule.gamma, 1, 1
+    return Plans(planners, outlooks, np.zeros((n, nodes), np.int64), *np.zeros((2, n, pairs)))
+
+
 def widened(array: Any, used: int, width: int) -> Any:
     """The first `used` columns, padded to `width` with zeros that take no memory until written."""
     wider = np.zeros((len(array), width), array.dtype)
@@ -83,7 +99,7 @@ class AgentArrays:
         second = np.zeros(q.shape) if rule.kind == DOUBLE_Q else NO_FLOATS
         if rule.kind == UCB_Q:
             q, second = np.where(q > -np.inf, rule.upper, q), q
-        cache = replicates * nodes * (cached and not (rule.decay or rule.planning))
+        cache = replicates * nodes * (cached and not (rule.decay or remembers(rule)))
         firsts = np.append(first[:-1] + pairs * np.arange(replicates)[:, None], q.size)
         widths = np.diff(first)
         alike = int(widths[0]) if widths.min() == widths.max() else 0
@@ -95,7 +111,7 @@ class AgentArrays:
 
         lists = replicates * walkers, longest_trace(rule, pairs)
         traces = Traces(lists[1], np.zeros(lists, np.int64), np.zeros(lists), np.zeros(lists))
-        by_pair, by_entry = (replicates, pairs * bool(rule.planning)), (replicates, 0)
+        by_pair, by_entry = (replicates, pairs * remembers(rule)), (replicates, 0)
         older, following, times = np.zeros((3, *by_entry), np.int64)
         experience = Experience(
             0, np.zeros(by_pair, np.int64), np.full(by_pair, -1), np.zeros(by_pair, np.int64),
@@ -104,11 +120,8 @@ class AgentArrays:
 
         words = RULE_WORD + (rule.planning or int(rule.kind in (SARSA, DOUBLE_Q)))
         records = Replicate.zeros(replicates), Walker.zeros(lists[0])
-        self._use(
-            Agents(
-                rule, words, streams.seed, streams.increment, tables, traces, experience, *records
-            )
-        )
+        parts = tables, traces, experience, _plans(rule, replicates, nodes, pairs)
+        self._use(Agents(rule, words, streams.seed, streams.increment, *parts, *records))
         self.steps, self.finished = records[0]["steps"], records[0]["finished"]
         self.abandon_episodes()
 
@@ -124,8 +137,8 @@ class AgentArrays:
             self._use(self.struct._replace(tables=uncached._replace(greedy=NO_INTS)))
 
     def make_room(self, steps: int) -> None:
-        """Makes room in Dyna's model for this many steps, each of which may add a new outcome."""
-        if self.struct.rule.planning:
+        """Makes room in the experience for this many steps, each of which may add a new outcome."""
+        if remembers(self.struct.rule):
             tables, used = self.struct.tables, int(self.struct.replicates["entries"].max())
             self._hold_entries(used, used + min(steps, tables.pairs * (tables.nodes + 1)))
 
@@ -150,17 +163,22 @@ class AgentArrays:
             walkers[name] = value
 
     def _views(self) -> dict[str, Any]:
-        rule, _, _, _, tables, traces, experience, replicates, walkers = self.struct
+        rule, _, _, _, tables, traces, experience, plans, replicates, walkers = self.struct
         views = {name: getattr(tables, name) for name in ("q", "visits", "endings")}
         views |= {name: replicates[name] for name in SAVED_BY_REPLICATE}
         views |= {name: walkers[name] for name in SAVED_BY_WALKER}
         views |= {name: a for name in ("second", "allowed") if (a := getattr(tables, name)).size}
-        if rule.kind == SARSA:
+        if rule.kind in (SARSA, UCB_VI):
             views["chosen"] = walkers["chosen"]
+        if rule.kind == UCB_VI:
+            views |= {name: walkers[name] for name in ("seeks", "spell")}
+            views |= {f"plans.{name}": getattr(plans, name) for name in Plans._fields[2:]}
+            views |= {f"planner.{name}": plans.planners[name] for name in Planner.__annotations__}
+            views |= {f"outlook.{name}": plans.outlooks[name] for name in Outlook.__annotations__}
         if rule.decay:
             views |= {f"traces.{name}": getattr(traces, name) for name in Traces._fields[1:]}
             views["traces.length"] = walkers["traced"]
-        if rule.planning:
+        if remembers(rule):
             used = replicates["entries"].max()
             for name in Experience._fields[1:]:
                 array = getattr(experience, name)
@@ -177,11 +195,11 @@ class AgentArrays:
         node = views["node"]
         return views | {"node": np.where(node == TERMINAL, node, node - self._first_nodes())}
 
-    def restore(self, arrays: dict[str, Any]) -> None:
+    def restore(self, arrays: dict[str, Any], stages: int = 1) -> None:
         """The inverse of `export`. Kernels use these arrays as indices, so they are checked."""
         tables, replicates = self.struct.tables, self.struct.replicates
         checks.indices("the trajectory's state", arrays["node"] - TERMINAL, tables.nodes + 1)
-        if self.struct.rule.planning:
+        if remembers(self.struct.rule):
             size = arrays["experience.older"].shape[1]
             replicates["entries"] = checks.indices(
                 "the entries", arrays["experience.entries"], size + 1
@@ -194,10 +212,10 @@ class AgentArrays:
             view[...] = arrays[name]
         node = self.struct.walkers["node"]
         node += np.where(node == TERMINAL, 0, self._first_nodes())
-        self._require_consistent()
+        self._require_consistent(stages)
 
-    def _require_consistent(self) -> None:
-        rule, _, _, _, tables, traces, experience, replicates, walkers = self.struct
+    def _require_consistent(self, stages: int) -> None:
+        rule, _, _, _, tables, traces, experience, plans, replicates, walkers = self.struct
         checks.indices("the counts", replicates.view(np.int64), checks.MAX_COUNT)
         checks.indices("the endings", tables.endings, checks.MAX_COUNT)
         if ((tables.visits < 0) | (tables.visits > self.steps[:, None])).any() or (
@@ -210,7 +228,13 @@ class AgentArrays:
             raise ValueError("the trajectory's state and action disagree")
         checks.indices("the traces' lengths", walkers["traced"], traces.capacity + 1)
         checks.indices("the traces", traces.pair, tables.q.size)
-        if rule.planning:
+        if rule.kind == UCB_VI:
+            states = tables.nodes // stages
+            checks.indices("the states met", plans.met, states)
+            checks.indices("the next states", experience.following - TERMINAL, states + 1)
+            if (plans.planners["met"] != (plans.outlooks["is_met"][:, :states] != 0).sum(1)).any():
+                raise ValueError("the states met and their number disagree")
+        if remembers(rule):
             checks.indices("the outcomes", experience.following + 1, len(tables.first))
             checks.indices("the pairs", experience.tried, tables.q.size)
             tried = np.arange(tables.pairs) < replicates["tried_pairs"][:, None]

@@ -70,7 +70,7 @@ class Snapshots:
 
 def _no_episodes(what: str) -> ValueError:
     return ValueError(
-        f"{what} needs an algorithm that plays episodes: AsyncQ(), Sarsa() or UCBQ(); the others "
+        f"{what} needs an algorithm that plays episodes, such as UCBVI() or AsyncQ(); the others "
         "sample every pair in each iteration"
     )
 

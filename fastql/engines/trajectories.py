@@ -16,6 +16,7 @@ from ..kernels.trajectory_structs import (
     EXPECTED_SARSA,
     NO_LEARNING,
     UCB_Q,
+    UCB_VI,
     Episodes,
     LoggedStep,
     Logs,
@@ -29,7 +30,7 @@ from ..models.table import MDP, absorbing
 from ..sampling.drawers import NO_DRAW_TABLE
 from ..sampling.protocols import Sampler
 from ..sampling.table_draws import choice_table
-from .agents import AgentArrays, Standing, TrajectorySnapshots, longest_trace, widened
+from .agents import AgentArrays, Standing, TrajectorySnapshots, longest_trace, remembers, widened
 from .engine import Engine, Setup
 
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
@@ -130,10 +131,12 @@ class Trajectories(Engine):
         super().__init__(setup)
         model, replicates = self.model, self.replicates
         nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
-        by_pair = 3 + (rule.kind in (DOUBLE_Q, UCB_Q)) + 4 * bool(rule.planning)
+        by_pair = (
+            3 + (rule.kind in (DOUBLE_Q, UCB_Q)) + 4 * remembers(rule) + 4 * (rule.kind == UCB_VI)
+        )
         self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
         self.samples_per_iteration, self._table = 1, setup.sampler.table
-        self.work_per_iteration = 1 + rule.planning + traced // 4
+        self.work_per_iteration = 1 + rule.planning + traced // 4 + 100 * (rule.kind == UCB_VI)
         self._mask = np.broadcast_to(model.available, model.shape)
         self._episodes = pin(
             episodes_of(model, settings, rule.kind == EXPECTED_SARSA or setup.sampler.is_live)
@@ -149,6 +152,9 @@ class Trajectories(Engine):
         self.agents = AgentArrays(rule, first, q, setup.streams, walkers, cached)
         self._standing = Standing(self._mask, self.agents)
         self.agents.struct.replicates["deadline"] = settings.time_limit
+        self.agents.struct.plans.planners["unit"] = abs(self._episodes.struct.terminal).max(
+            initial=0
+        )
         self._stepper.attach(self.agents)
         self._refresh()
 
@@ -251,12 +257,19 @@ class Trajectories(Engine):
         tables = self.agents.struct.tables
         return ~tables.allowed & (tables.visits == 0) if tables.allowed.size else False
 
+    def allowed(self) -> Flags:
+        """The pairs that are available and not barred, with replicates in front."""
+        allowed = np.repeat(self._mask[None], self.replicates, axis=0)
+        # Only models whose pairs are all available have masks, so the shapes agree.
+        if self.agents.struct.tables.allowed.size:
+            allowed &= ~self._barred().reshape(allowed.shape)
+        return allowed
+
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
         q = self._standing.tables()
-        # Only an environment has masks. All its pairs are available, so the shapes agree.
         if self.agents.struct.tables.allowed.size:
-            q[self._barred().reshape(q.shape)] = -np.inf
+            q[~self.allowed()] = -np.inf
         return q
 
     @property
@@ -289,7 +302,7 @@ class Trajectories(Engine):
 
     def restore(self, arrays: dict[str, Any]) -> None:
         episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]
-        self.agents.restore(arrays)
+        self.agents.restore(arrays, self.model.criterion.stages)
         checks.indices("the episode's age", age, episodes.horizon or checks.MAX_COUNT)
         if episodes.horizon and (np.maximum(node, 0) // episodes.stage_size != age).any():
             raise ValueError("the trajectory's state and stage disagree")

@@ -20,6 +20,7 @@ EXPECTED_SARSA = 2
 DOUBLE_Q = 3
 UCB_Q = 4
 NO_LEARNING = 5  # for playing a fixed policy
+UCB_VI = 6  # it counts and plans; see loops/trajectory/planning.py
 TRIAL_PERIOD = 8  # once in this many episodes, UCB_Q is greedy for its table without bonuses
 
 # The random words of a step. Seeded results depend on these, as on sampling/streams.py.
@@ -41,7 +42,7 @@ class UpdateRule(NamedTuple):
     gamma: float
     decay: float = 0.0  # of a trace at each step: gamma * lambda
     planning: int = 0  # updates from remembered outcomes, after each step
-    bonus: float = 0.0  # the scale of the exploration bonus; this and the rest are UCB_Q's
+    bonus: float = 0.0  # the scale of the exploration bonus; the rest are UCB_Q's alone
     upper: float = 0.0  # no state is worth more
     horizon: float = 0.0  # the effective horizon
 
@@ -79,7 +80,7 @@ class Traces(NamedTuple):
 
 
 class Experience(NamedTuple):
-    """Dyna's model: for each pair, a linked list of the distinct nodes that have followed it."""
+    """For each pair, a list of the distinct nodes (Dyna) or states (UCB_VI) that followed it."""
 
     capacity: int  # entries in a replicate
     tried: Ints  # each replicate's pairs, in the order of their first visits
@@ -90,6 +91,45 @@ class Experience(NamedTuple):
     following: Ints
     times: Ints
     reward: Floats  # the mean
+
+
+class Outlook(Record):
+    """What UCB_VI makes of a node."""
+
+    value: float  # the plain one
+    hope: float  # the optimistic one
+    novelty: float  # from 0 to 1: how near it is to pairs that have seldom been tried
+    is_met: int
+
+
+class Planner(PaddedRecord):
+    """One replicate's planning. Its rewards and values are multiples of `unit`."""
+
+    met: int  # states
+    due: int  # the step after which it next plans
+    sought: int  # the steps that were spent seeking novelty
+    unit: float  # 0 until a reward or a terminal value is not
+    lowest: float  # of the rewards, and of 0
+    highest: float
+    bottom: float  # of the plain values
+    top: float
+    upper: float  # the optimistic value of what is unknown
+    gamma: float
+    # After n visits, a pair's next outcome is taken to be new with chance unseen / (unseen + n), as
+    # in the Chinese restaurant process. `unseen` is fitted to all pairs, as surprises / chances.
+    unseen: float
+    surprises: float  # the new outcomes of pairs that had been tried before
+    chances: float  # the sum of 1 / (unseen + n) over the visits to such pairs
+
+
+class Plans(NamedTuple):
+    """The arrays are empty unless the rule is UCB_VI."""
+
+    planners: Many[Planner]
+    outlooks: Many[Outlook]  # by node
+    met: Ints  # each replicate's states, in the order met
+    mean: Floats  # by pair, of its rewards
+    squares: Floats  # the sum of their squared deviations
 
 
 class Replicate(PaddedRecord):
@@ -113,6 +153,8 @@ class Walker(PaddedRecord):
     age: int  # the steps of this episode
     traced: int  # the length of its list of traces
     landmark: int  # for cycle detection: 1 + a node of this episode, numbered within the replicate
+    seeks: int  # under UCB_VI, 1 if it seeks novelty rather than reward
+    spell: int  # the age at which that may change
     episode_return: float
     total_return: float  # of its finished episodes
 
@@ -125,6 +167,7 @@ class Agents(NamedTuple):
     tables: Tables
     traces: Traces
     experience: Experience
+    plans: Plans
     replicates: Many[Replicate]
     walkers: Many[Walker]
 

@@ -37,7 +37,7 @@ def _require_gymnasium(env: Any) -> None:
 class Environment(Model):
     """A Gymnasium environment, or a vector of them, which is learned by stepping it.
 
-    It cannot be put into a state of one's choice, so only `AsyncQ`, `Sarsa` and `UCBQ` learn it. A
+    It cannot be put into a state of one's choice, so only algorithms that play can learn it. A
     run seeds it from `rng`, resets it, and keeps to any `info["action_mask"]`. The environments of
     a vector all feed one table.
 

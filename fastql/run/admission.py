@@ -7,6 +7,7 @@ from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
 from ..algorithms.qlearning import QLearning
 from ..algorithms.relative import RelativeQ
+from ..algorithms.ucbvi import UCBVI
 from ..algorithms.variance_reduced import VarianceReducedQ
 from ..exact.errors import SolveError
 from ..exact.solver import solve
@@ -43,10 +44,12 @@ def default_algorithm(model: Model, *, plays: bool, frugal: bool, warm: bool) ->
     Args:
         plays: Whether the run counts or records episodes.
         frugal: Whether it has a cap on its samples, or asks for bounds.
-        warm: Whether it starts from a `q0`, which `ModelBased` cannot use.
+        warm: Whether it starts from a `q0`, which algorithms that count cannot use.
     """
     total = model.criterion.kind is Kind.TOTAL
-    if plays or sampler_for(model).is_live:
+    if sampler_for(model).is_live:
+        return AsyncQ() if warm else UCBVI()
+    if plays:
         return AsyncQ()
     if not warm and (frugal or model.average or (total and _may_have_cheap_loops(model))):
         return ModelBased()

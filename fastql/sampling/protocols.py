@@ -177,7 +177,7 @@ def generative(sampler: Sampler) -> Generative:
     if not isinstance(sampler, Generative):
         raise ValueError(
             "synchronous algorithms and bounds sample every state at will, but an Environment can "
-            "only go on from where it is; learn it with AsyncQ(), Sarsa() or UCBQ() and episodes= "
+            "only go on from where it is; learn it with UCBVI() or AsyncQ(), and episodes= "
             "or iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
         )
     return sampler

@@ -18,6 +18,7 @@ from ...trajectory_structs import (
     SARSA,
     TRIAL_PERIOD,
     UCB_Q,
+    UCB_VI,
     Tables,
     Turn,
     Walk,
@@ -36,6 +37,7 @@ from .action_values import (
     masked_maximum,
     node_value,
 )
+from .planning import weigh_actions
 
 SLIGHT = 1e-200  # stands in for a chance of zero, and so matters only if all the others are zero
 
@@ -113,10 +115,14 @@ def choose(walk: Walk, turn: Turn, node: int, word: int) -> int:
 
 @inline
 def explore(walk: Walk, turn: Turn, node: int) -> int:
-    """The pair to take: that of `choose`, but for special cases of SARSA and UCB_Q."""
+    """The pair to take: that of `choose`, but for special cases of SARSA, UCB_Q and UCB_VI."""
     if turn.kind == SARSA and not rarely(turn.walker.chosen == NO_PAIR):
         # SARSA must take the pair that its last update bootstrapped from.
         return turn.walker.chosen
+    if turn.kind == UCB_VI:
+        if turn.walker.chosen != NO_PAIR:  # a failed call is being repeated
+            return turn.walker.chosen
+        weigh_actions(walk, turn, node)
     word = random_word(turn, ACTION_WORD)
     if turn.kind == UCB_Q and turn.replicate.finished % TRIAL_PERIOD == TRIAL_PERIOD - 1:
         # The optimistic table may give up an action whose estimate is still too high. Only playing

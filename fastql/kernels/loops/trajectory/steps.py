@@ -23,6 +23,7 @@ from ...trajectory_structs import (
     SARSA,
     SCANNED,
     START_WORD,
+    UCB_VI,
     Replicate,
     Transition,
     Turn,
@@ -31,7 +32,8 @@ from ...trajectory_structs import (
 from ..outcome_draws import draw_label
 from ..splitmix import moved_on
 from .exploring import choose, random_word
-from .td_rules import learn_step
+from .planning import plan_after
+from .td_rules import learn_step, remember
 
 RETIRED = -2  # in place of a node, after a replicate's last episode
 PATIENCE = 100  # a growing time limit is at least this times the longest episode that terminated
@@ -201,7 +203,14 @@ def finish_step(
     if turn.kind == SARSA and following != TERMINAL:
         next_pair = choose(walk, turn, following, random_word(turn, RULE_WORD))
         walker.chosen = next_pair
-    if turn.kind != NO_LEARNING:
+    if turn.kind == UCB_VI:
+        walk.agents.tables.visits[pair] += 1
+        counted = pair - walker.age * episodes.shared_pairs
+        known = turn.replicate.entries
+        remember(walk, turn, Transition(node, counted, reward, target, NO_PAIR), 0.0)
+        plan_after(walk, turn, node, counted, target, reward, turn.replicate.entries > known)
+        walker.chosen = NO_PAIR
+    elif turn.kind != NO_LEARNING:
         lr = count_visit(walk, turn, node, pair)
         learn_step(walk, turn, Transition(node, pair, paid, following, next_pair), lr)
 

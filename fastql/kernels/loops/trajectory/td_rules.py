@@ -136,7 +136,7 @@ def spread(walk: Walk, turn: Turn, pair: int, lr: float, error: float) -> None:
 
 @inline
 def remember(walk: Walk, turn: Turn, seen: Transition, lr: float) -> None:
-    """Adds an outcome to Dyna's model. The caller has left room for one more entry.
+    """Adds an outcome to the agent's experience. The caller has left room for one more entry.
 
     Sutton and Barto keep each pair's last outcome. Counting all of them is the same on a
     deterministic task, and is right on a random one too.
