@@ -5,6 +5,7 @@ from typing import Any
 
 from . import problems, variants
 from ._util.archives import CheckpointError
+from .algorithms.adaptive import AdaptiveSampling
 from .algorithms.asynchronous import AsyncQ
 from .algorithms.double import DoubleQ
 from .algorithms.model_based import ModelBased
@@ -49,6 +50,7 @@ __all__ = [
     "MDP",
     "UCBQ",
     "UCBVI",
+    "AdaptiveSampling",
     "AsyncQ",
     "BackendError",
     "BudgetError",

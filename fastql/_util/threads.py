@@ -18,10 +18,25 @@ WORK_PER_THREAD = 400_000
 LONG_STEP = 1_500_000
 
 
-class Team:
-    """Up to `threads` threads, the caller's included, started when first needed."""
+def read_executor(executor: Any) -> futures.Executor | None:
+    if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
+        executor = executor.get_executor()
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor is {executor!r}; give a concurrent.futures.Executor or a Dask Client"
+        )
+    found: futures.Executor | None = executor
+    return found
 
-    def __init__(self, threads: int | None) -> None:
+
+class Team:
+    """Up to `threads` threads, the caller's included, started when first needed.
+
+    `executor` is the user's own pool for a slow simulator's calls, if there is one.
+    """
+
+    def __init__(self, threads: int | None, executor: Any = None) -> None:
+        self.executor = read_executor(executor)
         self.size = cores() if threads is None else count("threads", threads, 1)
         self._pool: futures.ThreadPoolExecutor | None = None
         self._interrupted = False

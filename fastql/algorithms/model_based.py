@@ -31,11 +31,13 @@ class ModelBased(Algorithm):
     def __post_init__(self) -> None:
         object.__setattr__(self, "perturbation", checks.real("perturbation", self.perturbation, 0))
 
-    def begin(self, setup: Setup) -> Empirical:
+    def _refuse_q0(self, setup: Setup) -> None:
         if setup.q0.any():
-            raise ValueError(
-                "ModelBased solves its model afresh and has no use for q0; leave it out"
-            )
+            name = type(self).__name__
+            raise ValueError(f"{name} solves its model afresh and has no use for q0; leave it out")
+
+    def begin(self, setup: Setup) -> Empirical:
+        self._refuse_q0(setup)
         return Empirical(setup)
 
     def advance(self, counts: Empirical, n: int) -> None:

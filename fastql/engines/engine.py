@@ -81,6 +81,7 @@ class Engine(ABC):
     grain = 8  # the fewest iterations in a chunk that amortise reading the model's table
     longest_chunk = 2**16  # iterations, few enough that their rates stay in the cache
     samples_every_pair = True
+    takes_executor = False  # whether it can send a simulator's calls to one
     counts_episodes = False  # whether `clock` counts episodes instead of iterations
 
     def __init__(self, setup: Setup) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .._util import checks
 from .._util.interactive import Progress
+from .._util.threads import read_executor
 from ..algorithms.algorithm import Algorithm
 from ..exact.evaluation import losses
 from ..exact.solver import solve
@@ -124,17 +125,6 @@ def _solution(name: Any, model: Model, given: Any, backend: str) -> Solution:
     return Solution(q, *greedy(q), getattr(given, "error_bound", np.nan), 0, gain, model.names)
 
 
-def _read_executor(executor: Any) -> Executor | None:
-    if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
-        executor = executor.get_executor()
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(
-            f"executor is {executor!r}; give a concurrent.futures.Executor or a Dask Client"
-        )
-    found: Executor | None = executor
-    return found
-
-
 def _run(
     shards: list[Shard], executor: Executor | None, progress: bool | None
 ) -> list[pd.DataFrame]:
@@ -199,7 +189,7 @@ def sweep(
         raise ValueError(f"metrics names {taken.pop()!r}, which is a column already")
     rows = len(models) * len(algorithms) * replicates * len(stops)
     checks.fits_in_memory(f"{rows:,} rows", 300 * rows, "record less often")
-    executor = _read_executor(executor)
+    executor = read_executor(executor)
     options = {"rng": Root(root_seed(rng)), "backend": backend, "threads": 1 if executor else None}
 
     labels, shards = [], []

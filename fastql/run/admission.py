@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..algorithms.adaptive import AdaptiveSampling
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..algorithms.asynchronous import AsyncQ
 from ..algorithms.model_based import ModelBased
@@ -38,19 +39,24 @@ def _may_have_cheap_loops(model: Model) -> bool:
     return table.cached("cheap loop", lambda: has_cheap_loop(table))
 
 
-def default_algorithm(model: Model, *, plays: bool, frugal: bool, warm: bool) -> Algorithm:
+def default_algorithm(
+    model: Model, *, plays: bool, warm: bool, frugal: bool = False, aims: bool = False
+) -> Algorithm:
     """The algorithm to use if none is named. docs/algorithms.md has these rules as a table.
 
     Args:
         plays: Whether the run counts or records episodes.
-        frugal: Whether it has a cap on its samples, or asks for bounds.
         warm: Whether it starts from a `q0`, which algorithms that count cannot use.
+        frugal: Whether it has a cap on its samples, or asks for bounds.
+        aims: Whether it has that cap, and asks for no bounds.
     """
     total = model.criterion.kind is Kind.TOTAL
     if sampler_for(model).is_live:
         return AsyncQ() if warm else UCBVI()
     if plays:
         return AsyncQ()
+    if aims and not warm and model.start is not None:
+        return AdaptiveSampling()
     if not warm and (frugal or model.average or (total and _may_have_cheap_loops(model))):
         return ModelBased()
     if model.average:

@@ -47,6 +47,7 @@ class Options(NamedTuple):
     backend: str
     threads: int | None
     progress: bool | None
+    executor: Any = None
 
 
 class Driver:
@@ -58,10 +59,15 @@ class Driver:
             16 * len(plan.replicates),
             "run fewer replicates",
         )
-        team = team_for(sampler, options.threads)
+        team = team_for(sampler, options.threads, options.executor)
         streams = Streams(kernels.load(options.backend), plan.root, plan.replicates)
         self.setup = Setup(plan.model, sampler, streams, team, q0)
         self.engine = engine = plan.algorithm.begin(self.setup)
+        if team.executor and (sampler.table or not engine.takes_executor):
+            raise ValueError(
+                "executor= spreads the calls of a Simulator under AdaptiveSampling(), where each "
+                "call has a seed of its own; name that algorithm, or use threads="
+            )
         if self.recorder:
             self.recorder.attach(engine)
         self._snapshots = None

@@ -59,6 +59,8 @@ class Learner(Slotted):
             against it; "episodes", for each one's return and length; or a `Record`.
         backend: "numba", "cython", or "auto" for Numba if it works.
         threads: The most to use; the default is one for each core. Small runs use one.
+        executor: A `concurrent.futures.Executor` or a Dask `Client`, on which `AdaptiveSampling`
+            calls a slow simulator. The result is the same as without it.
         progress: Whether to show a bar. By default, long runs in a terminal or notebook do.
     """
 
@@ -75,6 +77,7 @@ class Learner(Slotted):
         record: Recording = None,
         backend: str = "auto",
         threads: int | None = None,
+        executor: Any = None,
         progress: bool | None = None,
     ) -> None:
         require_model(model)
@@ -83,10 +86,10 @@ class Learner(Slotted):
         first, wanted = _read_q0(model, q0, replicates), read_record(record)
         if algorithm is None:
             plays = isinstance(wanted, EachEpisode)
-            algorithm = default_algorithm(model, plays=plays, frugal=False, warm=bool(first.any()))
+            algorithm = default_algorithm(model, plays=plays, warm=bool(first.any()))
         first = admit(model, algorithm, first)
         plan = Plan(model, algorithm, root_seed(rng), which, replicated, wanted)
-        self._driver = Driver(plan, first, Options(backend, threads, progress))
+        self._driver = Driver(plan, first, Options(backend, threads, progress, executor))
 
     def __repr__(self) -> str:
         return f"Learner({self.model!r}, {self.algorithm!r}, iterations={self.iterations})"
@@ -123,7 +126,8 @@ class Learner(Slotted):
         return self._driver.result()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.model, self.algorithm, *checkpoints.snapshot(self._driver), self._driver.options
+        options = self._driver.options._replace(executor=None)  # a pool cannot be copied
+        return self.model, self.algorithm, *checkpoints.snapshot(self._driver), options
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._driver = checkpoints.resume(*state)
@@ -141,6 +145,7 @@ class Learner(Slotted):
         *,
         backend: str = "auto",
         threads: int | None = None,
+        executor: Any = None,
         progress: bool | None = None,
         check_simulator: bool = True,
     ) -> Self:
@@ -153,7 +158,7 @@ class Learner(Slotted):
             CheckpointError: The file is damaged, or the model or algorithm is not the saved one.
         """
         require_model(model)
-        learner, options = cls.__new__(cls), Options(backend, threads, progress)
+        learner, options = cls.__new__(cls), Options(backend, threads, progress, executor)
         learner._driver = checkpoints.load(path, model, algorithm, options, check_simulator)
         return learner
 
@@ -175,13 +180,14 @@ def learn(
     record: Recording = None,
     backend: str = "auto",
     threads: int | None = None,
+    executor: Any = None,
     progress: bool | None = None,
 ) -> Result:
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
         algorithm: docs/algorithms.md lists the defaults, and `result.algorithm` says what ran. With
-            `samples` or a tolerance the default is `ModelBased()`, which uses samples best.
+            `samples` or a tolerance the default counts outcomes, which uses samples best.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         episodes: Instead, how many episodes each replicate is to play.
         samples: Instead, a strict cap on each replicate's draws, including those for bounds.
@@ -206,11 +212,14 @@ def learn(
     if goal.episodes is not None or goal.samples or goal.guarantee:
         q0, record = _read_q0(model, q0, replicates), read_record(record)
         plays = goal.episodes is not None or isinstance(record, EachEpisode)
-        default = default_algorithm(model, plays=plays, frugal=True, warm=bool(q0.any()))
-        algorithm = algorithm or default
-        # With samples=, the default algorithm also reports bounds if they need no extra samples.
+        defaults = [
+            default_algorithm(model, plays=plays, warm=bool(q0.any()), frugal=True, aims=aims)
+            for aims in (not goal.guarantee, False)
+        ]
+        algorithm = algorithm or defaults[0]
+        # With samples=, the default algorithms also report bounds if they need no extra samples.
         provable = sampler.rewards_are_bounded and not (plays or model.average)
-        if provable and type(algorithm) is type(default):
+        if provable and type(algorithm) in map(type, defaults):
             goal = replace(goal, guarantee=goal.guarantee or "proven")
     if total and not may_probe and getattr(algorithm, "loop_safety", None) is not LoopSafety.ANY:
         raise ValueError(
@@ -219,7 +228,7 @@ def learn(
         )
     learner = Learner(
         model, algorithm, replicates=replicates, rng=rng, q0=q0, record=record, backend=backend,
-        threads=threads, progress=progress,
+        threads=threads, executor=executor, progress=progress,
     )  # fmt: skip
     job = Job(learner._driver, goal)
 

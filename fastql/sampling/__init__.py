@@ -1,5 +1,7 @@
 """Drawing outcomes from tables, simulators and environments, through the same protocols."""
 
+from typing import Any
+
 from .._util.threads import Team
 from ..models.environment import Environment
 from ..models.model import Model
@@ -20,6 +22,6 @@ def sampler_for(model: Model) -> Sampler:
     return TableSampler(as_table(model))
 
 
-def team_for(sampler: Sampler, threads: int | None) -> Team:
+def team_for(sampler: Sampler, threads: int | None, executor: Any = None) -> Team:
     """The threads for a run. Python code may not be thread-safe, so by default it gets one."""
-    return Team(1 if threads is None and sampler.runs_python else threads)
+    return Team(1 if threads is None and sampler.runs_python else threads, executor)

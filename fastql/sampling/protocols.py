@@ -17,6 +17,7 @@ from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
 from ..models.model import Model
 from ..models.outcomes import Outcomes, starts
 from ..models.table import MDP
+from .allocation import Allocation
 from .drawers import Drawer, whole_chunk
 from .layout import Layout
 from .streams import Streams
@@ -69,6 +70,13 @@ class Counter(ABC):
     def add(self, n: int) -> None:
         """Counts n more iterations."""
 
+    @abstractmethod
+    def add_unevenly(self, allocation: Allocation) -> None:
+        """Counts the next iterations, whose draws are spread over the pairs by this allocation."""
+
+    def uneven_chunk_size(self, wanted: int) -> int:
+        return wanted
+
     def listen(self) -> None:  # noqa: B027
         """Starts counting the draws that another engine makes from the same streams.
 
@@ -100,7 +108,8 @@ class Counter(ABC):
         return spread
 
     def _table(self, width: Ints, target: Any, times: Any, mean_reward: Floats) -> Outcomes:
-        p, start = times / (self.done * self.repeats), starts(self._by_row(width))
+        p = times / np.repeat(np.add.reduceat(times, starts(width)[:-1]), width)
+        start = starts(self._by_row(width))
         return Outcomes(start, target.astype(np.int32), p, self._by_row(mean_reward), NO_FLOATS)
 
     @abstractmethod

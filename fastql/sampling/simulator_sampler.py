@@ -10,12 +10,14 @@ from .._util import checks
 from .._util.interactive import Interrupts
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
+from ..kernels.arrays import NO_FLOATS, NO_INTS, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL, Draws, Seen, SeenOutcome, Window
 from ..kernels.trajectory_structs import NO_PAIR
 from ..models.outcomes import Outcomes, rows_of, starts
 from ..models.simulator import Simulator
+from .allocation import Allocation
 from .layout import Layout
+from .listed_calls import ListedCaller
 from .protocols import Counter, Generative, Probe, Stepper
 from .simulator_calls import (
     BadAnswer,
@@ -36,6 +38,7 @@ from .tally import Tally
 # windows are lengthened to hold this many samples for each, which amortises the copy.
 SAMPLES_PER_ENTRY = 4
 MANY_ENTRIES = 2**21  # beyond this, chunks are lengthened too, as the copy takes much of one
+MOST_CALLS = 2**20  # in a chunk of uneven iterations, unless one has more
 BLOCK = 2048  # steps whose seeds are drawn at a time
 PROBES = 256  # calls in a `Probe`
 
@@ -109,7 +112,7 @@ class SimulatorCounter(Counter):
                 if (skip := max(self._counted[r] - done, 0)) >= n:
                     continue
                 lines, sums = ((r - first) * n + skip, n - skip), (self._units[r], self._earned[r])
-                kernel(seen[r], spare[r], draws, *lines, drawer.places, *sums, scratch)
+                kernel(seen[r], spare[r], draws, *lines, drawer.places, *sums, scratch, NO_INTS)
                 self._counted[r] = done + n
                 seen[r], spare[r] = spare[r], seen[r]
 
@@ -133,6 +136,36 @@ class SimulatorCounter(Counter):
             self._count(self._drawer, draws, window, self.team)
             self._drawer.forget_before(self.done)
 
+    @cached_property
+    def _caller(self) -> ListedCaller:
+        return ListedCaller(self._simulator, self.streams, self.team)
+
+    def uneven_chunk_size(self, wanted: int) -> int:
+        """An executor is kept busy only by long chunks, since each waits for its slowest call."""
+        most = max(1, MOST_CALLS // (self.replicates * self.model.n_pairs))
+        wanted = most if self.team.executor else min(wanted, most)
+        return self._caller.batch_of(self.done + wanted - 1).stop - self.done
+
+    def add_unevenly(self, allocation: Allocation) -> None:
+        seen, spare, each = self._seen, self._spare, self._caller.answers(allocation)
+        scratch, slots = np.empty(self._base, np.int64), np.arange(self.pairs)
+        for r, calls in enumerate(each):
+            self._reserve(r, len(calls.pairs))
+
+        def count_all() -> None:
+            for r, calls in enumerate(each):
+                order = np.argsort(calls.pairs, kind="stable")
+                draws = Draws(calls.target[order], calls.reward[order], 0)
+                sums, listed = (self._units[r], self._earned[r]), starts(allocation.counts(r))
+                self.streams.kernels.tally_draws(
+                    seen[r], spare[r], draws, 0, 0, slots, *sums, scratch, listed
+                )
+                seen[r], spare[r] = spare[r], seen[r]
+            self.done += len(allocation.iterations)
+
+        with Interrupts(True) as interrupts:
+            interrupts.held(count_all)
+
     def listen(self) -> None:
         self.streams.listener = self._count
 
@@ -153,7 +186,7 @@ class SimulatorCounter(Counter):
     def frequencies(self, replicate: int) -> Outcomes:
         keys, counts, _, _ = self._listing(replicate)
         pair, target = np.divmod(keys, self._base)
-        mean = self._earned[replicate].sum(axis=0) / (self.done * self.repeats)
+        mean = self._earned[replicate].sum(axis=0) / np.bincount(pair, counts, self.pairs)
         return self._table(np.bincount(pair, minlength=self.pairs), target + TERMINAL, counts, mean)
 
     def export(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from ..kernels.trajectory_structs import (
 )
 from ..models.outcomes import Outcomes
 from ..models.table import MDP
+from .allocation import Allocation
 from .drawers import Drawer
 from .layout import Layout, twins_cost
 from .protocols import Counter, Generative, Stepper
@@ -55,22 +56,36 @@ class TableCounter(Counter):
         )
         self._counts = np.zeros((self.replicates, len(table.entry)), np.int64)
 
+    def _count(self, replicates: slice, rows: Any, offset: int, since: Ints, times: Ints) -> None:
+        streams, words = self.streams, aligned_zeros(SCRATCH).view(np.int64)
+        streams.kernels.count_outcomes(
+            self._draw_table, streams.seed[replicates], streams.increment[replicates],
+            stride(self.model.n_pairs), offset, since, times, *rows, self._counts[replicates],
+            words, words.view(np.int32),
+        )  # fmt: skip
+
     def add(self, n: int) -> None:
-        by_replicate, streams = self.replicates >= self.team.size, self.streams
-        kernel = streams.kernels.count_outcomes
+        by_replicate = self.replicates >= self.team.size
 
         def share(lo: int, hi: int) -> None:
             which = slice(lo, hi) if by_replicate else slice(self.replicates)
-            pairs = (0, self.pairs) if by_replicate else (lo, hi)
-            stream = streams.seed[which], streams.increment[which], stride(self.model.n_pairs)
-            words = aligned_zeros(SCRATCH).view(np.int64)
-            arrays = self._counts[which], words, words.view(np.int32)
+            rows = (0, self.pairs) if by_replicate else (lo, hi)
             for offset in range(0, self.model.n_pairs, self.pairs):
-                kernel(self._draw_table, *stream, offset, self.done, n, *pairs, *arrays)
+                self._count(which, rows, offset, np.array([self.done]), np.array([n]))
 
         work = n * self.replicates * self.model.n_pairs / 2
         self.team.split(self.replicates if by_replicate else self.pairs, work, share)
         self.done += n
+
+    def _samples(self, replicate: int) -> Ints:
+        return np.add.reduceat(self._counts[replicate], self._draw_table.start[:-1])
+
+    def add_unevenly(self, allocation: Allocation) -> None:
+        """A pair's k-th sample is its draw of iteration k, at the first stage that has it."""
+        for r in range(self.replicates):
+            draws = self._samples(r), allocation.counts(r)
+            self._count(slice(r, r + 1), (0, self.pairs), 0, *draws)
+        self.done += len(allocation.iterations)
 
     def tally(self, replicate: int) -> Tally:
         rows, times = self._outcomes, self._counts[replicate].astype(np.float64)
@@ -85,7 +100,8 @@ class TableCounter(Counter):
         times, table = self._counts[replicate], self._draw_table
         start, target = table.start[:-1], table.target
         if len(table.reward):
-            mean, share = np.empty(self.pairs), times / (self.done * self.repeats)
+            mean = np.empty(self.pairs)
+            share = times / np.repeat(self._samples(replicate), np.diff(table.start))
             self.streams.kernels.row_totals(table.start, share * table.reward, mean)
             # Rewards are averaged, so outcomes that differ only in reward must be merged.
             new = np.append(True, target[1:] != target[:-1])

@@ -82,16 +82,19 @@ def count_row(
 
 @kernel
 def count_outcomes(
-    table: DrawTable, seed: Ints, increment: Ints, stride: int, offset: int, done: int, n: int,
-    first_row: int, last_row: int, counts: Ints, words: Ints, halves: Int32s,
+    table: DrawTable, seed: Ints, increment: Ints, stride: int, offset: int, since: Ints,
+    times: Ints, first_row: int, last_row: int, counts: Ints, words: Ints, halves: Int32s,
 ) -> None:  # fmt: skip
-    """Adds n iterations' draws to counts[replicate, outcome]. Row i is the pair offset + i.
+    """Adds `times` iterations' draws, from `since` on, to counts[replicate, outcome].
 
+    Each of those has an entry for every row, or one for all. Row i is the pair offset + i.
     The table's labels must be places in a row. `words` and `halves` view the same scratch space.
     Lanes are iterations, so the halves are in order of time.
     """
     for row in range(first_row, last_row):
-        for r in range(length(seed)):
+        done = since[min(row, length(since) - 1)]
+        n = times[min(row, length(times) - 1)]
+        for r in range(length(seed) if n > 0 else 0):
             own = ints_from(counts, r * length(table.entry) + table.start[row])
             if table.start[row + 1] - table.start[row] == 1:
                 own[0] += n
@@ -122,7 +125,7 @@ def fill_outcome(
 @kernel
 def tally_draws(
     old: Seen, new: Seen, draws: Draws, first_line: int, n: int, slots: Ints, unit: Floats,
-    earned: Floats, place: Ints,
+    earned: Floats, place: Ints, listed: Ints,
 ) -> None:  # fmt: skip
     """Writes to `new` the counts of `old` plus those of n lines of one replicate's draws.
 
@@ -130,6 +133,7 @@ def tally_draws(
     draws are counted at once, so that memory is read in order and a new outcome can be appended.
     Samples are taken in the order drawn, so that no sum depends on where a chunk ends.
 
+    Unless `listed` is empty, the draws are not lines, and pair i's are listed[i]:listed[i + 1].
     `place` is scratch space, by next state.
     """
     pairs = length(unit)
@@ -154,10 +158,11 @@ def tally_draws(
         scale = unit[pair]
         line = first_line * draws.pitch
         repeat = 0
-        for _ in range(n * repeats):
+        for i in range(listed[pair + 1] - listed[pair] if length(listed) > 0 else n * repeats):
             column = repeat * pairs + pair
-            target = draws.target[line + slots[column]]
-            reward = draws.reward[line + slots[column]]
+            drawn = listed[pair] + i if length(listed) > 0 else line + slots[column]
+            target = draws.target[drawn]
+            reward = draws.reward[drawn]
             at = place[target - TERMINAL]
             if at < begin:  # this pair has no entry for the target yet
                 at = place[target - TERMINAL] = end
