@@ -17,6 +17,7 @@ from .models.criterion import Criterion
 from .models.outcomes import Outcomes, rows_of
 from .models.stored_labels import restore_names
 from .models.table import MDP
+from .models.unlisted import Unlisted
 from .online.qtable import QTable
 from .results import History, Result, Solution
 from .run import migrations
@@ -108,7 +109,10 @@ def _q_table(
     states, actions = restore_names(header["names"], arrays["q"].shape)
     kind = header["rng"]["bit_generator"]
     bits = getattr(np.random, GENERATORS[GENERATORS.index(kind)])()
-    table = QTable(states, actions, header["gamma"], algorithm=algorithm, q0=arrays["q"], rng=bits)
+    q0 = header["q0"] if isinstance(states, Unlisted) else arrays["q"]
+    table = QTable(states, actions, header["gamma"], algorithm=algorithm, q0=q0, rng=bits)
+    if isinstance(states, Unlisted) and len(states):
+        table.q = arrays["q"]
     algorithms_own = getattr(algorithm, "lr", None) and describe(table.lr, "lr") == header["lr"]
     if lr is not None or not (algorithms_own or header["default_lr"]):
         table.lr = again("lr", lr, header["lr"])

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from . import kernels
 from ._util import archives, checks
-from .kernels.arrays import Floats, Ints
+from .kernels.arrays import Flags, Floats, Ints
 from .models.index import Index
 from .models.labelled import by_pair, read_mask
 from .models.labels import Grid, Names, labels_at
 from .models.stored_labels import describe_names
+from .models.unlisted import Unlisted
 
 
 def label_columns(
@@ -53,11 +54,16 @@ def frame_of(
     return pd.DataFrame(columns | last)
 
 
-def _best_allowed(q: Floats, chosen: Ints, mask: Any) -> Any:
-    if mask.shape != q.shape[-1:] or not mask.any():
+def _read_one_mask(given: Any, actions: Sequence[Any]) -> Flags:
+    mask = read_mask("mask", given, actions)
+    if mask.shape != (len(actions),) or not mask.any():
         raise ValueError(
-            f"mask is {mask}; it needs {q.shape[-1]} entries, and must allow an action"
+            f"mask is {mask}; it needs {len(actions)} entries, and must allow an action"
         )
+    return mask
+
+
+def _best_allowed(q: Floats, chosen: Ints, mask: Flags) -> Any:
     allowed = np.flatnonzero(mask)
     return np.where(mask[chosen], chosen, allowed[q[..., allowed].argmax(axis=-1)])
 
@@ -85,14 +91,17 @@ class Answer:
         """The policy's action in a state, both as labels. With replicates it is a list of them.
 
         With a horizon, pass the `stage`, counted from 0. A `mask` says which actions are allowed
-        just now, and the best of those is taken.
+        just now, and the best of those is taken. Where states are numbered as they are met, one
+        that never was gets the first action that is allowed.
         """
+        states = self.states
+        if isinstance(states, Unlisted) and states.label_of(state) not in states:
+            allowed = None if mask is None else _read_one_mask(mask, self.actions)
+            return states.first_allowed(state, self.actions, allowed)
         at = Index("state", self.states).of(state)
         chosen = self.policy[..., at]
         if mask is not None:
-            chosen = _best_allowed(
-                self.q[..., at, :], chosen, read_mask("mask", mask, self.actions)
-            )
+            chosen = _best_allowed(self.q[..., at, :], chosen, _read_one_mask(mask, self.actions))
         if "stage" in self._leading():
             if stage is None:
                 raise ValueError(

@@ -12,7 +12,7 @@ import numpy as np
 from .._util import checks
 from ..engines.empirical import Empirical, counted_optimum
 from ..engines.engine import Setup
-from ..kernels.arrays import Flags, Floats
+from ..kernels.arrays import Flags, Floats, Ints
 from ..models.model import Model
 from ..sampling.allocation import ONE, Allocation, edges_of, even_edges, round_of
 from ..sampling.tally import Tally
@@ -43,6 +43,13 @@ class Allocated(Empirical):
 
     def chunk_size(self, wanted: int) -> int:
         return self.counter.uneven_chunk_size(max(wanted, 1))
+
+    def visits(self) -> Ints:
+        """Stages that pool their samples are each shown with an equal part of them."""
+        counter, shape = self.counter, self.model.shape
+        pooled = np.array([counter.tally(r).samples for r in range(self.replicates)], np.int64)
+        later = np.arange(counter.repeats)[::-1, None]
+        return ((pooled[:, None] + later) // counter.repeats).reshape(-1, *shape)
 
     def export(self) -> dict[str, Any]:
         return super().export() | {"edges": self.edges, "allotted": self.allotted}
@@ -129,7 +136,7 @@ def least_shares(tally: Tally, visits: Floats, has: Flags) -> Floats:
     No variance warns of an outcome that has never been seen. So often visited pairs keep up with
     even sampling if they have always done the same, or if the model has few pairs to suspect.
     """
-    varies = (tally.by_row(1.0 * (tally.times > 0)) > 1) | (tally.by_row(tally.deviation) > 0)
+    varies = (tally.by_row(np.sign(tally.times)) > 1) | (tally.by_row(tally.deviation) > 0)
     suspicion = np.where(varies[has], min(1, HIDING / has.sum()), 1)
     return np.asarray(np.minimum(2 * suspicion * visits[has] / visits[has].mean(), 1))
 

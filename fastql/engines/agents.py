@@ -186,6 +186,16 @@ class AgentArrays:
             views["experience.entries"] = replicates["entries"]
         return views
 
+    def take_over(self, smaller: "AgentArrays") -> None:
+        """Goes on from a single replicate's agent with fewer nodes, which keep their numbers."""
+        if smaller.struct.tables.allowed.size:
+            self.take_masks()
+        self.struct.replicates[:], self.struct.walkers[:] = smaller.struct[-2:]
+        self._hold_entries(0, int(self.struct.replicates["entries"][0]))
+        views = self._views()
+        for name, array in smaller._views().items():
+            views[name][tuple(map(slice, array.shape))] = array
+
     def _first_nodes(self) -> Ints:
         """For each walker, the number of its replicate's first node."""
         return np.arange(len(self.struct.walkers)) // self.walkers_each * self.struct.tables.nodes

@@ -101,6 +101,10 @@ class Engine(ABC):
             "run fewer replicates at a time",
         )
 
+    def listed_model(self) -> Model:
+        """The model, with the states of the estimate's rows."""
+        return self.model
+
     @property
     def clock(self) -> int:
         """The iterations, or episodes if the run counts those, that all replicates have done."""
@@ -153,6 +157,9 @@ class Engine(ABC):
     @abstractmethod
     def export(self) -> dict[str, Any]:
         """The state as arrays, in a form that does not depend on the back end or the machine."""
+
+    def expect(self, arrays: dict[str, Any]) -> None:  # noqa: B027
+        """Takes on the size of a saved state, if the model alone does not fix it."""
 
     @abstractmethod
     def restore(self, arrays: dict[str, Any]) -> None:

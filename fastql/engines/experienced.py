@@ -26,9 +26,9 @@ def _owners(head: Ints, older: Ints) -> Ints:
     return owner
 
 
-def _tally(engine: Trajectories, r: int, stand_ins: Ints) -> Tally:
+def _tally(engine: Trajectories, available: Flags, r: int, stand_ins: Ints) -> Tally:
     """Replicate r's counts. Each row of `stand_ins` gets one termination, of reward 0."""
-    agents, available = engine.agents.struct, engine.model.available_by_stage
+    agents = engine.agents.struct
     counts, used, plans = agents.experience, agents.replicates["entries"][r], agents.plans
     pair = _owners(counts.head[r], counts.older[r, :used])
     variance = plans.squares[r, pair] / counts.total[r, pair]
@@ -52,14 +52,16 @@ def experienced_optimum(engine: Trajectories, r: int, allowed: Flags) -> tuple[F
     Nothing is known of the others, so they get a value below all the rest, and at most 0. A state
     in which nothing was tried is given its first `allowed` action, which ends the episode there.
     """
-    model, agents = engine.model, engine.agents.struct
+    model, agents = engine.listed_model(), engine.agents.struct
     available = model.available_by_stage
+    if not available.size:  # no state has been met yet
+        return np.zeros(model.shape), np.zeros(0, np.int64)
     tried = np.zeros_like(available)
     tried[available] = agents.experience.total[r, : np.count_nonzero(available)] > 0
     unknown = np.flatnonzero(~tried.any(axis=2))
     first = allowed.reshape(-1, model.n_actions)[unknown].argmax(axis=1)
     stand_ins = unknown * model.n_actions + first
-    tally, listed = _tally(engine, r, stand_ins), tried.copy()
+    tally, listed = _tally(engine, available, r, stand_ins), tried.copy()
     listed.flat[stand_ins] = True
     evidence = Evidence(tally, model.criterion, listed, engine.kernels, engine.team)
 

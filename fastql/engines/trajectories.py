@@ -1,5 +1,7 @@
 """A run along trajectories, and how its episodes start, go on and end."""
 
+import json
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
@@ -24,8 +26,10 @@ from ..kernels.trajectory_structs import (
     UpdateRule,
     Walk,
 )
+from ..models.labels import Names
 from ..models.model import Model
 from ..models.outcomes import starts
+from ..models.stored_labels import describe_labels, restore_labels
 from ..models.table import MDP, absorbing
 from ..sampling.drawers import NO_DRAW_TABLE
 from ..sampling.protocols import Sampler
@@ -36,6 +40,7 @@ from .engine import Engine, Setup
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
 TIME_LIMIT = 1000
+SPARE_PAIRS = 2**15  # the room that a run begins with, for states that are not listed
 SAVED_LIMITS = "time_limit", "limit_grows"  # saved in checkpoints, since their defaults may change
 
 
@@ -60,7 +65,7 @@ def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -
     cases the limit grows during the run.
     """
     table = sampler.table
-    if model.horizon or sampler.is_live:
+    if model.horizon or sampler.ends_own_episodes:
         return given
     start = model.start if given.start is None else given.start
     starts_anywhere = start is None or bool(start.all())
@@ -77,10 +82,20 @@ def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -
     return given._replace(time_limit=least, limit_grows=True)
 
 
+def _require_discoverable(setup: Setup, settings: EpisodeSettings) -> None:
+    if len(setup.streams) > 1:
+        raise ValueError(
+            "this model does not list its states, so each replicate would number them differently; "
+            "call learn once for each seed"
+        )
+    if settings.behavior is not None:
+        raise ValueError("behavior is read for every state, so it needs them listed; use epsilon")
+
+
 def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> Episodes:
     start = model.start if settings.start is None else settings.start
     if start is None:
-        start = np.full(model.n_states, 1 / model.n_states)
+        start = np.full(n := max(model.n_states, 1), 1 / n)
     behavior, chance = NO_DRAW_TABLE, NO_FLOATS
     if settings.behavior is not None:
         shape = model.criterion.stages, *model.shape[-2:]
@@ -90,7 +105,7 @@ def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> 
         chance = weights[has] if with_chances else NO_FLOATS
     horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
     return Episodes(
-        start=choice_table(start[None], np.arange(model.n_states)[None]),
+        start=choice_table(start[None], np.arange(len(start))[None]),
         behavior=behavior,
         chance=chance,
         horizon=horizon,
@@ -129,7 +144,7 @@ class Trajectories(Engine):
     ) -> None:
         """`kept_steps` logs each chunk for `steps`. No chunk may then have more steps than that."""
         super().__init__(setup)
-        model, replicates = self.model, self.replicates
+        model = self.model
         nodes, traced = model.criterion.stages * model.n_states, longest_trace(rule, model.n_pairs)
         by_pair = (
             3 + (rule.kind in (DOUBLE_Q, UCB_Q)) + 4 * remembers(rule) + 4 * (rule.kind == UCB_VI)
@@ -137,32 +152,67 @@ class Trajectories(Engine):
         self.require_memory(8 * (nodes * (by_pair * model.n_actions + 4) + 3 * traced + 48))
         self.samples_per_iteration, self._table = 1, setup.sampler.table
         self.work_per_iteration = 1 + rule.planning + traced // 4 + 100 * (rule.kind == UCB_VI)
-        self._mask = np.broadcast_to(model.available, model.shape)
         self._episodes = pin(
             episodes_of(model, settings, rule.kind == EXPECTED_SARSA or setup.sampler.is_live)
         )
         self._stepper = setup.sampler.stepper(setup.streams)
         self._stepper.require(settings.start is not None, settings.time_limit)
 
-        q = np.ascontiguousarray(
-            np.broadcast_to(setup.q0, (replicates, *model.shape))[:, self._mask]
-        )
-        first = starts(self._mask.reshape(nodes, -1).sum(axis=1))
-        walkers, cached = self._stepper.walkers, rule.kind != NO_LEARNING
-        self.agents = AgentArrays(rule, first, q, setup.streams, walkers, cached)
-        self._standing = Standing(self._mask, self.agents)
+        self._rule, self._setup, self._met = rule, setup, self._stepper.met
+        if self._met is not None:
+            _require_discoverable(setup, settings)
+            rows = len(self._met) + max(256, SPARE_PAIRS // model.n_actions)
+            self._hold(np.ones((rows, model.n_actions), np.bool_))
+        else:
+            self._hold(np.broadcast_to(model.available, model.shape))
         self.agents.struct.replicates["deadline"] = settings.time_limit
-        self.agents.struct.plans.planners["unit"] = abs(self._episodes.struct.terminal).max(
-            initial=0
-        )
-        self._stepper.attach(self.agents)
-        self._refresh()
+        largest = abs(self._episodes.struct.terminal).max(initial=0)
+        self.agents.struct.plans.planners["unit"] = largest
 
         self._logs = pin(NO_LOGS._replace(steps=LoggedStep.zeros(kept_steps)))
         self.keeps_episodes = False
         self.goal = checks.MAX_COUNT  # in episodes
         self._effort = 0
         self.observer: Observer | None = None
+
+    def _hold(self, mask: Flags, before: AgentArrays | None = None) -> None:
+        """Makes the agents' arrays for these available pairs, which may extend those `before`."""
+        q = np.broadcast_to(self._setup.q0, (self.replicates, *mask.shape))[:, mask]
+        first, cached = starts(mask.sum(axis=-1).ravel()), self._rule.kind != NO_LEARNING
+        agents = AgentArrays(
+            self._rule, first, np.ascontiguousarray(q), self._setup.streams, self._stepper.walkers,
+            cached,
+        )  # fmt: skip
+        if before:
+            agents.take_over(before)
+        self.agents, self._mask, self._standing = agents, mask, Standing(mask, agents)
+        self._stepper.attach(agents)
+        self._refresh()
+
+    def _hold_states(self, rows: int) -> None:
+        if rows > len(self._mask):
+            shape = rows, self.model.n_actions
+            checks.fits_in_memory(f"{rows:,} states", 100 * math.prod(shape), "lower max_states")
+            self._hold(np.ones(shape, np.bool_), self.agents)
+
+    def keep_to(self, policy: Callable[[Any, Flags], Flags]) -> None:
+        """Plays a policy on states that are not listed; see `Stepper.policy`."""
+        self._stepper.policy = policy
+
+    def listed_model(self) -> Model:
+        if self._met is None:
+            return self.model
+        available = np.ones((1, len(self._met), self.model.n_actions), np.bool_)
+        names = Names(self._met.copy(), self.model.actions)
+        return Model(available, self.model.criterion, None, names)
+
+    def _rows_met(self, tables: Any) -> Any:
+        return tables if self._met is None else tables[:, : len(self._met)].copy()
+
+    def chunk_size(self, wanted: int) -> int:
+        """Each step may meet a new state, so a long chunk would need room for many."""
+        most = wanted if self._met is None else max(len(self._mask) // 8, len(self._met) // 4)
+        return super().chunk_size(min(wanted, most))
 
     def _refresh(self) -> None:
         """Works out each node's value and greedy action from `q`."""
@@ -185,6 +235,11 @@ class Trajectories(Engine):
         self._logs = pin(logs._replace(capacity=returns.shape[1]))
 
     def _make_room(self, n: int) -> None:
+        if self._met is not None:
+            # A step and the reset after it may each meet a state, as may a vector's other walkers.
+            needed = len(self._met) + 2 * (n + self._stepper.walkers)
+            if needed > len(self._mask):
+                self._hold_states(min(needed + len(self._met) // 2, self._met.limit))
         self.agents.make_room(n)
         if not self.keeps_episodes:
             return
@@ -263,21 +318,23 @@ class Trajectories(Engine):
         # Only models whose pairs are all available have masks, so the shapes agree.
         if self.agents.struct.tables.allowed.size:
             allowed &= ~self._barred().reshape(allowed.shape)
-        return allowed
+        return self._rows_met(allowed)
 
     def tables(self) -> Floats:
         """New Q-tables, with replicates in front."""
-        q = self._standing.tables()
+        q = self._rows_met(self._standing.tables())
         if self.agents.struct.tables.allowed.size:
             q[~self.allowed()] = -np.inf
         return q
 
     @property
     def n_estimates(self) -> int:
-        return super().n_estimates - int(np.count_nonzero(self._barred()))
+        if self.agents.struct.tables.allowed.size:
+            return int(np.count_nonzero(self.allowed()))
+        return super().n_estimates
 
     def visits(self) -> Ints:
-        return self._standing.visits()
+        return self._rows_met(self._standing.visits())
 
     def all_or_nothing(self) -> AbstractContextManager[None]:
         """The user's code can fail only between updates, so there is nothing to undo."""
@@ -297,8 +354,19 @@ class Trajectories(Engine):
         arrays = self.agents.export() | self._stepper.export()
         if self.keeps_episodes:
             arrays["returns"], arrays["lengths"] = self.episode_log()
+        if self._met is not None:
+            text = json.dumps(describe_labels(self._met))
+            arrays["states"] = np.frombuffer(text.encode(), np.uint8)
         limit = {name: getattr(self._episodes.struct, name) for name in SAVED_LIMITS}
         return arrays | {name: np.array([value]) for name, value in limit.items()}
+
+    def expect(self, arrays: dict[str, Any]) -> None:
+        if self._met is not None:
+            saved: Any = restore_labels(json.loads(arrays["states"].tobytes()))
+            self._met.masked |= saved.masked
+            for state in saved:
+                self._met.number(state)
+            self._hold_states(max(len(saved), arrays["q"].size // self.model.n_actions))
 
     def restore(self, arrays: dict[str, Any]) -> None:
         episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]

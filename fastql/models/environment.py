@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from .criterion import Criterion
 from .labels import Names, Renumbered
 from .model import Model
+from .unlisted import Unlisted
 from .validation import read_available
 
 
@@ -48,6 +49,8 @@ class Environment(Model):
         bins: How to discretise a `Box` of observations. A count divides the range of every entry
             into that many equal bins; a list gives a count or an array of edges for each entry.
             Edges are as for `numpy.digitize`, so n of them make n + 1 bins.
+        max_states: If the space has more observations than this, or than 10^8, they are numbered
+            as they are met, up to this many. The default is a million.
     """
 
     __slots__ = ("_env", "_is_vector", "_make")
@@ -57,7 +60,14 @@ class Environment(Model):
         "have a table, read it with MDP.from_gymnasium(env)"
     )
 
-    def __init__(self, env: Any, gamma: float | None = None, bins: Any = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        gamma: float | None = None,
+        bins: Any = None,
+        *,
+        max_states: int | None = None,
+    ) -> None:
         from gymnasium.vector import VectorEnv
 
         from .spaces import read_actions, read_observations
@@ -70,8 +80,9 @@ class Environment(Model):
         self._is_vector = isinstance(env, VectorEnv)
         own = "single_" * self._is_vector
         spaces = getattr(env, f"{own}observation_space"), getattr(env, f"{own}action_space")
-        names = Names(read_observations(spaces[0], bins), read_actions(spaces[1]))
+        names = Names(read_observations(spaces[0], bins, max_states), read_actions(spaces[1]))
         meaning = Names._make(map(getattr, spaces, ["fastql_labels"] * 2, names))
+        meaning = names if isinstance(names.states, Unlisted) else meaning
         available = read_available(None, *map(len, names))[None]
         super().__init__(available, Criterion.read(gamma), None, Renumbered.of(names, meaning))
 

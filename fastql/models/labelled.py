@@ -6,6 +6,7 @@ and is returned as it is, for the caller to check as an array.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,32 +87,37 @@ def read_mask(name: str, given: Any, actions: Sequence[Any]) -> Flags:
     return checks.flags(name, given)
 
 
+def _listed_actions(state: Any, entry: Any, actions: Index) -> Floats | None:
+    """1 for each action that a state's entry lists; or None if the entry is made of flags."""
+    if isinstance(entry, bool | np.bool_):
+        return None
+    keyed = isinstance(entry, Mapping) or pandas_index(entry) is not None
+    listed = [entry] if isinstance(entry, str) or not np.iterable(entry) else entries(entry)
+    values = list(entry.values()) if isinstance(entry, Mapping) else listed
+    flagged = bool(values) and all(isinstance(x, bool | np.bool_) for x in values)
+    if flagged and keyed:
+        return None
+    chosen, mask = [actions[x] for x in listed], np.zeros(len(actions.labels))
+    ones = isinstance(entry, Mapping) and 0 in values and all(x in (0, 1) for x in values)
+    if ones or len(set(chosen)) < len(chosen) or (flagged and type(actions.labels[0]) is not bool):
+        raise ValueError(
+            f"available has {entry!r} for the state {state!r}; list its actions once each, or "
+            "give a dict from each action to True or False"
+        )
+    mask[chosen] = 1
+    return mask
+
+
+def mask_in(state: Any, entry: Any, actions: Index) -> Flags:
+    """One state's entry of `available`, as flags."""
+    if (listed := _listed_actions(state, entry, actions)) is not None:
+        return listed > 0
+    return np.broadcast_to(read_mask("available", entry, actions.labels), len(actions.labels))
+
+
 def available_in_order(given: Any, names: Names) -> Any:
     """Reads `available`. A state's entry lists its actions, or is a dict or Series of booleans."""
-    actions = Index("an available action", names.actions)
-
-    def row(state: Any, entry: Any) -> Any:
-        if isinstance(entry, bool | np.bool_):
-            return None
-        keyed = isinstance(entry, Mapping) or pandas_index(entry) is not None
-        listed = [entry] if isinstance(entry, str) or not np.iterable(entry) else entries(entry)
-        values = list(entry.values()) if isinstance(entry, Mapping) else listed
-        flagged = bool(values) and all(isinstance(x, bool | np.bool_) for x in values)
-        if flagged and keyed:
-            return None
-        chosen, mask = [actions[x] for x in listed], np.zeros(len(names.actions))
-        ones = isinstance(entry, Mapping) and 0 in values and all(x in (0, 1) for x in values)
-        if (
-            ones
-            or len(set(chosen)) < len(chosen)
-            or (flagged and type(names.actions[0]) is not bool)
-        ):
-            raise ValueError(
-                f"available has {entry!r} for the state {state!r}; list its actions once each, or "
-                "give a dict from each action to True or False"
-            )
-        mask[chosen] = 1
-        return mask
+    row = partial(_listed_actions, actions=Index("an available action", names.actions))
 
     def read(one: Any) -> Floats:
         return Cells("available", one, axes_of(names), "action", row).array(2)

@@ -28,7 +28,7 @@ class Listed(Sequence[Any]):
     """A sequence of distinct labels, with `index` and `in` in constant time."""
 
     def __init__(self, name: str, labels: Iterable[Any]) -> None:
-        self._labels = tuple(labels)
+        self._labels: Any = tuple(labels)
         try:
             self.numbers = {label: i for i, label in enumerate(self._labels)}
         except TypeError as error:
@@ -52,7 +52,7 @@ class Listed(Sequence[Any]):
         return isinstance(label, Hashable) and label in self.numbers
 
     def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Sequence) and self._labels == tuple(other)
+        return isinstance(other, Sequence) and tuple(self._labels) == tuple(other)
 
     def __repr__(self) -> str:
         shown = [*map(repr, self._labels[:8]), *["..."] * (len(self) > 8)]
@@ -172,7 +172,7 @@ def read_labels(name: str, given: Any) -> Sequence[Any]:
         labels = Listed(name, map(plain, listed))
         if all(type(label) is int and label == i for i, label in enumerate(labels)):
             labels = range(len(labels))
-    if not len(labels):
+    if not len(labels) and not hasattr(labels, "limit"):  # unlisted states may begin with none
         raise ValueError(f"{name} is empty; it needs at least one")
     return labels
 

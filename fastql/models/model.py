@@ -12,6 +12,7 @@ from ..kernels.arrays import Flags, Floats
 from .criterion import Criterion, Kind
 from .labelled import by_state
 from .labels import Named, Names
+from .unlisted import Unlisted
 from .validation import read_only, read_start, require_actions
 
 T = TypeVar("T")
@@ -59,7 +60,13 @@ class Model(Slotted, Named):
     def __repr__(self) -> str:
         horizon = f", horizon={self.horizon}" if self.horizon else ""
         aim = "average=True" if self.average else f"gamma={self.gamma:g}{horizon}"
-        return f"{type(self).__name__}(n_states={self.n_states}, n_actions={self.n_actions}, {aim})"
+        states = f"n_states={self.n_states}" if self.lists_states else "states unlisted"
+        return f"{type(self).__name__}({states}, n_actions={self.n_actions}, {aim})"
+
+    @property
+    def lists_states(self) -> bool:
+        """If not, `states` has only those that episodes start in, and a run numbers the rest."""
+        return not isinstance(self._names.states, Unlisted)
 
     @property
     def n_states(self) -> int:

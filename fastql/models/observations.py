@@ -1,6 +1,7 @@
 """The states of a live environment: its observations, with any real numbers put into bins."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,6 +30,9 @@ class Bins(Listed):
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Bins) and self.edges == other.edges
+
+    def label_of(self, value: float) -> float:
+        return value if value != value else self[bisect_right(self.edges, value)]  # NaN has no bin
 
 
 def leaves(nested: Any) -> list[Any]:

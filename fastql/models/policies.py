@@ -1,6 +1,6 @@
 """Reading a policy, and building the one-action table that results from following it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,28 @@ def read_policy(
             message = f"{name} takes action {{action}} in state {{state}}, where it is unavailable"
             raise about(ValueError, message, state, action)
     return weights
+
+
+def state_by_state(policy: Any, actions: Sequence[Any]) -> Callable[[Any, Flags], Flags]:
+    """For states that are not listed: from one and its allowed actions, a flag for the policy's."""
+    if not (is_answer(policy) or isinstance(policy, Mapping) or callable(policy)):
+        raise TypeError(
+            "the states are not listed, so policy must be a result, a dict or a function"
+        )
+    index = Index("the policy's action", actions)
+
+    def chosen(state: Any, allowed: Flags) -> Flags:
+        if is_answer(policy):
+            action = policy.act(state, mask=dict(zip(actions, allowed.tolist(), strict=True)))
+        elif isinstance(policy, Mapping) and state not in policy:
+            raise ValueError(f"policy has no action for state {state!r}")
+        else:
+            action = policy[state] if isinstance(policy, Mapping) else policy(state)
+        if not allowed[number := index.of(action)]:
+            raise ValueError(f"policy takes {action!r} in state {state!r}, where it is unavailable")
+        return np.asarray(np.arange(len(actions)) == number)
+
+    return chosen
 
 
 def follow(outcomes: Outcomes, weights: Floats) -> Outcomes:

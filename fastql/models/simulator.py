@@ -12,10 +12,11 @@ from ..kernels.arrays import Flags
 from .criterion import Criterion
 from .index import ABSENT, Index, UnknownState, as_it_is, compiles
 from .labelled import available_in_order
-from .labels import Grid, Names, is_numbered, labels_at
+from .labels import Grid, Names, is_numbered, labels_at, plain
 from .model import Model
 from .policies import read_policy
-from .validation import read_available
+from .unlisted import Unlisted
+from .validation import first_states, read_available
 
 
 class SimulatorError(ValueError):
@@ -37,6 +38,20 @@ def _read_stages(available: ArrayLike | None, n_states: int, n_actions: int, sta
             f"available has shape {np.shape(available)}; expected {shape} or {shape[1:]}"
         )
     return checks.flags("available", available).copy(order="C")
+
+
+def _require_discoverable(horizon: Any, vectorized: bool, available: Any) -> None:
+    if horizon is not None:
+        raise TypeError(
+            "a horizon needs a table for every stage, so list the states; or count the stages in "
+            "the state, and terminate after the last"
+        )
+    if vectorized:
+        raise TypeError(
+            "states that are not listed are met one step at a time, so step cannot be vectorized"
+        )
+    if not (available is None or callable(available)):
+        raise TypeError("the states are not listed, so available must be a function of the state")
 
 
 def _one_by_one(index: Index) -> tuple[Any, Any]:
@@ -102,9 +117,18 @@ class Simulator(Model):
             fourth argument. `available` may then be (H, S, A).
         vectorized: `step` takes arrays of states, actions and any stages, and returns three.
         reward_range: (lowest, highest). Certificates need it. A reward outside it is an error.
+        max_states: With a `start` and no states, a run numbers them as it meets them, up to this
+            many. The default is a million. `available` is then a function of the state.
     """
 
-    __slots__ = ("_reward_range", "_staged", "_step", "_takes_labels", "_vectorized")
+    __slots__ = (
+        "_available_in",
+        "_reward_range",
+        "_staged",
+        "_step",
+        "_takes_labels",
+        "_vectorized",
+    )
     instead_of_table = (
         "a Simulator has no table to solve; use learn(model, ...) for its optimum, and "
         "learn(model.with_policy(policy), ...) for a policy's values"
@@ -127,9 +151,18 @@ class Simulator(Model):
         actions: Any = None,
         vectorized: bool = False,
         reward_range: tuple[float, float] | None = None,
+        max_states: int | None = None,
     ) -> None:
         if not callable(step):
             raise TypeError(f"step must be a function of (state, action, rng), not {step!r}")
+        self._available_in = None
+        if n_states is None and states is None and start is not None:
+            _require_discoverable(horizon, vectorized, available)
+            masked = available is not None
+            states = Unlisted(map(plain, first_states(start).labels), max_states, masked=masked)
+            self._available_in, available = available, None
+        elif max_states is not None:
+            raise TypeError("max_states is for states that are not listed; give a start alone")
         names = Names.read(n_states, n_actions, states, actions)
         sizes = len(names.states), len(names.actions)
         criterion = Criterion.read(gamma, horizon, terminal, average)
@@ -151,6 +184,11 @@ class Simulator(Model):
     @property
     def step(self) -> Callable[..., Any]:
         return self._step
+
+    @property
+    def available_in(self) -> Callable[[Any], Any] | None:
+        """If the states are not listed, the function that was given as `available`."""
+        return self._available_in
 
     @property
     def staged(self) -> bool:
@@ -213,6 +251,7 @@ class Simulator(Model):
         return (
             hasattr(self._step, "py_func")
             and not self._vectorized
+            and self.lists_states
             and all(map(compiles, self._step_names))
         )
 
@@ -223,6 +262,8 @@ class Simulator(Model):
 
     def with_policy(self, policy: Any) -> "Simulator":
         """The process that a policy induces, as for `MDP.with_policy`: learning on it is TD(0)."""
+        if not self.lists_states:
+            raise ValueError("with_policy needs the states listed; use simulate to value a policy")
         weights = read_policy(self.available_by_stage, self.shape, self.names, policy)
         # Dividing by the total makes the last cut exactly 1, which no draw reaches.
         cuts = weights.cumsum(axis=2)

@@ -1,5 +1,6 @@
 """Gymnasium's spaces, as labels of states and actions."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,8 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from .._util import checks
-from .labels import Grid
+from .labels import MAX_STATES, Grid
 from .observations import Bins, Observations
+from .unlisted import Unlisted
+
+MOST_LISTED = 10**8  # states
 
 
 class Entry(NamedTuple):
@@ -43,10 +47,13 @@ def _entries(space: Any, name: str) -> Iterator[Entry]:
         case spaces.Box():
             low = np.where(space.bounded_below, space.low, -np.inf)
             high = np.where(space.bounded_above, space.high, np.inf)
+        case _ if space.dtype is not None and np.dtype(space.dtype).kind == "U":
+            yield Entry(name or "x0", -np.inf, np.inf, True, False)  # text, which cannot be listed
+            return
         case _:
             raise TypeError(
                 f"a table cannot hold the space {space}; wrap the environment so that it uses "
-                "Discrete, MultiDiscrete, MultiBinary or Box, alone or in a Tuple or a Dict"
+                "Discrete, MultiDiscrete, MultiBinary, Text or Box, alone or in a Tuple or a Dict"
             )
     whole, boxed = np.dtype(space.dtype).kind != "f", isinstance(space, spaces.Box)
     for i, ends in enumerate(zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)):
@@ -81,22 +88,26 @@ def _bins(entry: Entry, given: Any) -> Bins:
 def _axis(entry: Entry, bins: Any) -> Sequence[Any]:
     if bins is not None:
         return _bins(entry, bins)
-    if not (entry.whole and _is_bounded(entry)):
+    if not entry.whole:
         raise ValueError(
             f"{entry.name} of the observation can be any number from {entry.low:g} to "
             f"{entry.high:g}, so it needs bins=: a count for every entry of the Box, or for each "
             "entry a count or the edges between its bins"
         )
-    return range(int(entry.low), int(entry.high) + 1)
+    if not _is_bounded(entry):
+        return range(MAX_STATES + 1)  # it stands for any number too large to list
+    return range(int(entry.low), int(min(entry.high, entry.low + MAX_STATES)) + 1)
 
 
-def read_observations(space: Any, bins: Any) -> Sequence[Any]:
-    entries = list(_entries(space, ""))
+def read_observations(space: Any, bins: Any, max_states: int | None = None) -> Sequence[Any]:
+    """The labels of the states. They are left unlisted if there could be more than the most."""
+    most = MOST_LISTED if max_states is None else checks.count("max_states", max_states, 1)
+    most, entries = min(most, MOST_LISTED), list(_entries(space, ""))
     boxed = sum(entry.boxed for entry in entries)
     if bins is not None and not boxed:
         raise ValueError(f"bins is for a Box, and the observations are {space}; leave it out")
     if isinstance(space, spaces.Discrete):
-        return _axis(entries[0], None)
+        return _axis(entries[0], None) if space.n <= most else Unlisted((), max_states)
     if isinstance(bins, dict | set):
         raise TypeError(
             f"bins is {bins!r}; list them in order, for {[e.name for e in entries if e.boxed]}"
@@ -116,7 +127,10 @@ def read_observations(space: Any, bins: Any) -> Sequence[Any]:
         while name in axes:  # entry 1 of the key "pos" would clash with a key "pos_1"
             name += "_"
         axes[name] = _axis(entry, next(remaining) if entry.boxed else None)
-    return Observations(**axes)
+    if math.prod(map(len, axes.values())) <= most:
+        return Observations(**axes)
+    binned = {place: axis for place, axis in enumerate(axes.values()) if isinstance(axis, Bins)}
+    return Unlisted((), max_states, len(axes), binned)
 
 
 def read_actions(space: Any) -> Sequence[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from .labels import Grid, Names, Renumbered, read_labels
 from .observations import Bins, Observations
+from .unlisted import Unlisted
 
 
 def _refuse(label: Any) -> Any:
@@ -37,20 +38,28 @@ def describe_labels(labels: Sequence[Any], otherwise: Callable[[Any], Any] = _re
         return {"range": [labels.start, labels.stop, labels.step]}
     if isinstance(labels, Bins):
         return {"edges": labels.edges}
+    if isinstance(labels, Unlisted):
+        settings = {name: getattr(labels, name) for name in ("limit", "size", "masked")}
+        bins = [(place, own.edges) for place, own in labels.bins.items()]
+        return {"met": [_describe(label, otherwise) for label in labels], "bins": bins} | settings
     if isinstance(labels, Grid):
         axes = {name: describe_labels(axis, otherwise) for name, axis in labels.axes.items()}
         return {"observations" if isinstance(labels, Observations) else "grid": axes}
     return {"list": [_describe(label, otherwise) for label in labels]}
 
 
-def _labels(described: Any) -> Sequence[Any]:
+def restore_labels(described: Any) -> Sequence[Any]:
     if "range" in described:
         return range(*described["range"])
     if "edges" in described:
         return Bins(described["edges"])
+    if "met" in described:
+        bins = {int(place): Bins(edges) for place, edges in described["bins"]}
+        limit, size, masked = (described[name] for name in ("limit", "size", "masked"))
+        return Unlisted(map(_label, described["met"]), limit, size, bins, masked)
     for key, kind in ("grid", Grid), ("observations", Observations):
         if key in described:
-            return kind(**{name: _labels(axis) for name, axis in described[key].items()})
+            return kind(**{name: restore_labels(axis) for name, axis in described[key].items()})
     return read_labels("the labels", list(map(_label, described["list"])))
 
 
@@ -63,7 +72,7 @@ def describe_names(names: Names) -> list[Any]:
 
 
 def restore_names(described: list[Any], shape: tuple[int, ...]) -> Names:
-    labels = list(map(_labels, described))
+    labels = list(map(restore_labels, described))
     names, meaning = Names(*labels[:2]), Names(*labels[-2:])
     if {tuple(map(len, each)) for each in (names, meaning)} != {shape[-2:]}:
         raise ValueError(f"the labels do not fit a table of shape {shape}")

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from .._util import checks
 from ..kernels.arrays import Flags, Floats
+from .cells import Cells
 from .index import Index
-from .labelled import by_state
+from .labelled import by_state, carries_labels
 from .labels import MAX_STATES, Names, about, is_numbered
 
 SUM_TOLERANCE = 2e-4  # lets 0.3333 + 0.3333 + 0.3333 count as 1
@@ -62,6 +63,21 @@ def read_distributions(name: str, value: ArrayLike) -> Floats:
             f"{checks.place(name, at, total.shape)} sums to {total.flat[at]:.6g}; it must sum to 1"
         )
     return p / total[..., None]
+
+
+def first_states(start: Any) -> Index:
+    """A growing index of the states that `start` names."""
+    found = Index("state")
+    try:
+        if carries_labels(start):
+            Cells("start", start, [found])
+        else:
+            found[start]
+    except TypeError as error:
+        raise TypeError(
+            f"start must be hashable, as a tuple is, or a dictionary: {error}"
+        ) from None
+    return found
 
 
 def read_start(start: Any, names: Names) -> Floats:

@@ -1,6 +1,6 @@
 """Reading the transitions that are given to a `QTable`, in whatever form they come."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,27 @@ from .._util import checks
 from ..kernels import Kernels
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats
 from ..kernels.structs import LARGEST_REWARD, Batch
+from ..models.containers import entries
 from ..models.index import Index
 from ..models.labelled import read_mask
 from ..models.labels import Names
 from ..models.observations import Observations
 from ..models.readers.columns import read_columns
+from ..models.unlisted import Unlisted
 
 COLUMNS = [np.dtype(kind) for kind in (np.int64, np.int64, np.float64, np.int64, np.bool_)]
 NOT_GIVEN = {"truncated": NO_FLAGS, "next_action": NO_INTS, "lr": NO_FLOATS}
+
+
+class Meeting(Index):
+    """An index of states that are not listed. `meet` numbers one that is new."""
+
+    def __init__(self, states: Unlisted, meet: Callable[[Any], int]) -> None:
+        super().__init__("state", states)
+        self._meet = meet
+
+    def of(self, label: Any, name: str = "") -> int:
+        return self._meet(label)
 
 
 def ambiguous(state: Any) -> ValueError:
@@ -34,6 +47,11 @@ def numbers_in(index: Index, name: str, given: Any, terminated: Any = False) -> 
     A label may be blank where `terminated` is true, and then gets the number 0.
     """
     labels = index.labels
+    if isinstance(index, Meeting) and not isinstance(given, Hashable):
+        states = entries(given)
+        ended = np.broadcast_to(checks.flags("terminated", terminated), len(states)).tolist()
+        each = zip(states, ended, strict=True)
+        return np.array([0 if end else index.of(state) for state, end in each], np.int64)
     observed = isinstance(labels, Observations) and isinstance(given, dict | np.ndarray)
     if observed and np.size(given) > len(labels.shape):
         given = [tuple(np.ravel(row).tolist()) for row in given]

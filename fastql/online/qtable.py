@@ -1,6 +1,8 @@
 """`QTable`, for programs that step their own environment and supply the transitions."""
 
+from collections.abc import Hashable
 from math import inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,23 @@ from ..models.index import Index
 from ..models.labelled import available_in_order, by_pair
 from ..models.labels import Named, Names, labels_at
 from ..models.stored_labels import describe_names
+from ..models.unlisted import Unlisted
 from ..models.validation import read_available, read_only, read_q, require_actions
 from ..results import Result, Solution, frame_of, greedy
 from ..sampling.streams import root_seed
-from .arguments import ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
+from .arguments import Meeting, ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
 
 # Scalars of exactly these types go straight to a kernel. Anything else is read as an array.
 WHOLE = frozenset([int, np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint16, np.uint32])
 REAL = WHOLE | {float, np.float64, np.float32}
 TRUTH = frozenset([bool, np.bool_])
+LEAST_ROWS = 64  # of a table that does not list its states
 PLAIN = AsyncQ(0.1, 0.0)  # what a table does if it is given no algorithm
+
+
+def _rows_for(states: int) -> int:
+    return max(LEAST_ROWS, 1 << (states - 1).bit_length())
 
 
 def _require_suitable(algorithm: Any, lr: Rate | None) -> None:
@@ -60,6 +68,8 @@ class QTable(Slotted, Named):
             function may give each state's actions instead.
         rng: Seeds `act`; anything that `numpy.random.default_rng` takes.
         backend: "numba", "cython" or "auto".
+        max_states: Given only its actions, a table numbers states as `update` and `act` meet them,
+            up to this many. The default is a million. A state is then anything hashable.
     """
 
     __slots__ = (
@@ -72,8 +82,11 @@ class QTable(Slotted, Named):
         "_names",
         "_numbered",
         "_q",
+        "_q0",
         "_rng",
     )
+    _q: Floats  # if the states are not listed, it has rows to spare, which hold `_q0`
+    _q0: float
 
     def __init__(
         self,
@@ -89,14 +102,27 @@ class QTable(Slotted, Named):
         available: Any = None,
         rng: Any = None,
         backend: str = "auto",
+        max_states: int | None = None,
     ) -> None:
+        if n_states is None and states is None:
+            states = Unlisted((), max_states)
+        elif max_states is not None:
+            raise TypeError("max_states is for states that are not listed; give the actions alone")
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
-        self._indexes = Index("state", names.states), Index("action", names.actions)
-        self._q = np.where(
-            read_available(available_in_order(available, names), *sizes), 0.0, -np.inf
-        )
-        self._fill("q0", q0)
+        self._index_labels()
+        if isinstance(names.states, Unlisted):
+            if available is not None or not isinstance(q0, Real):
+                raise ValueError(
+                    "the states are not listed, so q0 must be a number, and in place of available, "
+                    "act takes mask= and update takes next_mask="
+                )
+            self._q0 = float(checks.finite("q0", q0))
+            self._q = np.full((_rows_for(sizes[0]), sizes[1]), self._q0)
+        else:
+            has = read_available(available_in_order(available, names), *sizes)
+            self._q, self._q0 = np.where(has, 0.0, -np.inf), 0.0
+            self._fill("q0", q0)
         self._rng, self._backend = np.random.default_rng(rng), backend
         self._kernels = kernels.load(backend)
         criterion, root, self._algorithm = Criterion.read(gamma), 0, algorithm
@@ -112,14 +138,32 @@ class QTable(Slotted, Named):
         else:
             self.lr = (rule.lr or 0.0) if lr is None else lr
 
+    def _index_labels(self) -> None:
+        states, actions = self._names
+        by_state = (
+            Meeting(states, self._meet) if isinstance(states, Unlisted) else Index("state", states)
+        )
+        self._indexes = by_state, Index("action", actions)
+
+    def _meet(self, state: Any) -> int:
+        """The number of a state of a table that does not list them."""
+        states: Any = self.states
+        if (number := states.number(state)) >= len(self._q):
+            before, q = self._agent, np.full((_rows_for(number + 1), len(self.actions)), self._q0)
+            agent = TableAgent(q, before.algorithm, before.criterion, before.root)
+            agent.use_lr(self._lr)
+            agent.arrays.take_over(before.arrays)
+            self._q, self._agent = q, agent
+        return int(number)
+
     def _fill(self, name: str, given: Any) -> None:
-        has = self._q != -np.inf
+        has = self.q != -np.inf
         table = checks.floats(name, by_pair(name, given, self._names, has))
         if table.shape == has.shape:
             has &= table != -np.inf
         with self._names.in_errors():
             require_actions(has)
-        self._q[...] = np.where(has, read_q(name, table, has, has.shape), -np.inf)
+        self.q[...] = np.where(has, read_q(name, table, has, has.shape), -np.inf)
 
     def _rebuild(self, gamma: float | None, root: int, state: dict[str, Any]) -> None:
         agent = TableAgent(self._q, self._algorithm or PLAIN, Criterion.read(gamma), root)
@@ -128,13 +172,16 @@ class QTable(Slotted, Named):
         self._agent = agent
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: value for name, value in super().__getstate__().items() if name != "_kernels"}
+        kept = {
+            k: x for k, x in super().__getstate__().items() if k not in ("_kernels", "_indexes")
+        }
         return kept | {"_agent": (self.gamma, self._agent.root, self._agent.export())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._q = self._q.copy()  # an unpickled array may be read-only
         self._kernels = kernels.load(self._backend)
+        self._index_labels()
         self._rebuild(*state["_agent"])
 
     def __repr__(self) -> str:
@@ -146,8 +193,11 @@ class QTable(Slotted, Named):
 
     @property
     def q(self) -> Floats:
-        """The live table, (S, A), with -inf for unavailable actions. You may write into it."""
-        return self._q
+        """The live table, (S, A), with -inf for unavailable actions. You may write into it.
+
+        If the states are not listed, it has a row for each one met, and is live until the next is.
+        """
+        return self._q[: len(self.states)] if isinstance(self.states, Unlisted) else self._q
 
     @q.setter
     def q(self, table: ArrayLike | Result | Solution) -> None:
@@ -156,22 +206,22 @@ class QTable(Slotted, Named):
 
     @property
     def v(self) -> Floats:
-        return greedy(self._q)[0]
+        return greedy(self.q)[0]
 
     @property
     def policy(self) -> Ints:
         """The greedy actions; ties go to the lowest."""
-        return greedy(self._q)[1]
+        return greedy(self.q)[1]
 
     @property
     def visits(self) -> Ints:
         """How many updates each pair has had."""
-        visits: Ints = read_only(self._agent.visits)
+        visits: Ints = read_only(self._agent.visits[: len(self.states)])
         return visits
 
     def to_frame(self) -> Any:
         """A pandas frame, as for a solution."""
-        return frame_of(self._names, self._q, self.v, self.policy, [])
+        return frame_of(self._names, self.q, self.v, self.policy, [])
 
     def save(self, path: Where) -> None:
         """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""
@@ -183,13 +233,17 @@ class QTable(Slotted, Named):
             "names": describe_names(self._names),
             "rng": describe(self._rng.bit_generator.state),
             "root": self._agent.root,
+            "q0": self._q0,
         }
         state = {} if self._algorithm is None else self._agent.export()
         arrays = {f"state.{name}": array for name, array in state.items()}
-        archives.write(path, "QTable", header, {"q": self._q, "visits": self.visits} | arrays)
+        archives.write(path, "QTable", header, {"q": self.q, "visits": self.visits} | arrays)
 
     def restore(self, root: int, state: dict[str, Any]) -> None:
         """Restores the agent's seed and arrays. This is for `fastql.load`."""
+        if spare := self._q.size - self.q.size:
+            visits = np.append(state["visits"], np.zeros(spare, np.int64))[: self._q.size]
+            state = state | {"visits": visits}
         self._rebuild(self.gamma, root, state)
 
     @property
@@ -260,9 +314,12 @@ class QTable(Slotted, Named):
         if not self._numbered:
             states, actions = self._indexes
             try:
-                following = 0 if type(terminated) in TRUTH and terminated else states[next_state]
-                state, action, next_state = states[state], actions[action], following
+                own, ended = states[state], type(terminated) in TRUTH and terminated
+                state, action, next_state = own, actions[action], 0 if ended else states[next_state]
             except (TypeError, ValueError):
+                if isinstance(states, Meeting) and isinstance(action, Hashable):
+                    # With one action this is no batch, so a list or an array here is a mistake.
+                    states.of(state), states.of(state if np.all(terminated) else next_state)
                 state = numbers_in(states, "state", state)
                 action = numbers_in(actions, "action", action)
                 next_state = numbers_in(states, "next_state", next_state, terminated)
@@ -338,6 +395,13 @@ class QTable(Slotted, Named):
                 default is 0, or the algorithm's own way of exploring.
             mask: Which actions are allowed just now.
         """
+        if not self._numbered:  # this comes first, since a new state may make the table grow
+            try:
+                state = self._indexes[0][state]
+            except (TypeError, ValueError):
+                if isinstance(self._indexes[0], Meeting):
+                    self._indexes[0].of(state)  # a list could be one state, so it is refused
+                state = numbers_in(self._indexes[0], "state", state)
         q = self._q
         if epsilon is None:
             epsilon = 0.0
@@ -345,11 +409,6 @@ class QTable(Slotted, Named):
                 q, epsilon = self._agent.table_to_act_on(), self._epsilon(None)
         elif not (type(epsilon) is float and 0 <= epsilon <= 1):
             epsilon = self._epsilon(epsilon)
-        if not self._numbered:
-            try:
-                state = self._indexes[0][state]
-            except (TypeError, ValueError):
-                state = numbers_in(self._indexes[0], "state", state)
         n_states, n_actions = q.shape
         if type(state) in WHOLE and 0 <= state < n_states:
             allowed: Any = NO_FLAGS if mask is None else mask

@@ -69,8 +69,6 @@ def default_algorithm(
 def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
     """Refuses a run that would not converge to Q*. Returns `q0`, adjusted so that it does."""
     sampler = sampler_for(model)
-    if sampler.is_live:  # an environment cannot be analysed in advance
-        return q0
     table = sampler.table
     if model.average:
         if not algorithm.learns_averages:
@@ -78,6 +76,8 @@ def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
                 f"with average=True, {type(algorithm).__name__}'s values would grow without bound; "
                 "use RelativeQ() or ModelBased()"
             )
+        return q0
+    if sampler.is_live:  # it cannot be analysed in advance
         return q0
     if model.criterion.kind is not Kind.TOTAL:
         if table and table.outcomes.largest_reward > 1e308 / model.effective_horizon:

@@ -161,6 +161,7 @@ def resume(
     driver.count_in(bool(header["counts_episodes"]))
     if (limit := header["limit"]) is not None:
         driver.setup.streams.limit = checks.count("limit", limit)
+    driver.engine.expect(state)
     fresh = driver.engine.export()
     state = migrations.completed(header, state, fresh)
     _require_like(state, fresh)

@@ -149,7 +149,7 @@ class Driver:
 
     def _checked(self, q: Floats) -> Floats:
         """Checks an estimate's shape and finiteness, and copies it if the engine still uses it."""
-        if q.shape != (shape := (self.engine.replicates, *self.plan.model.shape)):
+        if q.shape != (shape := (self.engine.replicates, *self.engine.listed_model().shape)):
             name = type(self.plan.algorithm).__name__
             raise ValueError(f"{name}.estimate gave shape {q.shape}; expected {shape}")
         if np.count_nonzero(np.isfinite(q)) < self.engine.n_estimates:
@@ -200,7 +200,7 @@ class Driver:
                 engine.kernels.name,
                 engine.replicates if replicated else None,
                 gain=shown(gain),
-                names=self.plan.model.names,
+                names=engine.listed_model().names,
                 episodes=episodes if episodes is None or replicated else int(episodes[0]),
                 algorithm=self.plan.algorithm,
                 _policy=shown(policy),

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,8 @@ def _require_algorithm(algorithm: Any) -> None:
 
 
 def _read_q0(model: Model, q0: Any, replicates: int | range | None) -> Floats:
+    if not (model.lists_states or isinstance(q0, Real) or getattr(q0, "shape", None) == ()):
+        raise ValueError("this model does not list its states, so q0 must be a number")
     given = checks.floats("q0", by_pair("q0", q0, model.names, model.available))
     if sampler_for(model).is_live:  # an environment's masks will exclude the -inf actions again
         given = np.where(given == -np.inf, 0.0, given)

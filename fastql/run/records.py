@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -150,6 +150,10 @@ class Recorder:
     def __init__(self, record: Record, model: Model, replicates: int) -> None:
         self.record, self._model, self.shape = record, model, (replicates, *model.shape)
         self.exact = None
+        if not model.lists_states:
+            if record.error is not None:
+                raise ValueError("a record's error is over all states, so it needs them listed")
+            self.record = record = replace(record, tables=False)  # they have no one shape
         if record.error is not None:
             self.exact = reference(
                 "record's solution", record.error, model.shape, model.names
@@ -178,7 +182,8 @@ class Recorder:
     def _against(self, q: Floats, exact: Floats, source: Any) -> dict[str, Any]:
         model, by_replicate = self._model, (len(q), -1)
         entry = {"error": distance(q, exact, model.average)}
-        if (visits := source.visits()) is not None:
+        if source.statistics():  # it plays
+            visits = source.visits()
             gaps = np.where(exact > -np.inf, exact.max(axis=-1, keepdims=True) - exact, 0)
             entry["regret"] = (visits * gaps).reshape(by_replicate).sum(axis=1)
         if self.record.policy_loss:

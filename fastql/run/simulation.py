@@ -20,13 +20,14 @@ from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
 from ..kernels.trajectory_structs import CONSTANT, NO_LEARNING, Rates, Total, UpdateRule
 from ..models.criterion import Kind
+from ..models.labelled import is_answer
 from ..models.labels import labels_at
 from ..models.model import Model, require_model
 from ..models.outcomes import Outcomes, positions, starts
-from ..models.policies import read_policy
+from ..models.policies import read_policy, state_by_state
 from ..models.table import MDP, rests_of
 from ..models.validation import read_start
-from ..results import label_columns
+from ..results import Answer, Solution, label_columns
 from ..sampling import sampler_for
 from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
@@ -97,7 +98,7 @@ class Play(NamedTuple):
     """Everything that determines a simulation's steps, so that they can be replayed."""
 
     model: Model
-    weights: Floats
+    weights: Any  # the policy's chances; or for states that are not listed, a `Stepper.policy`
     start: Floats | None
     time_limit: int
     rests: Flags  # by state, whether entering it ends an episode; or empty
@@ -106,12 +107,18 @@ class Play(NamedTuple):
     root: int
     backend: str
 
-    def chunks(self, sizes: Iterator[int]) -> Iterator[Any]:
-        """Arrays of `LoggedStep` records. Each is overwritten by the next."""
+    def engine(self) -> Trajectories:
         model, streams = self.model, Streams(kernels.load(self.backend), self.root, range(1))
         setup = Setup(model, sampler_for(model), streams, Team(1), np.zeros(()))
-        settings = EpisodeSettings(self.start, self.weights, self.time_limit, stops=self.stops)
+        behavior = self.weights if model.lists_states else None
+        settings = EpisodeSettings(self.start, behavior, self.time_limit, stops=self.stops)
         engine = Trajectories(setup, UpdateRule(NO_LEARNING, model.gamma), settings, CHUNK)
+        if not model.lists_states:
+            engine.keep_to(self.weights)
+        return engine
+
+    def chunks(self, engine: Trajectories, sizes: Iterator[int]) -> Iterator[Any]:
+        """Arrays of `LoggedStep` records. Each is overwritten by the next."""
         rates = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)
         for size in sizes:
             engine.run(rates, size)
@@ -126,7 +133,14 @@ class Play(NamedTuple):
 
     def again(self, steps: int) -> list[Any]:
         sizes = (min(CHUNK, steps - done) for done in range(0, steps, CHUNK))
-        return [chunk.copy() for chunk in self.chunks(sizes)]
+        return [chunk.copy() for chunk in self.chunks(self.engine(), sizes)]
+
+
+def _frozen(policy: Any) -> Any:
+    """A `QTable` as a plain answer, since its own `act` would draw numbers and add states."""
+    if not is_answer(policy) or isinstance(policy, Answer):
+        return policy
+    return Solution(policy.q, policy.v, policy.policy, math.inf, 0, names=policy.names)
 
 
 def _as_played(table: MDP, weights: Floats) -> MDP:
@@ -269,7 +283,10 @@ def simulate(
     episodes = None if episodes is None else checks.count("episodes", episodes, 1)
     steps = None if steps is None else checks.count("steps", steps, 1)
     limit = 0 if time_limit is None else checks.count("time_limit", time_limit, 1)
-    weights = read_policy(model.available_by_stage, model.shape, model.names, policy)
+    if model.lists_states:
+        weights: Any = read_policy(model.available_by_stage, model.shape, model.names, policy)
+    else:
+        weights = state_by_state(_frozen(policy), model.actions)
     sampler = sampler_for(model)
     first = model.start if start is None else read_start(start, model.names)
     if getattr(model, "is_vector", False):
@@ -294,10 +311,10 @@ def simulate(
 
     # `to_frame` needs the steps. Compiled ones are replayed from the seed, which is quicker than
     # storing them. Those of Python code are stored, since it may not repeat itself.
-    accounts, kept = Accounts(play, episodes, steps), []
+    engine, accounts, kept = play.engine(), Accounts(play, episodes, steps), []
     endless = default_limit and model.criterion.kind is Kind.TOTAL
     with Progress(progress, episodes or steps or 0, "episode" if episodes else "step") as bar:
-        for chunk in play.chunks(accounts.sizes(sampler.runs_python)):
+        for chunk in play.chunks(engine, accounts.sizes(sampler.runs_python)):
             before, used = accounts.episodes, accounts.add(chunk)
             if sampler.runs_python:
                 kept.append(chunk[:used].copy())
@@ -312,4 +329,6 @@ def simulate(
     if default_limit:
         totals[truncated & (lengths == limit)] = np.nan
     replay = kept.copy if kept else partial(play.again, accounts.steps)
-    return Simulation(returns, totals, lengths, truncated, *accounts.estimate(), model, replay)
+    return Simulation(
+        returns, totals, lengths, truncated, *accounts.estimate(), engine.listed_model(), replay
+    )

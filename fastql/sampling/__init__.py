@@ -11,12 +11,13 @@ from .environment_sampler import EnvironmentSampler
 from .protocols import Sampler
 from .simulator_sampler import SimulatorSampler
 from .table_sampler import TableSampler
+from .unlisted_sampler import UnlistedSampler
 
 
 def sampler_for(model: Model) -> Sampler:
     """Picks the sampler by the model's type. No other code needs to test that type."""
     if isinstance(model, Simulator):
-        return SimulatorSampler(model)
+        return SimulatorSampler(model) if model.lists_states else UnlistedSampler(model)
     if isinstance(model, Environment):
         return EnvironmentSampler(model)
     return TableSampler(as_table(model))

@@ -22,6 +22,7 @@ from ..models.labelled import read_mask
 from ..models.labels import plain
 from ..models.observations import Observations
 from ..models.simulator import SimulatorError
+from ..models.unlisted import Unlisted
 from .protocols import Sampler, Stepper
 from .simulator_drawer import PYTHON_COST
 from .streams import Streams
@@ -39,6 +40,8 @@ ABOUT_RUNNING = "render_mode", "vectorization_mode", "vector_kwargs"
 
 def _numbering(states: Sequence[Any], first: Any) -> Callable[[Any], int]:
     """The fastest function from an observation to its state number, for ones like `first`."""
+    if isinstance(states, Unlisted):
+        return states.number
     index = Index("the observation", states)
     try:
         hash(first)
@@ -71,11 +74,16 @@ def single_moves(
         observation, info = env.reset()
 
 
-def _numbers(states: Any, batch: Any, unread: Any) -> list[int]:
+def _numbers(env: Any, states: Any, batch: Any, unread: Any) -> list[int]:
     """The state number of each environment's observation.
 
     An observation outside the space is an error, unless `unread` marks it as one that is not used.
     """
+    if isinstance(states, Unlisted):
+        from gymnasium.vector.utils import iterate
+
+        each = zip(iterate(env.observation_space, batch), unread, strict=True)
+        return [0 if is_unread else states.number(own) for own, is_unread in each]
     if isinstance(states, Observations):
         found = states.numbers(batch, len(unread))
     else:
@@ -113,7 +121,7 @@ def vector_moves(
     in_tuples = isinstance(env.single_action_space, Tuple)
 
     def beginnings(batch: Any, info: Any, among: Any) -> Iterator[Move]:
-        found, masks = _numbers(states, batch, [False] * n), _each(info, MASK, n)
+        found, masks = _numbers(env, states, batch, [False] * n), _each(info, MASK, n)
         return ((w, found[w], None, False, masks[w]) for w in among)
 
     batch, info = env.reset(seed=seed)
@@ -126,13 +134,14 @@ def vector_moves(
             for column, kind in zip(columns, (float, bool, bool), strict=True)
         )
         masks = _each(info, MASK, n)
-        for w, state in enumerate(_numbers(states, batch, terminated)):
+        for w, state in enumerate(_numbers(env, states, batch, terminated)):
             if chosen[w] < 0:  # this step was spent on a reset
                 yield w, state, None, False, masks[w]
             elif terminated[w]:
                 yield w, TERMINAL, rewards[w], False, None
             elif truncated[w] and mode is AutoresetMode.SAME_STEP:
-                last = Index("the observation", states).of(_each(info, "final_obs", n)[w])
+                final = _each(info, "final_obs", n)[w]
+                last = _numbering(states, final)(final)
                 yield w, last, rewards[w], True, (_each(info, "final_info", n)[w] or {}).get(MASK)
             else:
                 yield w, state, rewards[w], truncated[w], masks[w]
@@ -182,6 +191,8 @@ class EnvironmentStepper(Stepper):
         self._model, self._streams = model, streams
         self.walkers = model.env.num_envs if model.is_vector else 1
         self._live = [Live(env, self.walkers) for env in model.for_replicates(len(streams))]
+        self.met = model.states.copy() if isinstance(model.states, Unlisted) else None
+        self._states = model.states if self.met is None else self.met
         self._after_reset = streams.kernels.after_reset
         self._after_step = streams.kernels.after_step
 
@@ -218,7 +229,11 @@ class EnvironmentStepper(Stepper):
             live.env.np_random = np.random.default_rng(seed)
         self._agents.abandon_episodes(r)
         moves = vector_moves if model.is_vector else single_moves
-        return moves(live.env, model.states, model.actions, live.chosen, seed)
+        made = moves(live.env, self._states, model.actions, live.chosen, seed)
+        if not self.policy:
+            return made
+        every = np.ones(model.n_actions, np.bool_)  # the policy is applied where masks are read
+        return ((*m[:4], every if m[4] is None and m[1] != TERMINAL else m[4]) for m in made)
 
     def _can_resume(self, r: int) -> bool:
         kinds = [state["bit_generator"] for state in self._live[r].left_at]
@@ -229,9 +244,12 @@ class EnvironmentStepper(Stepper):
         flags = read_mask('info["action_mask"]', mask, self._model.actions)
         if flags.shape != (n_actions,) or not flags.any():
             raise ValueError(
-                f'info["action_mask"] is {mask!r} in state {self._model.states[state]!r}; it needs '
+                f'info["action_mask"] is {mask!r} in state {self._states[state]!r}; it needs '
                 f"an entry for each of the {n_actions} actions, and must allow one"
             )
+        if self.met is not None:
+            self.met.masked |= not flags.all()
+            flags = self.policy(self.met[state], flags) if self.policy else flags
         self._agents.struct.tables.allowed[r].reshape(-1, n_actions)[state] = flags
 
     def _follow(self, walk: Any, r: int, moves: Iterator[Move]) -> None:
@@ -311,7 +329,11 @@ def _with_json_keys(value: Any) -> Any:
 
 
 class EnvironmentSampler(Sampler):
-    runs_python = True
+    runs_python = ends_own_episodes = True
+    why_only_played = (
+        "an Environment can only go on from where it is; learn it with UCBVI() or AsyncQ(), and "
+        "episodes= or iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
+    )
 
     def __init__(self, model: Environment) -> None:
         self.model = model

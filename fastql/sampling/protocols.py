@@ -13,10 +13,11 @@ import numpy as np
 
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import NO_FLOATS, Floats, Int32s, Ints
+from ..kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
 from ..models.model import Model
 from ..models.outcomes import Outcomes, starts
 from ..models.table import MDP
+from ..models.unlisted import Unlisted
 from .allocation import Allocation
 from .drawers import Drawer, whole_chunk
 from .layout import Layout
@@ -29,12 +30,15 @@ class Stepper:
 
     cost: int  # of a step, in updates
     walkers = 1  # the trajectories of a replicate
+    met: Unlisted | None = None  # the run's states, if the model does not list them
+    # For those, a policy to keep to: from a state and its allowed actions, to the one to take.
+    policy: Callable[[Any, Flags], Flags] | None = None
 
     def require(self, own_start: bool, time_limit: int) -> None:
         """Raises if it cannot impose the start distribution or the time limit that was given."""
 
     def attach(self, agents: Any) -> None:
-        """Receives the engine's `AgentArrays`, before the first step."""
+        """Receives the engine's `AgentArrays`, before the first step and whenever they are new."""
 
     def run(self, walk: Any, lo: int, hi: int) -> None:
         """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""
@@ -131,6 +135,8 @@ class Sampler(ABC):
 
     table: MDP | None = None  # the model, if its transitions can be read as well as sampled
     runs_python = False  # if so, a sample holds the GIL and may not be thread-safe
+    ends_own_episodes = False  # if so, it gets no time limit by default
+    why_only_played = ""  # for one that is not `Generative`: the reason, and what to do instead
     rewards_are_bounded = False  # whether a range that holds every reward is known
 
     @property
@@ -140,7 +146,7 @@ class Sampler(ABC):
 
     @property
     def is_live(self) -> bool:
-        """Whether it is an environment, which can be sampled only from the state that it is in."""
+        """Whether it can only be played, as an environment or a simulator of unlisted states."""
         return not isinstance(self, Generative)
 
     @abstractmethod
@@ -185,8 +191,7 @@ class Generative(Sampler):
 def generative(sampler: Sampler) -> Generative:
     if not isinstance(sampler, Generative):
         raise ValueError(
-            "synchronous algorithms and bounds sample every state at will, but an Environment can "
-            "only go on from where it is; learn it with UCBVI() or AsyncQ(), and episodes= "
-            "or iterations=, or read its table, if it has one, with MDP.from_gymnasium(env)"
+            "synchronous algorithms and bounds sample every state at will, but "
+            f"{sampler.why_only_played}"
         )
     return sampler

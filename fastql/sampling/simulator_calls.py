@@ -160,7 +160,7 @@ def require_compiles(model: Simulator) -> None:
         raise SimulatorError(f"step returns {returned}; expected (next_state, reward, terminated)")
 
 
-def _fault_in(model: Simulator, following: Any, reward: Any, ended: Any) -> str:
+def fault_in(model: Simulator, following: Any, reward: Any, ended: Any) -> str:
     if not acceptable(following, 0, 0, Limits(model.n_states, 0, 0)):
         return f"next_state {following}; states are whole numbers from 0 to {model.n_states - 1}"
     if not math.isfinite(reward):
@@ -173,7 +173,7 @@ def _fault_in(model: Simulator, following: Any, reward: Any, ended: Any) -> str:
 def failure(model: Simulator, pair: Sequence[Any], error: Exception) -> SimulatorError:
     """The error to raise when a call for this pair has gone wrong."""
     if isinstance(error, BadAnswer):
-        problem = f"returned {_fault_in(model, *error.args)}"
+        problem = f"returned {fault_in(model, *error.args)}"
     elif isinstance(error, UnknownState):
         problem = f"returned next_state {plain(error.args[0])!r}, which is not in {model.states}"
     else:

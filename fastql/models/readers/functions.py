@@ -18,12 +18,10 @@ from ..._util import checks
 from ..._util.threads import Team
 from ...kernels.arrays import Flags, Floats, Int32s, Ints
 from ...kernels.structs import MOST_REWARDS, TERMINAL
-from ..cells import Cells
 from ..index import Index, compiles
-from ..labelled import carries_labels
 from ..labels import Names, in_order, plain, read_labels
 from ..outcomes import Outcomes, rows_of
-from ..validation import read_available, require_actions
+from ..validation import first_states, read_available, require_actions
 
 MOST_OUTCOMES = 2**20  # of one pair
 FIRST_STATES = 16  # read first, to estimate the number of outcomes per state
@@ -308,20 +306,6 @@ def _available(states: Sequence[Any], actions: Index, choices: Choices) -> tuple
     return available, Names(states, labels)
 
 
-def _from_start(start: Any) -> Index:
-    found = Index("state")
-    try:
-        if carries_labels(start):
-            Cells("start", start, [found])
-        else:
-            found[start]
-    except TypeError as error:
-        raise TypeError(
-            f"start must be hashable, as a tuple is, or a dictionary: {error}"
-        ) from None
-    return found
-
-
 def read_function(
     outcomes: Any, start: Any, actions: Any, states: Any, limit: int
 ) -> tuple[Outcomes, Flags, Names]:
@@ -337,7 +321,7 @@ def read_function(
 
     if states is None:
         limit = checks.count("max_states", limit, 1)
-        return _read_plain(outcomes, _from_start(start), chosen, choices, limit)
+        return _read_plain(outcomes, first_states(start), chosen, choices, limit)
     known = Index("the next state", read_labels("states", states))
     read_available(None, len(known.labels), len(every) or 1)  # refuses a huge table early
     if hasattr(outcomes, "py_func") and compiles(known.labels):
