@@ -12,14 +12,17 @@ import learning
 import limits
 import logs
 import modelling
+import samples
 import solving
 import trajectories
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES | modelling.TABLES
-TABLES |= trajectories.TABLES
+TABLES |= trajectories.TABLES | samples.TABLES
 OTHERS = {
     "limits": limits.show,
     "exploring": trajectories.exploring,
+    "playing": samples.playing,
+    "aiming": samples.aiming,
     "growth": growth.show,
     "perishable": modelling.show,
     "accuracy": accuracy.errors,

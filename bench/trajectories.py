@@ -100,7 +100,7 @@ LIVE_STEPS = 300_000
 def stepped(kind: str, backend: str) -> Job:
     space, info, bins = LIVE[kind]
     model = fq.Environment(Replay(space, info), bins=bins)
-    return lambda: fq.learn(model, iterations=LIVE_STEPS, rng=0, backend=backend), LIVE_STEPS
+    return lambda: fq.learn(model, fq.AsyncQ(), LIVE_STEPS, rng=0, backend=backend), LIVE_STEPS
 
 
 def bare(kind: str) -> Job:
@@ -118,7 +118,7 @@ def poles(backend: str | None) -> Job:
     envs = gym.make_vec("CartPole-v1", 100)
     model, rounds = fq.Environment(envs, bins=[1, 1, 8, np.linspace(-2, 2, 7)]), LIVE_STEPS // 100
     if backend:
-        return lambda: fq.learn(model, iterations=LIVE_STEPS, rng=0, backend=backend), LIVE_STEPS
+        return lambda: fq.learn(model, fq.AsyncQ(), LIVE_STEPS, rng=0, backend=backend), LIVE_STEPS
     envs.reset(seed=0)
     actions = envs.action_space.sample()
     return lambda: sum(len(envs.step(actions)) for _ in range(rounds)), LIVE_STEPS

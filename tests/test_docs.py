@@ -56,6 +56,7 @@ def test_the_reference_has_every_public_name():
     ("name", "expected"),
     [("inventory", r"worth \d\d\.\d, and orders \[20 10\]"), ("gymnasium_loop", r"earns [78]\.\d"),
      ("pandas_log", r"(?s)wear [3-6]\..* inside that range"),
+     ("tic_tac_toe", r"wins 9[89]\.\d% of games, and loses 0\.[0-2]%"),
      ("soft_q", r"within 0\.0\d+ of the soft optimum,\nwhich is [1-9]"),
      ("federated_q", r"have 0\.(2\d|30) of"), ("zap_q", r"is 1\.[0-4] times .* 0\.[1-3] of")],
 )  # fmt: skip

@@ -15,7 +15,8 @@ from ..engines.trajectories import Trajectories
 from ..kernels.arrays import Floats
 from ..kernels.trajectory_structs import UCB_VI, UpdateRule
 from ..models.criterion import Criterion
-from ..models.table import MDP, rests_of
+from ..models.table import rests_of
+from ..sampling import sampler_for
 from .algorithm import Conclusion, LoopSafety
 from .trajectory_algorithm import ScheduledTrajectories, TrajectoryAlgorithm
 
@@ -65,6 +66,6 @@ class UCBVI(TrajectoryAlgorithm):
         allowed = engine.allowed()
         each = [experienced_optimum(engine, r, own) for r, own in enumerate(allowed)]
         q, policy = map(np.array, zip(*each, strict=True))
-        if isinstance(engine.model, MDP):  # a rest ends an episode, so none is ever tried
-            q[allowed & rests_of(engine.model)[:, None]] = 0
+        if table := sampler_for(engine.model).table:  # a rest ends an episode, so none is tried
+            q[allowed & rests_of(table)[:, None]] = 0
         return Conclusion(q, policy)

@@ -326,7 +326,8 @@ def test_a_drawn_goal_ends_the_episode_everywhere():
     grid = fq.problems.gridworld("S.G", slip=0)
     assert fq.learn(grid, fq.AsyncQ(), 2000, rng=0).episodes > 100
     numbered = fq.problems.gridworld(2, slip=0)
-    assert fq.learn(fq.Environment(numbered.to_gymnasium()), episodes=5, rng=0).samples < 200
+    live = fq.Environment(numbered.to_gymnasium())
+    assert fq.learn(live, fq.AsyncQ(), episodes=5, rng=0).samples < 200
 
 
 @pytest.mark.parametrize("rule", RULES)

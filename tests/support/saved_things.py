@@ -36,7 +36,7 @@ THINGS = {"mdp": model, "solution": lambda: fq.solve(model()), "result": result,
 
 def played():
     env = fq.Environment(gymnasium.make("MountainCar-v0", max_episode_steps=5), bins=[2, [0.0]])
-    return fq.learn(env, episodes=3, replicates=2, rng=0, record="episodes")
+    return fq.learn(env, fq.AsyncQ(), episodes=3, replicates=2, rng=0, record="episodes")
 
 
 def planning_table():

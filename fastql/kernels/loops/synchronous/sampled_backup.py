@@ -7,7 +7,7 @@ from ...compiler import inline, kernel
 from ...primitives import LANES, Vector, length, load, store
 from ...structs import AVERAGED, CENTRED, DOUBLE, FROZEN, GREEDY, MOMENTUM, Marks, Sweeps
 from .backup_rules import HELD, STATES, TWINS, VARYING, lanes_of, stage_of
-from .sweeps import keeps_words, mix_first_words, sweep
+from .stage_sweeps import keeps_words, mix_first_words, sweep
 
 
 @inline
