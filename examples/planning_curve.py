@@ -1,4 +1,4 @@
-"""The manual's figure: what the policies of UCBVI and Q-learning earn after each number of steps."""
+"""What the policies of UCBVI and Q-learning earn after each number of steps."""
 
 import gymnasium
 import matplotlib.pyplot as plt

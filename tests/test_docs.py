@@ -65,6 +65,13 @@ def test_examples(name, expected, capsys):
     assert re.search(expected, capsys.readouterr().out)
 
 
+def test_the_figure_of_planning(tmp_path, monkeypatch, capsys):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/planning_curve.py"))
+    assert re.search(r"(?s)UCBVI\(\) earns 0\.[34].*earns 0\.[01]", capsys.readouterr().out)
+
+
 def test_the_perishable_example_on_a_small_shelf(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/perishable.py"))["main"](most=3)

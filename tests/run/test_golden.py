@@ -25,6 +25,7 @@ from fastql.kernels.widths import LANES_OF
 pytestmark = pytest.mark.twice
 
 ALGORITHMS = zoo.ALGORITHMS | {"default variance-reduced": fq.VarianceReducedQ()}
+PLAYED = "narrow", "wide", "horizon", "stages", "plain"
 GOLDEN = json.loads((Path(__file__).parents[1] / "fixtures" / "golden.json").read_text())
 
 
@@ -93,6 +94,14 @@ def certified(name, backend):
 def test_every_algorithm(name, backend):
     found = {algorithm: learned(name, algorithm, backend) for algorithm in ALGORITHMS}
     assert found | {"certify": certified(name, backend)} == GOLDEN[name]
+
+
+def test_the_steps_of_ucbvi(backend):
+    """Its table comes from a solver, so its choices are pinned instead."""
+    runs = (
+        fq.learn(models()[name], fq.UCBVI(), 3000, rng=2021, backend=backend) for name in PLAYED
+    )
+    assert dict(zip(PLAYED, (digest(run.visits) for run in runs), strict=True)) == GOLDEN["UCBVI"]
 
 
 def check_the_vector_kernels():
