@@ -20,7 +20,7 @@ LONG_STEP = 1_500_000
 
 def read_executor(executor: Any) -> futures.Executor | None:
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
-        executor = executor.get_executor()
+        executor = executor.get_executor(pure=False)  # or it would remember a failed task
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(
             f"executor is {executor!r}; give a concurrent.futures.Executor or a Dask Client"

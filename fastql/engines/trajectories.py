@@ -29,7 +29,7 @@ from ..kernels.trajectory_structs import (
 from ..models.labels import Names
 from ..models.model import Model
 from ..models.outcomes import starts
-from ..models.stored_labels import describe_labels, restore_labels
+from ..models.stored_labels import classes_in, describe_typed, restore_typed
 from ..models.table import MDP, absorbing
 from ..sampling.drawers import NO_DRAW_TABLE
 from ..sampling.protocols import Sampler
@@ -350,23 +350,29 @@ class Trajectories(Engine):
         self.observer = snapshots
         return snapshots
 
+    def _classes(self) -> dict[str, Any]:
+        """No file may name code to import, so a saved state's classes come from the model."""
+        return classes_in([*self.model.states, *self.model.actions])
+
     def export(self) -> dict[str, Any]:
         arrays = self.agents.export() | self._stepper.export()
         if self.keeps_episodes:
             arrays["returns"], arrays["lengths"] = self.episode_log()
         if self._met is not None:
-            text = json.dumps(describe_labels(self._met))
+            classes = self._classes()
+            states = [describe_typed(state, classes) for state in self._met]
+            text = json.dumps({"met": states, "masked": self._met.masked})
             arrays["states"] = np.frombuffer(text.encode(), np.uint8)
         limit = {name: getattr(self._episodes.struct, name) for name in SAVED_LIMITS}
         return arrays | {name: np.array([value]) for name, value in limit.items()}
 
     def expect(self, arrays: dict[str, Any]) -> None:
         if self._met is not None:
-            saved: Any = restore_labels(json.loads(arrays["states"].tobytes()))
-            self._met.masked |= saved.masked
-            for state in saved:
-                self._met.number(state)
-            self._hold_states(max(len(saved), arrays["q"].size // self.model.n_actions))
+            saved, classes = json.loads(arrays["states"].tobytes()), self._classes()
+            self._met.masked |= bool(saved["masked"])
+            for state in saved["met"]:
+                self._met.number(restore_typed(state, classes))
+            self._hold_states(max(len(self._met), arrays["q"].size // self.model.n_actions))
 
     def restore(self, arrays: dict[str, Any]) -> None:
         episodes, node, age = self._episodes.struct, arrays["node"], arrays["age"]

@@ -1,7 +1,8 @@
 """A live Gymnasium environment, as a model."""
 
 import inspect
-from typing import Any, NoReturn
+from copy import copy
+from typing import Any, NoReturn, Self
 
 from .criterion import Criterion
 from .labels import Names, Renumbered
@@ -114,6 +115,11 @@ class Environment(Model):
         if len({id(env.unwrapped) for env in made}) < n:
             raise ValueError("the function gives the same environment twice; make a new one in it")
         return made
+
+    def unshared(self) -> Self:
+        other = copy(self)
+        other._env = self._make() if self._make else self.for_replicates(2)[1]
+        return other
 
     def save(self, path: Any) -> NoReturn:
         raise TypeError(

@@ -167,14 +167,16 @@ def _of_answer(name: str, answer: Any, field: str, names: Names) -> Any:
 def policy_of_answer(name: str, answer: Any, names: Names, available: Flags) -> Any:
     """An answer's policy, in the model's numbering of states and actions.
 
-    The answer may lack states that have only one available action. It may also have actions that
-    the model lacks, provided that its policy never takes them.
+    The answer may lack states that have only one available action, or any that it never met if it
+    does not list them; these get their first action. It may also have actions that the model lacks,
+    provided that its policy never takes them.
     """
     policy, (ours, theirs) = np.asarray(answer.policy), _matched(names, answer)
     places, absent = _places(ours.states, theirs.states), np.False_
     if places is not None:
         policy, absent = policy[..., places], places == ABSENT
-        _require(name, "state", ours.states, absent & (available.any(axis=0).sum(axis=1) > 1))
+        if not hasattr(theirs.states, "first_allowed"):
+            _require(name, "state", ours.states, absent & (available.any(axis=0).sum(axis=1) > 1))
     if (numbers := _places(theirs.actions, ours.actions)) is not None:
         if (unknown := (numbers[policy] == ABSENT) & ~absent).any():
             raise ValueError(

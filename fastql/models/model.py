@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -149,6 +149,10 @@ class Model(Slotted, Named):
             raise ValueError("episodes start in states worth inf and -inf, which have no mean")
         mean = first @ self._start[self._start > 0]
         return mean if mean.ndim else float(mean)
+
+    def unshared(self) -> Self:
+        """A model that another thread may use at the same time. Only an environment is copied."""
+        return self
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """Calls `make` once and keeps its result under `key`. It must depend on the model alone."""

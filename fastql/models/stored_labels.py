@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from typing import Any
 
-from .labels import Grid, Names, Renumbered, read_labels
+from .labels import Grid, Names, Renumbered, plain, read_labels
 from .observations import Bins, Observations
 from .unlisted import Unlisted
+
+CONTAINERS = {"tuple": tuple, "frozenset": frozenset}
 
 
 def _refuse(label: Any) -> Any:
@@ -18,7 +22,7 @@ def _refuse(label: Any) -> Any:
 
 def _describe(label: Any, otherwise: Callable[[Any], Any]) -> Any:
     """One label as JSON. A named tuple or an `IntEnum` is saved as the plain value it equals."""
-    if label is None or isinstance(label, int | float | str):
+    if (label := plain(label)) is None or isinstance(label, int | float | str):
         return label
     if isinstance(label, tuple):
         return [_describe(entry, otherwise) for entry in label]
@@ -61,6 +65,51 @@ def restore_labels(described: Any) -> Sequence[Any]:
         if key in described:
             return kind(**{name: restore_labels(axis) for name, axis in described[key].items()})
     return read_labels("the labels", list(map(_label, described["list"])))
+
+
+def _parts(label: Any) -> Any:
+    if is_dataclass(label):
+        return [getattr(label, field.name) for field in fields(label) if field.init]
+    return label if isinstance(label, tuple | frozenset) else ()
+
+
+def classes_in(labels: Any) -> dict[str, Any]:
+    """By name, the named tuples, enumerations and dataclasses that these labels are made of."""
+    found = {}
+    for label in labels:
+        if isinstance(label, Enum) or is_dataclass(label) or hasattr(label, "_fields"):
+            found[type(label).__qualname__] = type(label)
+        found |= classes_in(_parts(label))
+    return found
+
+
+def describe_typed(label: Any, classes: dict[str, Any]) -> Any:
+    """A label that the user's code will get back, so that its classes must be kept too."""
+    if isinstance(label, tuple | frozenset | Enum) or is_dataclass(label):
+        name = type(label).__qualname__
+        if (classes | CONTAINERS).get(name) is not type(label):
+            raise TypeError(
+                f"the state {label!r} cannot be saved, since its class {name} appears in neither "
+                "the model's start nor its actions; use a plain tuple, a number or a string"
+            )
+        if isinstance(label, Enum):
+            return {name: _describe(label.value, _refuse)}
+        return {name: [describe_typed(part, classes) for part in _parts(label)]}
+    return _describe(label, _refuse)
+
+
+def restore_typed(described: Any, classes: dict[str, Any]) -> Any:
+    if not isinstance(described, dict):
+        return described
+    ((name, content),) = described.items()
+    kind = CONTAINERS.get(name) or classes[name]
+    if issubclass(kind, Enum):
+        return kind(_label(content))
+    parts = [restore_typed(part, classes) for part in content]
+    if is_dataclass(kind):
+        names = (field.name for field in fields(kind) if field.init)
+        return kind(**dict(zip(names, parts, strict=True)))
+    return kind(parts) if name in CONTAINERS else kind(*parts)
 
 
 def describe_names(names: Names) -> list[Any]:

@@ -108,6 +108,8 @@ class QTable(Slotted, Named):
             states = Unlisted((), max_states)
         elif max_states is not None:
             raise TypeError("max_states is for states that are not listed; give the actions alone")
+        elif isinstance(states, Unlisted):  # a model's or a result's, which must not grow
+            states = states.copy()
         self._names = names = Names.read(n_states, n_actions, states, actions)
         self._numbered, sizes = names.numbered, (len(names.states), len(names.actions))
         self._index_labels()
@@ -318,8 +320,9 @@ class QTable(Slotted, Named):
                 state, action, next_state = own, actions[action], 0 if ended else states[next_state]
             except (TypeError, ValueError):
                 if isinstance(states, Meeting) and isinstance(action, Hashable):
-                    # With one action this is no batch, so a list or an array here is a mistake.
-                    states.of(state), states.of(state if np.all(terminated) else next_state)
+                    # With one action this is no batch, so an array is an observation or a mistake.
+                    state = states.labels.label_of(state)
+                    next_state = state if np.all(terminated) else states.labels.label_of(next_state)
                 state = numbers_in(states, "state", state)
                 action = numbers_in(actions, "action", action)
                 next_state = numbers_in(states, "next_state", next_state, terminated)
@@ -399,8 +402,8 @@ class QTable(Slotted, Named):
             try:
                 state = self._indexes[0][state]
             except (TypeError, ValueError):
-                if isinstance(self._indexes[0], Meeting):
-                    self._indexes[0].of(state)  # a list could be one state, so it is refused
+                if isinstance(self._indexes[0], Meeting):  # a list could be one state, not a batch
+                    state = self._indexes[0].labels.label_of(state)
                 state = numbers_in(self._indexes[0], "state", state)
         q = self._q
         if epsilon is None:

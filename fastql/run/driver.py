@@ -66,7 +66,7 @@ class Driver:
         if team.executor and (sampler.table or not engine.takes_executor):
             raise ValueError(
                 "executor= spreads the calls of a Simulator under AdaptiveSampling(), where each "
-                "call has a seed of its own; name that algorithm, or use threads="
+                "call has a seed of its own; that algorithm needs the states listed"
             )
         if self.recorder:
             self.recorder.attach(engine)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._util import checks
 from .._util.checks import Slotted
+from .._util.threads import read_executor
 from ..algorithms.algorithm import Algorithm, LoopSafety
 from ..confidence.certificate import require_bounds
 from ..kernels.arrays import Floats
@@ -235,7 +236,9 @@ def learn(
     )  # fmt: skip
     job = Job(learner._driver, goal)
 
-    def resume() -> Result:
+    def resume(executor: Any = None) -> Result:
+        if executor is not None:
+            learner._driver.setup.team.executor = read_executor(executor)
         try:
             return job.finish()
         except (SimulatorError, KeyboardInterrupt) as error:

@@ -6,6 +6,7 @@ not depend on how the calls are divided, or on where they run.
 
 import uuid
 from collections import defaultdict, deque
+from concurrent.futures import wait
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from .._util.threads import Team
 from ..kernels.arrays import Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL
-from ..models.simulator import Simulator
+from ..models.simulator import Simulator, SimulatorError
 from .allocation import Allocation, round_of
 from .simulator_calls import (
     Limits,
@@ -144,11 +145,20 @@ class ListedCaller:
         return tasks
 
     def _on_executor(self, executor: Any, tasks: list[Any]) -> list[int]:
-        pending = [executor.submit(_answer_elsewhere, self._key, self._model, *t) for t in tasks]
+        pending: list[Any] = []
         try:
+            for task in tasks:
+                pending.append(executor.submit(_answer_elsewhere, self._key, self._model, *task))
+            wait(pending)  # even after a failure, so that every finished call is kept
             return [future.result()[1] for future in pending]
+        except SimulatorError:
+            raise
+        except Exception as error:
+            raise SimulatorError(
+                f"the executor failed with {error!r}; to go on with another, pass it to resume()"
+            ) from error
         finally:
-            for future, (_, calls) in zip(pending, tasks, strict=True):
+            for future, (_, calls) in zip(pending, tasks, strict=False):
                 if not future.cancel() and future.done() and not future.exception(0):
                     calls.take_from(future.result()[0])
 

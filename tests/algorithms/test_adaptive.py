@@ -196,3 +196,23 @@ def test_refusals():
                 fq.learn(model, samples=5000, executor=pool)
     with pytest.raises(ValueError, match="no use for q0"):
         fq.learn(GARNET, ADAPTIVE, 5, q0=1)
+
+
+@pytest.mark.parametrize("pool", ["dask", "closed"])
+def test_a_run_outlives_the_failure_of_its_executor(pool, tmp_path):
+    from distributed import Client
+
+    def flaky(state, action, rng):
+        if (tmp_path / "down").exists():
+            raise OSError("down")
+        return rng.integers(3), rng.random(), False
+
+    model = fq.Simulator(flaky, 3, 2, 0.9, start=0)
+    (tmp_path / "down").touch()
+    (closed := ThreadPoolExecutor(1)).shutdown()
+    with Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        with pytest.raises(fq.SimulatorError, match=r"down") as failure:
+            fq.learn(model, samples=48, rng=0, executor=client if pool == "dask" else closed)
+        (tmp_path / "down").unlink()
+        result = failure.value.resume(None if pool == "dask" else client)
+    assert_array_equal(result.q, fq.learn(model, samples=48, rng=0).q)

@@ -3,7 +3,9 @@
 import copy
 import pickle
 import tracemalloc
-from collections import defaultdict
+from collections import defaultdict, namedtuple
+from dataclasses import dataclass
+from enum import Enum
 
 import gymnasium
 import numpy as np
@@ -221,3 +223,41 @@ def test_a_q_table_refuses_what_could_be_a_state_or_a_batch():
         table.update(list("abcd"), [0] * 4, 1, list("abcd"))
     with pytest.raises(ValueError, match="mask="):
         fq.QTable(actions=2, available=lambda state: [0])
+
+
+Hand, Mood = namedtuple("Hand", "pot mood"), Enum("Mood", "CALM BOLD")
+
+
+@dataclass(frozen=True)
+class Game:
+    hand: Hand
+    seen: frozenset
+
+
+def raise_the_pot(game, action, rng):
+    hand = Hand(np.int64(game.hand.pot + action), list(Mood)[rng.integers(2)])
+    return Game(hand, game.seen | {hand.pot % 3}), game.hand.mood.value, rng.random() < 0.3
+
+
+def test_a_checkpoint_keeps_the_classes_of_its_states(tmp_path):
+    model = fq.Simulator(raise_the_pot, start=Game(Hand(0, Mood.CALM), frozenset()), actions=2)
+    (learner := fq.Learner(model, rng=0).run(300)).save(tmp_path / "run")
+    for resumed in fq.Learner.load(tmp_path / "run", model), pickle.loads(pickle.dumps(learner)):
+        assert_array_equal(resumed.run(300).result().q, fq.learn(model, iterations=600, rng=0).q)
+    stranger = fq.Simulator(lambda *_: (Hand(1, 2), 0, False), start=0, actions=2)
+    with pytest.raises(TypeError, match="Hand appears in neither"):
+        fq.Learner(stranger).run(5).save(tmp_path / "run")
+
+
+def test_a_q_table_takes_the_observations_of_an_unlisted_environment():
+    env = Corridor()
+    model = fq.Environment(env)
+    table, (first, _) = fq.QTable(states=model.states, actions=2, lr=1), env.reset()
+    table.update(first, 1, 5.0, env.step(1)[0])
+    assert table.act(first) == 1 and table.q.tolist() == [[0, 5], [0, 0]] and not model.states
+
+
+def test_a_growing_q_table_is_a_policy_on_a_listed_model():
+    table, model = fq.QTable(actions=2), fq.problems.forest(4)
+    table.update(2, 1, 1.0, 0)
+    assert_array_equal(fq.evaluate(model, table), fq.evaluate(model, [0, 0, 1, 0]))
