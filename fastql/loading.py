@@ -138,6 +138,8 @@ def load(path: Where, *, lr: Rate | None = None, algorithm: Any = None) -> Any:
         raise CheckpointError(
             f"{path} holds a run, which needs its model; use Learner.load(path, model)"
         )
+    if holds == "Shard":
+        raise CheckpointError(f"{path} holds a part of a sweep; pass its folder as sweep's store=")
     if holds != "QTable" and (lr, algorithm) != (None, None):
         raise ValueError(
             f"{path} holds a saved {holds}, which has no lr or algorithm; leave it out"

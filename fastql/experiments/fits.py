@@ -18,6 +18,7 @@ ORDERS = {
     "Wainwright 2019": 5,
     "Chen et al. 2020": 5,
 }
+TIMES = "episodes", "iterations", "samples"
 
 
 def require_column(frame: pd.DataFrame, y: str) -> None:
@@ -27,9 +28,14 @@ def require_column(frame: pd.DataFrame, y: str) -> None:
         )
 
 
+def clock(frame: pd.DataFrame) -> str:
+    """The column that all replicates of a record share."""
+    return "episodes" if "episodes" in frame else "iterations"
+
+
 def last_records(frame: pd.DataFrame) -> pd.DataFrame:
-    last = frame.groupby(["model", "algorithm"], sort=False)["iterations"].transform("max")
-    return frame[frame["iterations"] == last]
+    last = frame.groupby(["model", "algorithm"], sort=False)[clock(frame)].transform("max")
+    return frame[frame[clock(frame)] == last]
 
 
 def bootstrap_means(values: Any, resamples: int = 2000, rng: Any = 0) -> Any:
@@ -78,13 +84,13 @@ def fit_exponent(
 ) -> pd.DataFrame:
     """The power of `x` with which the mean of `y` squared grows, and a bootstrap interval.
 
-    Against "iterations" or "samples" there is a row for each model and algorithm, fitted on all of
+    Against a count of time, there is a row for each model and algorithm, fitted on all of
     the frame's records, so drop the early ones first. Against anything else there is a row for each
     algorithm, fitted on the last records. The columns are `exponent`, `low` and `high`.
     """
     require_column(frame, y)
     tail = (1 - checks.real("confidence", confidence, 0, 1, "()")) / 2
-    over_time = x in ("iterations", "samples")
+    over_time = x in TIMES
     keys = ["model", "algorithm"] if over_time else ["algorithm"]
     frame = frame[frame[x] > 0] if over_time else last_records(frame)
     rows = []
@@ -112,7 +118,8 @@ def iterations_to_reach(
     accuracy, keys = checks.real("accuracy", accuracy, 0), ["model", "algorithm"]
     rows = []
     for key, group in frame.groupby(keys, sort=False):
-        error = group.groupby(["iterations", "samples"])[y].quantile(quantile)
-        reached = error.index[error[::-1].cummax()[::-1] <= accuracy]
-        rows.append((*key, *(reached[0] if len(reached) else (np.nan, np.nan))))
+        records = group.groupby(clock(frame))
+        error, counts = records[y].quantile(quantile), records[["iterations", "samples"]].max()
+        reached = counts[error[::-1].cummax()[::-1] <= accuracy]
+        rows.append((*key, *(reached.iloc[0] if len(reached) else (np.nan, np.nan))))
     return pd.DataFrame(rows, columns=[*keys, "iterations", "samples"]).set_index(keys)

@@ -1,5 +1,6 @@
 """Plots of a sweep. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from .fits import ORDERS, last_records, mean_squares, require_column, slope
+from .fits import ORDERS, TIMES, clock, last_records, mean_squares, require_column, slope
+from .shards import RECORDED
 
 
 def axes_or_new(ax: Any) -> Any:
@@ -25,33 +27,93 @@ def _log_axes(ax: Any, xlabel: str, ylabel: str) -> Any:
     return ax
 
 
+def _panels(n: int) -> list[Any]:
+    from matplotlib import pyplot
+
+    rows = -(-n // (columns := min(n, math.ceil(math.sqrt(2 * n)), 4)))
+    size = None if n == 1 else (3.6 * columns + 1.5, 2.9 * rows)
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return [figure.add_subplot(rows, columns, k + 1) for k in range(n)]
+
+
+def _curves(frame: pd.DataFrame, x: str) -> pd.Series:
+    """Each row's curve. Along a setting, a curve joins the algorithms that differ only in that."""
+    if x in TIMES or "method" not in frame:
+        return frame["algorithm"].astype(str)
+    names = frame["method"].astype(str)
+    for setting in frame.loc[:, "method":].columns[1:].drop(x, errors="ignore"):
+        text = frame[setting].map(str)
+        if text.groupby(frame["algorithm"]).nunique().max() == 1:  # else the user has added it
+            varies = text.groupby(frame["method"]).transform("nunique") > 1
+            names = names.where(~varies, names + f", {setting}=" + text)
+    return names
+
+
+def _scale_for_losses(ax: Any, shown: pd.Series) -> None:
+    """A metric such as a policy's loss can reach 0, which a logarithmic axis cannot show."""
+    shown = shown.replace([np.inf, -np.inf], np.nan)
+    if (shown <= 1e-9 * shown.abs().max()).any():
+        clear = shown.abs()[shown.abs() > 1e-9 * shown.abs().max()]
+        least = 10 ** np.floor(np.log10(clear.min())) if len(clear) else 1
+        ax.set_yscale("symlog", linthresh=least)
+
+
 def plot_errors(
     frame: pd.DataFrame,
-    x: str = "samples",
-    y: str = "error",
+    x: str | None = None,
+    y: str | None = None,
     *,
     band: tuple[float, float] = (0.1, 0.9),
     ax: Any = None,
 ) -> Any:
-    """The median of `y` for each model and algorithm, in a band between two quantiles."""
+    """A curve of `y` for each algorithm, in a band between two quantiles of the replicates.
+
+    Each model has a panel, and the first is returned. Given an `ax`, all are drawn on that.
+
+    Args:
+        x: By default "episodes" if the sweep counted them, and else "samples". If it is a setting
+            of the algorithms, their last records are drawn against it.
+        y: By default "error", or "return" if there is no error. The curve is the median, except
+            that returns and regret have their mean, on a linear axis.
+    """
+    x = x or ("episodes" if "episodes" in frame else "samples")
+    y = y or ("return" if "return" in frame and frame["error"].isna().all() else "error")
+    require_column(frame, x)
     require_column(frame, y)
-    ax = _log_axes(ax, x, "max |Q - Q*|" if y == "error" else y.replace("_", " "))
-    shown = frame.loc[frame[x] > 0, y].replace([np.inf, -np.inf], np.nan)
-    # A metric such as a policy's loss can reach 0, which a logarithmic axis cannot show.
-    if y != "error" and (shown <= 1e-9 * shown.abs().max()).any():
-        clear = shown.abs()[shown.abs() > 1e-9 * shown.abs().max()]
-        ax.set_yscale(
-            "symlog", linthresh=10 ** np.floor(np.log10(clear.min())) if len(clear) else 1
-        )
-    several = frame["model"].nunique() > 1
-    for (model, algorithm), group in frame[frame[x] > 0].groupby(
-        ["model", "algorithm"], sort=False
-    ):
-        low, median, high = (group.groupby(x)[y].quantile(q) for q in (band[0], 0.5, band[1]))
-        (line,) = ax.plot(median, label=f"{algorithm}, {model}" if several else str(algorithm))
-        ax.fill_between(median.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    ax.legend(fontsize="small")
-    return ax
+    if x not in TIMES:
+        frame = last_records(frame)
+    frame = frame[frame[x] > 0 if x in TIMES else frame[x].notna()].reset_index(drop=True)
+    names, models = _curves(frame, x), list(dict.fromkeys(frame["model"]))
+    if not models:
+        raise ValueError(f"the frame has no rows with a value of {x!r} to draw")
+    if ax is not None and len(models) > 1:
+        names = names + ", " + frame["model"].astype(str)
+    panels = _panels(len(models)) if ax is None else [ax] * len(models)
+    colours, lines = {name: f"C{k}" for k, name in enumerate(names.unique())}, {}
+    for panel, (model, rows) in zip(panels, frame.groupby("model", sort=False), strict=True):
+        _log_axes(panel, x, "max |Q - Q*|" if y == "error" else y.replace("_", " "))
+        if y in RECORDED:
+            panel.set_yscale("linear")
+        elif y != "error":
+            _scale_for_losses(panel, (rows if ax is None else frame)[y])
+        if x not in TIMES or (x == "episodes" and y in RECORDED):
+            panel.set_xscale("linear")
+        if ax is None and len(models) > 1:
+            panel.set_title(str(model), fontsize="medium")
+        for name, curve in rows.groupby(names, sort=False):
+            points = curve.groupby(clock(frame) if x in TIMES else x)
+            at = points[x].mean() if x in TIMES else points[x].first()
+            middle = points[y].mean() if y in RECORDED else points[y].median()
+            style = {"color": colours[name]} if ax is None else {}
+            (line,) = panel.plot(at, middle, label=name, marker="" if x in TIMES else "o", **style)
+            low, high = (points[y].quantile(q) for q in band)
+            panel.fill_between(at, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+            lines[name] = line
+    if panels[0] is panels[-1]:
+        panels[0].legend(fontsize="small")
+    else:
+        panels[0].figure.legend(handles=lines.values(), fontsize="small", loc="outside right upper")
+    return panels[0]
 
 
 def plot_scaling(

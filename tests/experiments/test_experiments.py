@@ -34,6 +34,7 @@ def test_a_sweep_is_learn_in_a_tidy_frame():
         "samples",
         "error",
         "v",
+        "method",
     ]
     assert len(frame) == 80 and (frame.horizon == frame.model).all()
     cell = frame.query("model == 10 and algorithm == 'speedy' and samples == 100")
