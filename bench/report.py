@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import accuracy
+import agents
 import checking
 import embedding
 import growth
@@ -17,7 +18,7 @@ import solving
 import trajectories
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES | modelling.TABLES
-TABLES |= trajectories.TABLES | samples.TABLES
+TABLES |= trajectories.TABLES | samples.TABLES | agents.TABLES
 OTHERS = {
     "limits": limits.show,
     "exploring": trajectories.exploring,

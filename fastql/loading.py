@@ -58,9 +58,9 @@ def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solut
         fields["algorithm"] = rebuild(described, (fields["names"] or [()])[0])
     except NotStored:
         fields["algorithm"] = described.get("type") or described["custom"]
+    fields["arrays"] = archives.under("arrays.", arrays)
     if fields["history"] is not None:
-        recorded = {name.removeprefix("history."): a for name, a in arrays.items() if "." in name}
-        fields["history"] = History(**fields["history"], **recorded)
+        fields["history"] = History(**fields["history"], **archives.under("history.", arrays))
     return Result(_policy=fields.pop("policy"), _visits=fields.pop("visits"), **fields)
 
 

@@ -134,6 +134,8 @@ def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, An
         name, value = each.name.lstrip("_"), getattr(record, each.name)
         if isinstance(value, np.ndarray):
             arrays[prefix + name] = value
+        elif isinstance(value, dict):
+            arrays |= {f"{name}.{key}": array for key, array in value.items()}
         elif hasattr(value, "described"):
             fields[name] = value.described()
         elif dataclasses.is_dataclass(value):
@@ -258,6 +260,7 @@ class Result(Answer, Saved):
         iterations, samples: The counts for each replicate; arrays with `episodes=` and replicates.
         episodes: Along a trajectory, how many have ended, in each replicate.
         algorithm: What ran. If it held code of your own, a saved result has only its name.
+        arrays: By name, those that an `Agent` or a `Rule` of your own kept.
         history: The records, or None if none were asked for.
         backend: "numba" or "cython", whichever ran.
         lower, upper: Bounds on Q*, shaped like `q`. These and the next two are None unless the run
@@ -284,6 +287,7 @@ class Result(Answer, Saved):
     names: Names | None = None
     episodes: Any = None
     algorithm: Any = None
+    arrays: dict[str, Any] = field(default_factory=dict)
     _policy: Ints | None = field(default=None, repr=False)
     _visits: Ints | None = field(default=None, repr=False)
 

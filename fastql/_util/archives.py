@@ -76,6 +76,10 @@ def read(path: Where) -> tuple[str, dict[str, Any], dict[str, Any]]:
         return holds, header, {name: stored[name] for name in header["arrays"]}
 
 
+def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+
+
 def digest(*arrays: Any) -> str:
     found = hashlib.sha256()
     for array in arrays:

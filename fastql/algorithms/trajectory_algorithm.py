@@ -119,6 +119,24 @@ class ScheduledTrajectories(Trajectories):
             self.longest_chunk = LONGEST_CHUNK
 
 
+def with_episodes(
+    setup: Setup, start: Any, behavior: Floats | None, time_limit: Any
+) -> tuple[Setup, EpisodeSettings]:
+    """How a run's episodes go, and its setup with the model that ends them."""
+    model = setup.model
+    if (table := setup.sampler.table) and (rests := rests_of(table)).any():
+        # A rest is an absorbing state of zero reward. Entering one ends the episode, so its value
+        # is never updated and must start at 0.
+        q0 = np.where(rests[:, None], 0.0, setup.q0)
+        setup = replace(setup, sampler=sampler_for(with_rests_as_ends(table)), q0=q0)
+    start = None if start is None else read_start(start, model.names)
+    limit = 0 if time_limit in ("auto", None) else checks.count("time_limit", time_limit, 1)
+    settings = EpisodeSettings(start, behavior, limit)
+    if time_limit == "auto":
+        settings = with_default_limit(model, setup.sampler, settings)
+    return setup, settings
+
+
 class TrajectoryAlgorithm(Algorithm):
     """A subclass is a dataclass with these settings, or with constants in place of some."""
 
@@ -205,16 +223,7 @@ class TrajectoryAlgorithm(Algorithm):
 
     def begin(self, setup: Setup) -> ScheduledTrajectories:
         model = setup.model
-        if (table := setup.sampler.table) and (rests := rests_of(table)).any():
-            # A rest is an absorbing state of zero reward. Entering one ends the episode, so its
-            # value is never updated and must start at 0.
-            q0 = np.where(rests[:, None], 0.0, setup.q0)
-            setup = replace(setup, sampler=sampler_for(with_rests_as_ends(table)), q0=q0)
-        start = None if self.start is None else read_start(self.start, model.names)
-        limit = self.time_limit if isinstance(self.time_limit, int) else 0
-        settings = EpisodeSettings(start, self._behavior(model), limit)
-        if self.time_limit == "auto":
-            settings = with_default_limit(model, setup.sampler, settings)
+        setup, settings = with_episodes(setup, self.start, self._behavior(model), self.time_limit)
         rule, rates = self.rule(model.criterion, setup), self.rates(model.criterion)
         return ScheduledTrajectories(setup, rule, settings, rates)
 

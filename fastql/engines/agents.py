@@ -12,6 +12,7 @@ from ..kernels.structs import TERMINAL
 from ..kernels.trajectory_structs import (
     DOUBLE_Q,
     FAINTEST_TRACE,
+    NO_LEARNING,
     NO_PAIR,
     RULE_WORD,
     SARSA,
@@ -168,7 +169,7 @@ class AgentArrays:
         views |= {name: replicates[name] for name in SAVED_BY_REPLICATE}
         views |= {name: walkers[name] for name in SAVED_BY_WALKER}
         views |= {name: a for name in ("second", "allowed") if (a := getattr(tables, name)).size}
-        if rule.kind in (SARSA, UCB_VI):
+        if rule.kind in (SARSA, UCB_VI, NO_LEARNING):
             views["chosen"] = walkers["chosen"]
         if rule.kind == UCB_VI:
             views |= {name: walkers[name] for name in ("seeks", "spell")}

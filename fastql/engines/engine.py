@@ -182,6 +182,10 @@ class Engine(ABC):
         """How often each replicate has sampled each pair, or None if that is once an iteration."""
         return None
 
+    def kept_arrays(self, replicated: bool) -> dict[str, Any]:
+        """Copies of the arrays of a user's own algorithm, by name."""
+        return {}
+
     def statistics(self) -> dict[str, Any]:
         """Running totals for the history, with one entry a replicate."""
         return {}

@@ -300,6 +300,11 @@ class RuleEngine(Engine):
 
         return undo
 
+    def kept_arrays(self, replicated: bool) -> dict[str, Any]:
+        states = self.states[: len(self.stages)]
+        each = {name: np.stack([state[name] for state in states]) for name in vars(states[0])}
+        return {name: array if self.model.horizon else array[0] for name, array in each.items()}
+
     def export(self) -> dict[str, Any]:
         n, names = len(self.stages), vars(self.states[0])
         arrays = {f"rule.{k}": np.stack([state[k] for state in self.states[:n]]) for k in names}

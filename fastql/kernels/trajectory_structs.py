@@ -19,7 +19,7 @@ SARSA = 1
 EXPECTED_SARSA = 2
 DOUBLE_Q = 3
 UCB_Q = 4
-NO_LEARNING = 5  # for playing a fixed policy
+NO_LEARNING = 5  # for playing a fixed policy, or a user's agent
 UCB_VI = 6  # it counts and plans; see loops/trajectory/planning.py
 TRIAL_PERIOD = 8  # once in this many episodes, UCB_Q is greedy for its table without bonuses
 
@@ -155,6 +155,7 @@ class Walker(PaddedRecord):
     landmark: int  # for cycle detection: 1 + a node of this episode, numbered within the replicate
     seeks: int  # under UCB_VI, 1 if it seeks novelty rather than reward
     spell: int  # the age at which that may change
+    reward: float  # of the step that was drawn for a user's agent
     episode_return: float
     total_return: float  # of its finished episodes
 
@@ -276,6 +277,11 @@ class Transition(NamedTuple):
     reward: float
     following: int  # the next node, or TERMINAL if the episode terminated
     next_pair: int  # only SARSA reads it
+
+
+class Outcome(NamedTuple):
+    target: int  # the next state, or TERMINAL
+    reward: float
 
 
 class TransitionTable(NamedTuple):

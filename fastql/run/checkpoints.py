@@ -145,11 +145,7 @@ def resume(
     options: Options,
 ) -> Driver:  # fmt: skip
     """The inverse of `snapshot`."""
-
-    def under(prefix: str) -> dict[str, Any]:
-        return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
-
-    history, state = under("history."), under("state.")
+    history, state = archives.under("history.", arrays), archives.under("state.", arrays)
     record = header["record"]
     if isinstance(record, dict):
         record = Record(**record, error=history.pop("exact", None))

@@ -203,6 +203,7 @@ class Driver:
                 names=engine.listed_model().names,
                 episodes=episodes if episodes is None or replicated else int(episodes[0]),
                 algorithm=self.plan.algorithm,
+                arrays=engine.kept_arrays(replicated),
                 _policy=shown(policy),
                 _visits=shown(engine.visits()),
             )

@@ -193,8 +193,6 @@ class EnvironmentStepper(Stepper):
         self._live = [Live(env, self.walkers) for env in model.for_replicates(len(streams))]
         self.met = model.states.copy() if isinstance(model.states, Unlisted) else None
         self._states = model.states if self.met is None else self.met
-        self._after_reset = streams.kernels.after_reset
-        self._after_step = streams.kernels.after_step
 
     def require(self, own_start: bool, time_limit: int) -> None:
         if own_start:
@@ -253,7 +251,8 @@ class EnvironmentStepper(Stepper):
         self._agents.struct.tables.allowed[r].reshape(-1, n_actions)[state] = flags
 
     def _follow(self, walk: Any, r: int, moves: Iterator[Move]) -> None:
-        after_reset, after_step = self._after_reset, self._after_step
+        moving = self.steering or self._streams.kernels
+        after_reset, after_step = moving.after_reset, moving.after_step
         chosen, masks, first = self._live[r].chosen, self._live[r].masks, r * self.walkers
         steps = int(walk.struct.until[0] - self._agents.steps[r])
         episodes = walk.struct.goal - int(self._agents.finished[r])

@@ -25,10 +25,21 @@ from .streams import Streams
 from .tally import Tally
 
 
+class Steering(NamedTuple):
+    """A user's agent, as functions that take the place of the kernels with these names."""
+
+    next_pair: Any
+    learn_from: Any
+    after_reset: Any
+    after_step: Any
+    walk_table: Any  # of (walk, table, r, n): up to n steps of replicate r
+
+
 class Stepper:
     """Moves the agents of one run through a model, step by step."""
 
     cost: int  # of a step, in updates
+    steering: Steering | None = None
     walkers = 1  # the trajectories of a replicate
     met: Unlisted | None = None  # the run's states, if the model does not list them
     # For those, a policy to keep to: from a state and its allowed actions, to the one to take.
@@ -39,6 +50,15 @@ class Stepper:
 
     def attach(self, agents: Any) -> None:
         """Receives the engine's `AgentArrays`, before the first step and whenever they are new."""
+
+    def steer(self, steering: Steering, compiled: tuple[Steering, int] | None) -> None:
+        """Lets an agent choose and learn.
+
+        Args:
+            compiled: For calls from compiled code, the same functions and an address. These take
+                the pair of a walk and that address in place of the walk.
+        """
+        self.steering = steering
 
     def run(self, walk: Any, lo: int, hi: int) -> None:
         """Takes replicates lo to hi through a chunk, which is a pinned `Walk`."""

@@ -1,7 +1,7 @@
 """The sampler of a simulator, with its counter of outcomes and its stepper for trajectories."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..models.simulator import Simulator
 from .allocation import Allocation
 from .layout import Layout
 from .listed_calls import ListedCaller
-from .protocols import Counter, Generative, Probe, Stepper
+from .protocols import Counter, Generative, Probe, Steering, Stepper
 from .simulator_calls import (
     BadAnswer,
     Limits,
@@ -230,14 +230,18 @@ def _stepping(next_pair: Callable[..., Any], learn_from: Callable[..., Any]) -> 
     return call_along
 
 
-@cache
-def _compiled_stepping() -> Any:
+@lru_cache(64)
+def _compiled_stepping(steering: Steering | None = None) -> Any:
     from ..kernels.numba_backend import dispatcher
 
+    if steering:
+        return compiled(_stepping(steering.next_pair, steering.learn_from))
     return compiled(_stepping(dispatcher("next_pair"), dispatcher("learn_from")))
 
 
 class SimulatorStepper(Stepper):
+    _address = 0  # of a compiled agent that steers a compiled loop
+
     def __init__(self, model: Simulator, streams: Streams) -> None:
         self._model, self._streams = model, streams
         pairs = np.flatnonzero(model.available_by_stage)
@@ -254,6 +258,12 @@ class SimulatorStepper(Stepper):
     def attach(self, agents: Any) -> None:
         self._agents = agents
 
+    def steer(self, steering: Steering, compiled: tuple[Steering, int] | None) -> None:
+        if compiled and self._model.compiled:
+            self._loop, self._address = _compiled_stepping(compiled[0]), compiled[1]
+        else:
+            self._loop = _stepping(steering.next_pair, steering.learn_from)
+
     def _batch_of_one(self, state: int, action: int, rng: Any) -> Any:
         answer = call_batch(self._model, np.array([state]), np.array([action]), rng)
         return [column.item() for column in answer]
@@ -262,7 +272,7 @@ class SimulatorStepper(Stepper):
         model, agents, generator = self._model, self._agents, Reseedable()
         step = self._batch_of_one if model.vectorized else model.step_by_node
         until, goal, limits = int(walk.struct.until[0]), walk.struct.goal, limits_of(model)
-        rng = generator.rng
+        rng, walk = generator.rng, (walk, self._address) if self._address else walk
         for r in range(lo, hi):
             while (done := int(agents.steps[r])) < until and agents.finished[r] < goal:
                 n = min(BLOCK, until - done)

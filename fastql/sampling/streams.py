@@ -111,6 +111,10 @@ class Streams:
         """The seeds of a simulator's generator for the next n steps of a trajectory."""
         return self.words(r, FAR_HALF + SEED_WORDS * done, SEED_WORDS * n)
 
+    def agent_seed(self, r: int) -> Ints:
+        """The seed of the generator of a user's agent: the words before the first step's seed."""
+        return self.words(r, -FAR_HALF - 64, SEED_WORDS)
+
     def uniform(self, r: int, n: int) -> Floats:
         """Numbers in [0, 1) from the words before the stream's first, which no draw uses."""
         return _fractions(self.words(r, -whole_vectors(n), n)[:n])

@@ -141,7 +141,16 @@ class TableStepper(Stepper):
         self._kernels = kernels
         self._transitions = model.cached("transitions", lambda: _transitions(model, table))
 
+    def run(self, walk: Any, lo: int, hi: int) -> None:
+        assert self.steering
+        for r, steps in enumerate(
+            walk.struct.agents.struct.replicates["steps"][lo:hi].tolist(), lo
+        ):
+            self.steering.walk_table(walk, self._transitions, r, int(walk.struct.until[0]) - steps)
+
     def runner(self, walk: Any) -> Callable[[int, int], None]:
+        if self.steering:
+            return super().runner(walk)
         return partial(getattr(self._kernels, _kernel_for(walk.struct)), walk, self._transitions)
 
 

@@ -22,10 +22,12 @@ from ...trajectory_structs import (
     DOUBLE_Q,
     EXPECTED_SARSA,
     GENERAL,
+    NO_LEARNING,
     NO_PAIR,
     OUTCOME_WORD,
     Q_LEARNING,
     SARSA,
+    Outcome,
     Tables,
     TransitionTable,
     Turn,
@@ -59,10 +61,8 @@ def look_ahead(tables: Tables, table: TransitionTable, r: int, state: int) -> No
 
 
 @inline
-def step_in_table(walk: Walk, table: TransitionTable, turn: Turn, node: int) -> int:
-    tables = walk.agents.tables
-    pair = explore(walk, turn, node)
-    row = pair - turn.r * tables.pairs
+def outcome_of(walk: Walk, table: TransitionTable, turn: Turn, pair: int) -> Outcome:
+    row = pair - turn.r * walk.agents.tables.pairs
     if turn.mode == GENERAL:
         row -= turn.walker.age * walk.episodes.shared_pairs
     word = random_word(turn, OUTCOME_WORD)
@@ -75,9 +75,17 @@ def step_in_table(walk: Walk, table: TransitionTable, turn: Turn, node: int) -> 
     if rarely(length(table.outcomes.reward) > 0):
         target = table.outcomes.target[table.outcomes.start[row] + label]
         reward = table.outcomes.reward[table.outcomes.start[row] + label]
+    return Outcome(target, reward)
+
+
+@inline
+def step_in_table(walk: Walk, table: TransitionTable, turn: Turn, node: int) -> int:
+    tables = walk.agents.tables
+    pair = explore(walk, turn, node)
+    drawn = outcome_of(walk, table, turn, pair)
     if rarely(tables.pairs > PAIRS_IN_CACHE) and walk.episodes.horizon == 0:
-        look_ahead(tables, table, turn.r, max(target, 0))
-    return finish_step(walk, turn, node, pair, target, reward, False)
+        look_ahead(tables, table, turn.r, max(drawn.target, 0))
+    return finish_step(walk, turn, node, pair, drawn.target, drawn.reward, False)
 
 
 @inline
@@ -180,3 +188,40 @@ def after_step(walk: Walk, r: int, w: int, target: int, reward: float, truncated
         return NO_PAIR
     pair = commit_to(walk, turn, turn.walker.node)
     return pair - walk.agents.tables.first[target]
+
+
+# The last three serve a user's agent, which chooses and learns by itself. Their nodes and pairs are
+# numbered within the replicate.
+
+
+@inline
+def agents_turn(walk: Walk, r: int) -> Turn:
+    return begin_turn(walk, NO_LEARNING, GENERAL, r, r, walk.agents.replicates[r].steps)
+
+
+@kernel
+def present_node(walk: Walk, r: int) -> int:
+    """The node to act in, or NO_PAIR after the last episode."""
+    if walk.agents.replicates[r].finished >= walk.goal:
+        return NO_PAIR
+    turn = agents_turn(walk, r)
+    return node_to_leave(walk, turn, turn.walker.node) - r * walk.agents.tables.nodes
+
+
+@kernel
+def draw_outcome(walk: Walk, table: TransitionTable, r: int, pair: int) -> int:
+    """Returns the next state or TERMINAL, and leaves the reward with the walker."""
+    drawn = outcome_of(walk, table, agents_turn(walk, r), r * walk.agents.tables.pairs + pair)
+    walk.agents.walkers[r].reward = drawn.reward
+    return drawn.target
+
+
+@kernel
+def take_step(walk: Walk, r: int, pair: int, target: int, reward: float, truncated: bool) -> int:
+    """Counts a step. Returns 1 if it ends the episode, and else 0."""
+    turn = agents_turn(walk, r)
+    taken = r * walk.agents.tables.pairs + pair
+    walk.agents.tables.visits[taken] += 1
+    turn.walker.chosen = NO_PAIR
+    following = finish_step(walk, turn, turn.walker.node, taken, target, reward, truncated)
+    return 1 if following < 0 else 0
