@@ -85,7 +85,8 @@ def _compiled(agent: type, boundscheck: bool, kind: Any) -> Steering:
         returned := act.nopython_signatures[0].return_type, types.Number | types.Boolean
     ):
         raise TypeError(f"{agent.__name__}.act must always return an action, and gives {returned}")
-    jit = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+    # Only the user's methods allocate, so the code around them need count no references.
+    jit = numba.njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)
     return steering(act, update, _reader(kind), dispatcher, jit)
 
 
