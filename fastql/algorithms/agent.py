@@ -1,14 +1,34 @@
 """An algorithm of the user's own that follows a trajectory."""
 
+import dis
+import random
 from abc import abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
+
+from .._util.user_code import globals_read
 from ..engines.agent_engine import AgentEngine
 from ..engines.agent_steps import Step
 from ..engines.engine import Setup
 from ..kernels.arrays import Floats
 from .algorithm import Algorithm
 from .trajectory_algorithm import with_episodes
+
+
+def _refuse_mistakes(method: Any) -> None:
+    """Finds two that Numba would report with no line, or not at all."""
+    function = getattr(method, "py_func", method)
+    code, name = function.__code__, function.__qualname__
+    for each in dis.get_instructions(code):
+        if each.opname == "STORE_ATTR" and each.positions:
+            raise TypeError(
+                f"{name} assigns to .{each.argval} ({code.co_filename}, line "
+                f"{each.positions.lineno}); have `start` return it as an array, and write into "
+                f"that, as in self.{each.argval}[:] *= 0.9"
+            )
+    if any(module in (random, np.random) for module, _ in globals_read(code, function.__globals__)):
+        raise TypeError(f"{name} uses a global generator, which no seed would fix; use its rng")
 
 
 class Agent(Algorithm):
@@ -36,6 +56,8 @@ class Agent(Algorithm):
         """Learns from a step, by writing into `q` and the arrays of `self`."""
 
     def begin(self, setup: Setup) -> AgentEngine:
+        _refuse_mistakes(type(self).act)
+        _refuse_mistakes(type(self).update)
         setup, settings = with_episodes(setup, None, None, getattr(self, "time_limit", "auto"))
         return AgentEngine(setup, self, settings)
 

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
+from .._util.user_code import fingerprint
 from ..kernels.numba_backend import dispatcher
 from ..sampling.protocols import Steering
 from .agent_steps import Mind, Step, steering
@@ -70,14 +71,15 @@ def _method(agent: type, name: str, boundscheck: bool, *arguments: Any) -> Any:
         return numba.njit(arguments, **options)(getattr(function, "py_func", function))
     except NumbaError as error:
         raise TypeError(
-            f"Numba cannot compile {agent.__name__}.{name}. Its `self` has only the fields that "
-            "are numbers or arrays, and the arrays from `start`; it can call only @njit functions. "
-            f'backend="cython" runs it as plain Python.\n\n{error}'
+            f"Numba cannot compile {agent.__name__}.{name}: {error}\n"
+            "An agent's `self` has only the fields that are numbers or arrays, and the arrays from "
+            '`start`. Its helpers need @njit. backend="cython" runs it as plain Python.'
         ) from None
 
 
 @lru_cache(64)
-def _compiled(agent: type, boundscheck: bool, kind: Any) -> Steering:
+def _compiled(agent: type, boundscheck: bool, kind: Any, _: str) -> Steering:
+    """The last argument changes with any global that the methods read, which Numba freezes."""
     own, q, rng = kind.types[:3]
     act = _method(agent, "act", boundscheck, own, q, types.int64, rng)
     update = _method(agent, "update", boundscheck, own, q, STEP, rng)
@@ -94,7 +96,8 @@ def compile_agent(agent: Any, minds: list[Mind]) -> tuple[Steering, Any]:
     """Its steps, and the rows that hold these minds."""
     kind = numba.typeof(minds[0])
     own: Any = type(agent)
-    steps, write = _compiled(own, agent.boundscheck, kind), _write.compile((kind, types.int64))
+    steps = _compiled(own, agent.boundscheck, kind, fingerprint(own.act, own.update))
+    write = _write.compile((kind, types.int64))
     rows = np.empty((len(minds), write(minds[0], 0)), np.uint8)
     for mind, row in zip(minds, rows, strict=True):
         write(mind, row.ctypes.data)

@@ -109,7 +109,9 @@ def steering(
         notes = mind.notes
         notes[BUSY], notes[NODE], notes[ACTION], notes[TARGET] = UPDATING, node, action, target
         notes[REWARD], notes[TIME], notes[ENDED] = reward, time, ended
-        update(mind.own, mind.q, as_step(mind, node, action, target, reward, time, ended), mind.rng)
+        step = as_step(mind, node, action, target, reward, time, ended)
+        if update(mind.own, mind.q, step, mind.rng) is not None:
+            raise TypeError("an Agent's update must write into q, and return nothing")
         notes[BUSY] = 0
         return bool(ended)
 

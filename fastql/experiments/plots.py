@@ -38,15 +38,23 @@ def _panels(n: int) -> list[Any]:
 
 def _curves(frame: pd.DataFrame, x: str) -> pd.Series:
     """Each row's curve. Along a setting, a curve joins the algorithms that differ only in that."""
-    if x in TIMES or "method" not in frame:
-        return frame["algorithm"].astype(str)
+    labels = frame["algorithm"].astype(str)
+    if "method" not in frame:
+        return labels
     names = frame["method"].astype(str)
     for setting in frame.loc[:, "method":].columns[1:].drop(x, errors="ignore"):
         text = frame[setting].map(str)
         if text.groupby(frame["algorithm"]).nunique().max() == 1:  # else the user has added it
             varies = text.groupby(frame["method"]).transform("nunique") > 1
             names = names.where(~varies, names + f", {setting}=" + text)
-    return names
+    # An algorithm that was given no name has its repr, which is too long for a legend.
+    are_reprs = all(
+        label.startswith(method + "(")
+        for label, method in {*zip(labels, frame["method"], strict=True)}
+    )
+    return (
+        names if x not in TIMES or (are_reprs and names.nunique() == labels.nunique()) else labels
+    )
 
 
 def _scale_for_losses(ax: Any, shown: pd.Series) -> None:

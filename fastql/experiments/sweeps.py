@@ -165,11 +165,11 @@ def _naming(cell: str) -> Iterator[None]:
 
 
 def _run(
-    problems: list[Problem], shards: list[Shard], labels: list[dict[str, Any]], paths: list[Path],
-    executor: Any, progress: bool | None,
+    problems: list[Problem], shards: list[Shard], labels: list[dict[str, Any]],
+    paths: dict[int, Path], executor: Any, progress: bool | None,
 ) -> pd.DataFrame:  # fmt: skip
     """Runs all the shards that are not stored at their `paths`, even if some fail."""
-    found = {i: columns for i, path in enumerate(paths) if (columns := Store.read(path))}
+    found = {i: columns for i, path in paths.items() if (columns := Store.read(path))}
     missing = {i: shard for i, shard in enumerate(shards) if i not in found}
     failures: dict[int, BaseException] = {}
     try:
@@ -182,7 +182,7 @@ def _run(
                     failures[i] = answer
                 else:
                     found[i] = answer
-                    if paths:
+                    if i in paths:
                         Store.write(paths[i], answer)
                 bar.reach(done)
         if failures:
@@ -256,7 +256,7 @@ def sweep(
     options = {"rng": Root(root_seed(rng)), "backend": backend, "threads": 1 if executor else None}
 
     problems: list[Problem] = []
-    labels, shards, paths = [], [], []
+    labels, shards, paths = [], [], {}
     for name, model in models.items():
         require_model(model)
         solution = _solution(name, model, exact.get(name), list(measures.values()), backend)
@@ -269,14 +269,15 @@ def sweep(
                 algorithm = entry(model) if is_maker else entry
                 cell = Shard(len(problems) - 1, algorithm, unit, stops, measures, options)
                 plays = _plays(model, cell)
-                key = cell_key(problem, known_as, cell, plays) if kept else ""
+                key = cell_key(problem, known_as, cell, plays) if kept else None
             # Each replicate numbers states that are not listed in its own way, so it runs alone.
             size = (block or _block(model, cell, plays)) if model.lists_states else 1
             for first in range(0, replicates, size):
                 own = {"replicates": range(first, min(first + size, replicates))}
                 shards.append(replace(cell, options=options | own))
                 labels.append({"model": name, "horizon": horizon, "algorithm": label})
-                paths += [kept.path(key, shards[-1])] if kept else []
+                if kept and key:
+                    paths[len(shards) - 1] = kept.path(key, shards[-1])
     settings = _settings([shard.algorithm for shard in shards], {*COLUMNS, *measures})
     labels = [label | own for label, own in zip(labels, settings, strict=True)]
     return _run(problems, shards, labels, paths, executor, progress)

@@ -10,6 +10,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from numba import njit
 from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
 from simulated import simulator
@@ -155,11 +156,26 @@ def test_what_cannot_run_is_refused():
         def start(self, q):
             return {"count": 0}
 
+    class Decaying(Careless):
+        def update(self, q, step, rng):
+            self.action *= 0.9
+
+    class Returning(Careless):
+        def update(self, q, step, rng):
+            return q + 1
+
+    class Unseeded(Careless):
+        def act(self, q, state, rng):
+            return np.random.randint(2)
+
     forest, vector = fq.problems.forest(), fq.Environment(gymnasium.make_vec("Taxi-v4", 2))
     masked = fq.MDP(np.ones((1, 2, 1)), [[0, 1]], available=[[True, False]])
     for model, agent, error, message in [
         (forest, Misspelt(), TypeError, r"(?s)Misspelt.act.*return self.acton"),
         (forest, Scalar(), TypeError, r"np.zeros\(1\)"),
+        (forest, Decaying(), TypeError, r"assigns to .action \(.*line \d+"),
+        (forest, Returning(), TypeError, "return nothing"),
+        (forest, Unseeded(), TypeError, "global generator"),
         (masked, Careless(1), ValueError, "unavailable"),
         (taxi(), Careless(5), ValueError, "unavailable"),
         (vector, Careless(), ValueError, "single one"),
@@ -193,3 +209,32 @@ def test_a_result_shows_a_rules_arrays():
 def test_examples(name, expected, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / f"examples/agents/{name}.py"))
     assert re.search(expected, capsys.readouterr().out)
+
+
+LATE = 1.0
+
+
+@njit
+def late():
+    return LATE
+
+
+def test_a_changed_global_is_never_stale(tmp_path, monkeypatch):
+    class Direct(Careless):
+        def update(self, q, step, rng):
+            q[0, 0] = LATE * (step.time > 500)
+
+    class Indirect(Careless):
+        def update(self, q, step, rng):
+            q[0, 0] = late()
+
+    def run(agent):
+        options = {"replicates": 1, "rng": 0, "record": None, "store": tmp_path}
+        metrics = {"q": lambda result, _: result.q[:, 0, 0]}
+        return sweep(fq.problems.forest(), agent, 600, metrics=metrics, **options).q.item()
+
+    assert run(Direct()) == run(Indirect()) == 1
+    monkeypatch.setitem(globals(), "LATE", 2.0)
+    assert run(Direct()) == 2
+    with pytest.raises(ValueError, match="define that function again"):
+        run(Indirect())

@@ -4,6 +4,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 
 import gymnasium
 import matplotlib
@@ -199,3 +200,27 @@ def test_a_model_is_sent_about_once_to_each_worker():
     with Counting(2, multiprocessing.get_context("fork")) as pool:
         same(run(executor=pool), run())
     assert 1 <= pool.sent <= 7
+
+
+config = ModuleType("config")
+
+
+def test_a_store_sees_the_constants_of_another_module(tmp_path):
+    for config.shift in 1, 2:
+        metrics = {"m": lambda *_: config.shift}
+        frame = sweep(HARD, fq.QLearning(), 5, rng=0, metrics=metrics, store=tmp_path)
+        assert (frame.m == config.shift).all()
+
+
+def test_a_cell_that_fails_at_once_stops_no_other_from_being_stored(tmp_path):
+    rules = {"bad": fq.QLearning(lambda t: np.where(t < 2, 0.5, 7)), "good": fq.QLearning()}
+    with pytest.raises(ValueError, match="failed in algorithm 'bad'") as error:
+        sweep(HARD, rules, 50, replicates=4, rng=0, store=tmp_path)
+    assert set(error.value.frame.algorithm) == {"good"} and len(list(tmp_path.iterdir())) == 1
+
+
+def test_unnamed_algorithms_have_short_legends():
+    matplotlib.use("agg")
+    frame = sweep(CLIFF, [fq.Sarsa(0.1), fq.Sarsa(0.5), fq.AsyncQ()], episodes=5, metrics="return")
+    labels = [line.get_label() for line in plot_errors(frame).lines]
+    assert labels == ["Sarsa, lr=0.1", "Sarsa, lr=0.5", "AsyncQ"]
