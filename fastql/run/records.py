@@ -221,6 +221,8 @@ class Recorder:
             times = [*times, engine.clock]
         else:
             now = {name: column[:, :0] for name, column in now.items()}
+        if len(self._blocks) > 1:  # so that a result at every record does not join them all again
+            self._blocks = [_joined(self._blocks)]
         columns, iterations = _joined([*self._blocks, now]), np.array(times, np.int64)
         if "episodes" in columns:
             iterations = columns["steps"] if engine.counts_episodes else iterations
