@@ -10,7 +10,7 @@ import numpy as np
 from .._util import checks
 from ..engines.agents import AgentArrays
 from ..engines.engine import Setup
-from ..engines.trajectories import EpisodeSettings, Trajectories, with_default_limit
+from ..engines.trajectories import LONGEST_CHUNK, EpisodeSettings, Trajectories, with_default_limit
 from ..kernels.arrays import NO_FLOATS, Floats
 from ..kernels.trajectory_structs import BY_EPISODE, BY_STEP, BY_VISIT, CONSTANT, Rates, UpdateRule
 from ..models.criterion import Criterion
@@ -24,7 +24,6 @@ from .schedules import Constant, Rate, RescaledLinear, Schedule, check_rate, def
 
 PER_DOUBLING = 1024  # entries of a `RateTable` for each doubling of the count
 COUNTED = {"visit": BY_VISIT, "step": BY_STEP, "episode": BY_EPISODE}
-LONGEST_CHUNK = 2**22  # steps, unless a rate varies by step and so needs an entry for each
 
 
 def is_scheduled(rate: Rate | None) -> bool:

@@ -104,13 +104,13 @@ def compile_agent(agent: Any, minds: list[Mind]) -> tuple[Steering, Any]:
     return steps, rows
 
 
-def without_dispatch(function: Any, both: Any) -> Any:
+def without_dispatch(function: Any, address: int) -> Any:
     """A function of (walk, *arguments), for calling at every step with arguments of fixed types."""
     entry = None
 
     def call(walk: Any, *arguments: Any) -> Any:
         nonlocal entry
-        entry = entry or function.compile(tuple(map(numba.typeof, ((walk, both), *arguments))))
-        return entry((walk, both), *arguments)
+        entry = entry or function.compile(tuple(map(numba.typeof, ((walk, address), *arguments))))
+        return entry((walk, address), *arguments)
 
     return call

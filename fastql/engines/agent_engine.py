@@ -11,14 +11,13 @@ import numpy as np
 
 from .._util import checks
 from ..kernels.arrays import Floats
-from ..kernels.trajectory_structs import CONSTANT, NO_LEARNING, NO_PAIR, Rates, UpdateRule
+from ..kernels.trajectory_structs import NO_LEARNING, NO_PAIR, UpdateRule
 from ..sampling.protocols import Steering
 from ..sampling.streams import Reseedable, reseed
 from .agent_steps import ACTING, BUSY, CHOSE_WRONGLY, ENDED, NODE, Mind, steering, step_of
 from .engine import Setup
-from .trajectories import EpisodeSettings, Trajectories
+from .trajectories import LONGEST_CHUNK, NO_RATES, EpisodeSettings, Trajectories
 
-NO_RATES = Rates(np.ones(1), CONSTANT, np.zeros(1), CONSTANT)
 NOTES = 32  # numbers for each replicate, so that no two share a line of the cache
 
 _named_tuple = cache(namedtuple)  # Numba would compile anew for each new class
@@ -53,7 +52,7 @@ def _arrays_from(given: Any) -> dict[str, Any]:
 class AgentEngine(Trajectories):
     """An agent's table has a row for each node, with -inf for the actions that are unavailable."""
 
-    longest_chunk = 2**22
+    longest_chunk = LONGEST_CHUNK
 
     def __init__(self, setup: Setup, agent: Any, settings: EpisodeSettings) -> None:
         model = setup.model

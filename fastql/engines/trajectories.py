@@ -14,6 +14,7 @@ from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats, Ints, pin
 from ..kernels.trajectory_structs import (
+    CONSTANT,
     DOUBLE_Q,
     EXPECTED_SARSA,
     NO_LEARNING,
@@ -39,6 +40,8 @@ from .engine import Engine, Setup
 
 NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
+NO_RATES = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)  # for the rule NO_LEARNING
+LONGEST_CHUNK = 2**22  # steps, unless a rate varies by step and so needs an entry for each
 TIME_LIMIT = 1000
 SPARE_PAIRS = 2**15  # the room that a run begins with, for states that are not listed
 SAVED_LIMITS = "time_limit", "limit_grows"  # saved in checkpoints, since their defaults may change

@@ -31,11 +31,8 @@ def cell_key(problem: Problem, known_as: str, shard: Shard, plays: bool) -> str 
     The results of a short trial are a part of it. They show a change that no description does: in
     the draws, or in an environment's code or wrappers.
     """
-    stops = [TRIAL_STEPS if plays else TRIAL_ITERATIONS]
-    if shard.unit == "iterations":
-        stops = [min(stops[0], shard.stops[-1])]
-    elif shard.stops[-1] < stops[0]:  # a schedule may be invalid beyond the end of the run
-        stops = shard.stops[-1:]
+    # The trial is no longer than the run, since a schedule may be invalid beyond its end.
+    stops = [min(TRIAL_STEPS if plays else TRIAL_ITERATIONS, shard.stops[-1])]
     options = shard.options | {"replicates": range(1), "threads": None}
     metrics: Any = {"q": lambda result, _: [fingerprint(result.q, result.visits)]}
     trial = replace(shard, unit="iterations", stops=stops, metrics=metrics, options=options)

@@ -52,7 +52,7 @@ def describe_labels(labels: Sequence[Any], otherwise: Callable[[Any], Any] = _re
     return {"list": [_describe(label, otherwise) for label in labels]}
 
 
-def restore_labels(described: Any) -> Sequence[Any]:
+def _labels(described: Any) -> Sequence[Any]:
     if "range" in described:
         return range(*described["range"])
     if "edges" in described:
@@ -63,7 +63,7 @@ def restore_labels(described: Any) -> Sequence[Any]:
         return Unlisted(map(_label, described["met"]), limit, size, bins, masked)
     for key, kind in ("grid", Grid), ("observations", Observations):
         if key in described:
-            return kind(**{name: restore_labels(axis) for name, axis in described[key].items()})
+            return kind(**{name: _labels(axis) for name, axis in described[key].items()})
     return read_labels("the labels", list(map(_label, described["list"])))
 
 
@@ -87,7 +87,7 @@ def describe_typed(label: Any, classes: dict[str, Any]) -> Any:
     """A label that the user's code will get back, so that its classes must be kept too."""
     if isinstance(label, tuple | frozenset | Enum) or is_dataclass(label):
         name = type(label).__qualname__
-        if (classes | CONTAINERS).get(name) is not type(label):
+        if (CONTAINERS.get(name) or classes.get(name)) is not type(label):
             raise TypeError(
                 f"the state {label!r} cannot be saved, since its class {name} appears in neither "
                 "the model's start nor its actions; use a plain tuple, a number or a string"
@@ -121,7 +121,7 @@ def describe_names(names: Names) -> list[Any]:
 
 
 def restore_names(described: list[Any], shape: tuple[int, ...]) -> Names:
-    labels = list(map(restore_labels, described))
+    labels = list(map(_labels, described))
     names, meaning = Names(*labels[:2]), Names(*labels[-2:])
     if {tuple(map(len, each)) for each in (names, meaning)} != {shape[-2:]}:
         raise ValueError(f"the labels do not fit a table of shape {shape}")

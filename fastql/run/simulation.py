@@ -13,12 +13,12 @@ from .._util import checks
 from .._util.interactive import Progress
 from .._util.threads import Team
 from ..engines.engine import Setup
-from ..engines.trajectories import EpisodeSettings, Trajectories
+from ..engines.trajectories import NO_RATES, EpisodeSettings, Trajectories
 from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
-from ..kernels.trajectory_structs import CONSTANT, NO_LEARNING, Rates, Total, UpdateRule
+from ..kernels.trajectory_structs import NO_LEARNING, Total, UpdateRule
 from ..models.criterion import Kind
 from ..models.labelled import is_answer
 from ..models.labels import labels_at
@@ -119,9 +119,8 @@ class Play(NamedTuple):
 
     def chunks(self, engine: Trajectories, sizes: Iterator[int]) -> Iterator[Any]:
         """Arrays of `LoggedStep` records. Each is overwritten by the next."""
-        rates = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)
         for size in sizes:
-            engine.run(rates, size)
+            engine.run(NO_RATES, size)
             steps = engine.steps(size)
             target = steps["target"]
             if len(self.rests) and (resting := self.rests[target] & (target >= 0)).any():
