@@ -78,11 +78,11 @@ def descend(
     settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
     plan = Descent(
         bounds,
-        model.two_way,
         model.first_price,
         model.boost,
         NO_INTS,
-        np.empty(largest),
+        np.empty(n, np.int32),
+        np.empty(n),
         progress,
         *settings,
     )

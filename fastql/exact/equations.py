@@ -111,13 +111,12 @@ class Equations:
         while count["remaining"] and count["removed"] < self._most:
             self._team.check()
             widest = int(count["widest"])
-            crowded = count["nonzeros"] > self.fill * self._size or widest > 6 * self.fill**2
             # Removing states adds entries to the other rows, which is called fill-in. In a
             # grid-shaped graph, states times entries falls all the same. In a random graph it soon
             # rises, and then iteration is the cheaper way.
             bulk = float(count["remaining"]) * float(count["nonzeros"])
             self._least_bulk = min(self._least_bulk, bulk)
-            crowded |= bulk > max(1.25, self.fill / 4) * self._least_bulk
+            crowded = bulk > max(1.25, self.fill / 4) * self._least_bulk
             if crowded and count["remaining"] > DENSE_STATES * self.fill and self.fill < MOST_FILL:
                 break
             before = count["removed"]

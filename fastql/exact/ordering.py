@@ -35,7 +35,7 @@ class Ordered:
     Attributes:
         origin: For each row here, its index in the given model.
         number: For each state of the given model, its number here.
-        bounds, boost, two_way, first_price: See `Descent`.
+        bounds, boost, first_price: See `Descent`.
 
     Raises:
         Unbounded: With gamma = 1, the graph alone shows that some value is not finite.
@@ -47,12 +47,12 @@ class Ordered:
         self.fill: dict[int, float] = {}  # by component, the last `Equations.fill` that was needed
         if line:
             self.bounds = np.array([0, len(place)], np.int32)
-            self.two_way, self.first_price = np.ones(1, np.bool_), np.full(1, LINE_PRICE)
+            self.first_price = np.full(1, LINE_PRICE)
             self._gather(given, place, place)
             return
         label, order, self.bounds = _components(given)
         sizes = self.bounds[1:] - self.bounds[:-1]
-        self.two_way, self.first_price = np.zeros(len(sizes), np.bool_), np.empty(len(sizes))
+        self.first_price = np.empty(len(sizes))
         if len(sizes) < len(order):
             cyclic = sizes > 1
             graph = Graph(given, np.flatnonzero(cyclic[label[1:]]).astype(np.int32), label)
@@ -69,7 +69,7 @@ class Ordered:
         """Estimates each component's cost of evaluation, and reorders those whose order is poor.
 
         The depth-first order is poor if many moves lead to much later states, as on a grid. Such a
-        component is sorted by distance from where its values come from: the states with the best
+        component is sorted into layers, by distance from where its values come from: the states with the best
         reward if they are few, or else the exits.
         """
         position = np.full(graph.n + 1, TERMINAL, np.int32)
@@ -80,22 +80,22 @@ class Ordered:
             graph.rows, graph.states, graph.label, position, self.bounds, survey
         )
         pairs, moves, against, far = counts[:, cyclic]
-        self.two_way[cyclic], tangled = 8 * against > moves, 6 * far > moves
-        # On a grid, elimination costs a number of sweeps proportional to the side, which is the
-        # square root of the size. Deterministic moves cause no fill-in, so they are not counted.
-        side = tangled * (moves / pairs - 1) * np.sqrt(sizes[cyclic])
-        self.first_price[cyclic] = np.where(
-            8 * (against - far) > moves + 8 * far,
-            LINE_PRICE,
-            np.minimum(TREE_PRICE + side, KRYLOV_PRICE),
-        )
-        if tangled.any():
+        is_line = 8 * (against - far) > moves + 8 * far
+        self.first_price[cyclic] = np.where(is_line, LINE_PRICE, TREE_PRICE)
+        if (tangled := 10 * far > moves).any():
             chosen, sources = cyclic[tangled], np.zeros(graph.n, np.bool_)
             graph.kernels.mark_sources(
                 graph.rows, order, self.bounds, chosen, survey.exits, sources
             )
-            met = graph.search_back(np.flatnonzero(sources) + 1)[1]
+            steps, met = graph.search_back(np.flatnonzero(sources) + 1)
             graph.kernels.deal_states(met, graph.label, self.bounds[:-1].copy(), order)
+            # Elimination links each state to the rest of its layer, unless moves are deterministic.
+            # Krylov iteration must carry values through all of the layers.
+            layers, size = steps[order[self.bounds[chosen + 1] - 1] + 1], sizes[chosen]
+            links = (moves / pairs - 1)[tangled] * np.minimum(size / layers, np.sqrt(size) / 2)
+            self.first_price[chosen] = np.minimum(
+                TREE_PRICE + links**2 / 12, KRYLOV_PRICE + 8 * layers
+            )
 
     def _merge_regions(self, graph: Graph, order: Int32s, place: Int32s) -> tuple[Int32s, Int32s]:
         """Merges each zero-reward end component into one state, at the place of its first."""

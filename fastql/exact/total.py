@@ -98,14 +98,16 @@ def _optimum(
     # Some episodes must last at least (largest value / largest reward) steps. The bound is about
     # the margin times their length, so a proof is tried only if that product is within the aim.
     steps = main.size / (_size(model.rows.reward) or 1.0)
-    if _margin(main) * steps <= aim and (bound := _proven_error(model, main)[0]) <= aim:
+    hopeful = _margin(main) * steps <= aim
+    if hopeful and (bound := _proven_error(model, main)[0]) <= aim:
         return main.values, main.policy, bound
 
     aim = max(aim, EPS * main.size)
     for _ in range(MOST_CORRECTIONS):
         advantage, rounding = main.advantages()
         correction = main.with_reward(advantage)
-        found = _search(model, correction, method, rounding / 4, policy)
+        goal = max(rounding / 4, 0 if hopeful else aim / steps / 100)
+        found = _search(model, correction, method, goal, policy)
         if found.cycle is not None:
             break
         policy = found.policy
@@ -115,8 +117,9 @@ def _optimum(
             bound, found = _proven_error(model, correction, rounding)
             if bound <= aim:
                 return main.values, correction.policy, bound + EPS * (main.size + correction.size)
-            if bound == np.inf:
+            if bound == np.inf and hopeful:
                 break
+        hopeful = True
     _require_loss(model, main, found)
     return solve_in_integers(model, main, policy, aim)
 

@@ -233,6 +233,11 @@ CYCLE = 4  # with gamma = 1, play can go on for ever at no loss
 TOO_LARGE = 5
 TRAPPED = 6  # the caller is to supply `way_out`
 
+# The orders in which `descend` eliminates states.
+BY_WIDTH = 0  # narrow rows first, which suits a grid
+IN_ORDER = 1  # the component's own, which suits a line or a tree
+IMPROVING = 2  # that order or its reverse, choosing each state's action on the way
+
 
 class Progress(Record):
     """The state of the search on one component. Work is counted in outcomes read."""
@@ -244,10 +249,17 @@ class Progress(Record):
     spent: float  # the work since the last evaluation
     idle: int  # evaluations, or else sweeps, since the last sign of progress
     cycling: int  # a state of the cycle, if `descend` stopped with CYCLE
+    elimination: int  # the best of IMPROVING, IN_ORDER and BY_WIDTH that has not failed
+
+    # Of the wavefront, which is the states first:last:
+    first: int
+    last: int
+    visits: int  # the updates that it has made
 
     # Of the last improving sweep:
     switches: int  # of actions
     excess: float  # the largest change, less `Descent.relative` times the state's value
+    unsettled: int  # the first state whose change exceeded the goal
     beyond_rounding: float  # the largest change, less what rounding errors may explain
     size: float  # the largest absolute value
     total: float  # the sum of the values
@@ -261,7 +273,6 @@ class Progress(Record):
     # For extrapolation:
     last_squares: float  # the sum of the squared changes in the last sweep
     mismatch: float  # 1 - cos^2 of the angle between the changes of the last two sweeps
-    narrowing: int  # positive if `mismatch` fell fast lately, so that an extrapolation is near
     known_ratio: float  # the ratio of the last extrapolation under this policy, or 0
 
     # Of the whole search:
@@ -273,11 +284,11 @@ class Descent(NamedTuple):
     """How to solve a model component by component; see loops/exact/component_descent.py."""
 
     bounds: Int32s  # component c is the states bounds[c]:bounds[c + 1]
-    two_way: Flags  # by component, whether many moves go against its order, so backward sweeps help
     first_price: Floats  # by component, a guess at an evaluation's cost in sweeps of a policy
     boost: Floats  # by row, 1 / (1 - gamma * the chance of staying)
     way_out: Ints  # a policy that reaches TERMINAL; empty until `descend` asks for it with TRAPPED
-    change: Floats  # scratch space, with an entry for each state of the largest component
+    farthest: Int32s  # scratch space for the wavefront, by state
+    change: Floats  # by state, the last sweep's change; or an elimination's right-hand side
     progress: Many[Progress]  # just one
     goal: float  # sweeps end once no change exceeds this, plus `relative` times the value
     relative: float

@@ -138,7 +138,7 @@ def graph_and_queue(n, length, gamma=1):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("space", [None, 2])
+@pytest.mark.parametrize("space", [None, 4])
 @pytest.mark.parametrize("chain", [plane(40), graph_and_queue(1500, 500)], ids=["plane", "mixed"])
 def test_the_equations_of_a_policy(chain, space, transposed, monkeypatch):
     if space:

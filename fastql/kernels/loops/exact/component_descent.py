@@ -13,9 +13,12 @@ from ...arrays import Floats, Ints
 from ...compiler import inline, kernel
 from ...primitives import INFINITY, as_float, as_int, float_bits, length
 from ...structs import (
+    BY_WIDTH,
     CYCLE,
     EVALUATE,
     FINISHED,
+    IMPROVING,
+    IN_ORDER,
     PAUSED,
     SOLVING,
     TOO_LARGE,
@@ -26,14 +29,16 @@ from ...structs import (
     Progress,
     Rows,
 )
-from .elimination import load_rows, removal_pass, substitute
-from .gauss_seidel import ROUNDING, improve_state, sweep_in_place
+from .elimination import load_rows, pass_in_order, removal_pass, substitute
+from .gauss_seidel import ROUNDING, advance_wavefront, improve_state, sweep_in_place
 
 COSTLY = 12.0  # an evaluation that costs more than this many policy sweeps is worth putting off
 TWO_TO_52 = 4503599627370496.0  # the place of the exponent in a float's bits
 REMOVAL_COST = 3.0  # the work for each entry that an elimination reads
 KERNEL_PRICE = 200.0  # an evaluation that costs more than this many policy sweeps is left to Python
 KERNEL_WORK = 2e7  # so is one with more work than this, which would keep Ctrl-C waiting
+BAND_PRICE = 40.0  # unless it costs no more than this many policy sweeps
+PLAIN_EVALUATIONS = 6  # policy iteration seldom needs more, unless a boundary is creeping along
 
 
 @inline
@@ -66,20 +71,28 @@ def start_low(rows: Rows, v: Floats, lo: int, hi: int) -> None:
 def eliminate(rows: Rows, plan: Descent, system: Elimination, part: Component) -> int:
     """Solves for the policy's values, if that costs at most about twice `progress.price`.
 
-    Otherwise it raises the price and leaves the values. Returns CYCLE or SOLVING.
+    Otherwise it leaves the values, and falls back on the next order or a higher price.
+    Returns CYCLE or SOLVING.
     """
     progress = part.progress
     states = part.hi - part.lo
     counts = system.counts[0]
     load_rows(system, rows, part.policy, part.lo, part.hi, part.v, plan.change)
     budget = as_int(2.0 * progress.price / REMOVAL_COST) + 32 * states
+    improving = progress.elimination == IMPROVING and progress.evaluations >= PLAIN_EVALUATIONS
     within = True
+    if progress.elimination != BY_WIDTH:
+        within = pass_in_order(
+            system, rows, plan, part, improving, budget * (3 if improving else 1)
+        )
     while within and counts.remaining:
         within = removal_pass(system, counts.widest, budget)
     if not within:
-        progress.price *= 4.0
+        progress.price *= 4.0 if progress.elimination == BY_WIDTH else 1.0
+        progress.elimination = IN_ORDER if improving else BY_WIDTH
         return SOLVING
-    progress.price = REMOVAL_COST * counts.effort
+    if not improving:
+        progress.price = REMOVAL_COST * counts.effort
     endless = substitute(system, states, plan.change)
     if endless >= 0:
         progress.cycling = part.lo + endless
@@ -102,6 +115,7 @@ def leave_traps(plan: Descent, part: Component) -> int:
             return -1
         if part.v[state + 1] == -INFINITY and part.policy[state] != plan.way_out[state]:
             part.policy[state] = plan.way_out[state]
+            part.progress.elimination = min(part.progress.elimination, IN_ORDER)
             changed += 1
     return changed
 
@@ -119,8 +133,9 @@ def improve_component(rows: Rows, plan: Descent, part: Component) -> None:
     before = progress.excess
     # While actions switch, improvements may have to spread against the order of the states, so some
     # sweeps run backwards.
-    spreading = plan.two_way[progress.component] > 0 and progress.switches > 0
-    backward = spreading and (progress.sweeps + 1) % (2 if progress.evaluations else 8) == 0
+    backward = (
+        progress.switches > 0 and (progress.sweeps + 1) % (2 if progress.evaluations else 8) == 0
+    )
     sweep_in_place(rows, plan, part, True, backward)
     progress.sweeps += 1
     if progress.spent > 0.0:
@@ -150,25 +165,19 @@ def is_settled(plan: Descent, progress: Progress, excess_before: float) -> bool:
 
 
 @inline
-def evaluation_is_due(plan: Descent, part: Component, costly: bool) -> bool:
+def evaluation_is_due(plan: Descent, progress: Progress) -> bool:
     """Whether to evaluate the policy exactly, rather than go on sweeping.
 
-    Where the plan allows both, it is due once the sweeps have cost about as much as an evaluation,
+    Where the plan allows both, it is due once the sweeps have cost a good part of an evaluation,
     and at their rate of convergence would cost as much as several more.
     """
     if not (plan.evaluates and plan.follows):
         return plan.evaluates
-    progress = part.progress
-    if progress.spent < progress.price * (0.25 if progress.evaluations else 0.75):
+    if progress.spent < progress.price * (0.25 if progress.evaluations else 0.5):
         return False
     wanted = max(plan.goal, plan.relative * progress.size)
     digits_left = max(binary_digits(progress.excess) - binary_digits(wanted), 4.0)
-    slow = digits_left * progress.recent_work > 3.0 * progress.recent_digits * progress.price
-    if not costly or progress.evaluations or progress.spent > 3.0 * progress.price:
-        return slow
-    # A costly first evaluation waits while an extrapolation is near or many actions still switch.
-    extrapolating = progress.narrowing > 0 and progress.switches == 0
-    return slow and not extrapolating and progress.switches < 0.01 * (part.hi - part.lo) + 10.0
+    return digits_left * progress.recent_work > 3.0 * progress.recent_digits * progress.price
 
 
 @inline
@@ -202,11 +211,13 @@ def begin_component(rows: Rows, plan: Descent, part: Component, price: float) ->
     progress.exact = progress.evaluations = progress.idle = progress.switches = 0
     progress.spent = progress.recent_work = progress.recent_digits = 0.0
     progress.last_squares = progress.mismatch = progress.known_ratio = 0.0
-    progress.narrowing = 0
+    progress.elimination = IMPROVING
+    progress.first = progress.last = part.lo
+    progress.visits = 0
     progress.excess = progress.least_excess = INFINITY
     progress.best_total = -INFINITY
-    for i in range(part.hi - part.lo):
-        plan.change[i] = 0.0
+    for state in range(part.lo, part.hi):
+        plan.change[state] = 0.0
     if not plan.warm:
         start_low(rows, part.v, part.lo, part.hi)
 
@@ -237,6 +248,12 @@ def descend(
         while True:
             if done > pause:
                 return PAUSED
+            # Two whole sweeps come first, since they settle most deterministic components.
+            is_large = progress.price > KERNEL_PRICE * policy_work and not progress.evaluations
+            if is_large and progress.sweeps == 2 and progress.first < hi:
+                visits = advance_wavefront(rows, plan, part)
+                done += improving_work * visits / (hi - lo)
+                continue
             trapped = 0
             if progress.exact and rows.gamma == 1.0:
                 trapped = leave_traps(plan, part)
@@ -250,12 +267,11 @@ def descend(
                 if is_settled(plan, progress, before):
                     break
                 progress.exact = 0
-                costly = progress.price > COSTLY * policy_work
-                if not evaluation_is_due(plan, part, costly):
+                if not evaluation_is_due(plan, progress):
                     # A sweep of the policy alone reads one action of each state. With many actions
                     # it is the cheap way to go on, unless improving sweeps converge fast anyway.
                     work = improving_work
-                    slow = costly and progress.excess > before / 8
+                    slow = progress.price > COSTLY * policy_work and progress.excess > before / 8
                     if plan.follows and slow and actions > 2.0 and not progress.evaluations:
                         for _ in range(as_int(min(actions + 1.0, 8.0))):
                             sweep_in_place(rows, plan, part, False, False)
@@ -265,7 +281,7 @@ def descend(
                     progress.spent += work
                     done += work
                     continue
-            limit = min(KERNEL_PRICE * policy_work, KERNEL_WORK)
+            limit = min(KERNEL_PRICE * policy_work, max(KERNEL_WORK, BAND_PRICE * policy_work))
             status = evaluate_component(rows, plan, system, part, limit)
             if status != SOLVING:
                 return status

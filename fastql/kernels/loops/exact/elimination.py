@@ -4,7 +4,8 @@ A removed state's row is substituted into the rows that lead to it. The pivot, w
 of leaving the state, is summed from its outcomes rather than subtracted from 1 (Grassmann, Taksar
 and Heyman 1985), so no digits are lost however long episodes last.
 
-Each pass brings the remaining rows up to date, and removes those that are narrow enough. That
+A line or a tree is removed in one pass, in its own order. For other graphs,
+each pass brings the remaining rows up to date, and removes those that are narrow enough. That
 approximates the minimum-degree order, and needs no list of each state's predecessors. The work
 stops when its budget or its space runs out. SciPy's sparse LU can neither stop early nor avoid
 subtraction, which is why it is not used.
@@ -15,12 +16,33 @@ from __future__ import annotations
 from ...arrays import Floats, Int32s, Ints
 from ...compiler import inline, kernel
 from ...primitives import INFINITY, length
-from ...structs import Additions, Elimination, Rows
+from ...structs import Additions, Component, Descent, Elimination, Rows
 
 REMAINS = -1  # the rank of a state that has not been removed
 LONGEST_CHAIN = 48  # the limit on `Elimination.chain`; see `remove_state`
 CLIQUE = 16  # wider rows mostly list the same states as their neighbours, so add little fill-in
 LEAST_CHANCE = 1e-300  # a floor on probabilities, so that underflow never removes a possible move
+
+
+@inline
+def load_row(
+    system: Elimination, rows: Rows, row: int, i: int, lo: int, hi: int, v: Floats, at: int
+) -> float:
+    """Stores a row from `at` on, as the equation of state lo + i. Returns its right-hand side."""
+    system.begin[i] = at
+    outside = leak = 0.0
+    for j in range(rows.start[row], rows.start[row + 1]):
+        other = rows.target[j] - lo
+        if other < 0 or other >= hi - lo:
+            leak += rows.p[j]
+            outside += rows.p[j] * v[rows.target[j] + 1]
+        elif other != i:
+            system.target[at] = other
+            system.p[at] = rows.gamma * rows.p[j]
+            at += 1
+    system.end[i] = at
+    system.leak[i] = (1.0 - rows.gamma) + rows.gamma * leak
+    return rows.reward[row] + rows.gamma * outside
 
 
 @inline
@@ -30,21 +52,9 @@ def load_rows(
     """The equations of the policy on these states, given the values of all others."""
     filled = 0
     for i in range(hi - lo):
-        row = policy[lo + i]
-        system.begin[i] = filled
-        outside = leak = 0.0
-        for j in range(rows.start[row], rows.start[row + 1]):
-            other = rows.target[j] - lo
-            if other < 0 or other >= hi - lo:
-                leak += rows.p[j]
-                outside += rows.p[j] * v[rows.target[j] + 1]
-            elif other != i:
-                system.target[filled] = other
-                system.p[filled] = rows.gamma * rows.p[j]
-                filled += 1
-        system.end[i] = filled
-        system.leak[i] = (1.0 - rows.gamma) + rows.gamma * leak
-        b[i] = rows.reward[row] + rows.gamma * outside
+        side = load_row(system, rows, policy[lo + i], i, lo, hi, v, filled)
+        b[i] = side
+        filled = system.end[i]
         system.remaining[i] = i
         system.rank[i] = REMAINS
         system.weight[i] = 0.0
@@ -225,6 +235,62 @@ def add_in_turn(steps: Additions, count: int, backward: bool, x: Floats) -> None
     for i in range(count):
         k = count - 1 - i if backward else i
         x[steps.into[k]] += steps.times[k] * x[steps.of[k]]
+
+
+@inline
+def value_of_row(
+    system: Elimination, rows: Rows, part: Component, i: int, row: int, b: Floats
+) -> float:
+    """Makes a row the equation of state i, and returns the value that it gives that state.
+
+    The removed states respond to that value, and the remaining ones keep theirs.
+    """
+    counts = system.counts[0]
+    side = load_row(system, rows, row, i, part.lo, part.hi, part.v, 0)
+    b[i] = side
+    refresh_row(system, i, system.end[i])
+    add_in_turn(system.forward, counts.forward_steps, False, b)
+    counts.forward_steps = 0
+    value = b[i]
+    total = system.leak[i]
+    for j in range(system.begin[i], system.end[i]):
+        value += system.p[j] * part.v[part.lo + system.target[j] + 1]
+        total += system.p[j]
+    return value / total if total > 0.0 else -INFINITY
+
+
+@inline
+def pass_in_order(
+    system: Elimination, rows: Rows, plan: Descent, part: Component, improving: bool, budget: int
+) -> bool:
+    """Removes the states in their own order. Returns False if the budget or the space ran out.
+
+    If `improving`, each state first takes its best action, and every other pass runs backwards.
+    Plain policy iteration moves a boundary between two actions, such as where to stop a random
+    walk, by only a few states a step. Here each choice knows the full effect of those before it,
+    so one pass carries the boundary all the way (Brennan and Schwartz 1977).
+    """
+    counts = system.counts[0]
+    n = part.hi - part.lo
+    backward = improving and part.progress.evaluations % 2 > 0
+    for k in range(n):
+        if counts.effort > budget or system.row_start[k] + n > length(system.back.of):
+            return False
+        i = n - 1 - k if backward else k
+        choice = former = part.policy[part.lo + i]
+        best = -INFINITY
+        for row in range(rows.first[part.lo + i], rows.first[part.lo + i + 1]):
+            if improving and row != former:
+                value = value_of_row(system, rows, part, i, row, plan.change)
+                choice = row if value > best else choice
+                best = max(best, value)
+        held = value_of_row(system, rows, part, i, former, plan.change)
+        if best - held > plan.relative * max(best, -best):
+            part.policy[part.lo + i] = choice
+            value_of_row(system, rows, part, i, choice, plan.change)
+        remove_state(system, i)
+    counts.remaining = 0
+    return True
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Gauss-Seidel sweeps of one component, and their extrapolation.
+"""Gauss-Seidel sweeps of one component, their extrapolation, and a wavefront of them.
 
 Each new value is used at once, so in a good order of states one sweep carries a change a long way.
 """
@@ -12,6 +12,7 @@ from ...structs import Component, Descent, Rows
 from .jacobi import expected
 
 ROUNDING = 2e-13  # relative changes this small may be nothing but rounding
+MOST_VISITS = 64  # a wavefront that needs more updates than this for each state is given up
 
 
 @inline
@@ -73,7 +74,6 @@ def extrapolate(plan: Descent, part: Component, squares: float, products: float)
     ratio = products / (progress.last_squares + 1e-300)
     mismatch = 1.0 - ratio * products / (squares + 1e-300)
     narrows = 0.0 < mismatch < 0.6 * progress.mismatch
-    progress.narrowing = 3 if narrows else progress.narrowing - 1
     progress.mismatch = mismatch
     rest = 1.0 - ratio
     if not (1e-7 < rest < 0.7 and mismatch < 0.01 * rest * rest):
@@ -85,8 +85,8 @@ def extrapolate(plan: Descent, part: Component, squares: float, products: float)
         ratio = progress.known_ratio
     progress.known_ratio = ratio
     for state in range(part.lo, part.hi):
-        part.v[state + 1] += plan.change[state - part.lo] * (ratio / (1.0 - ratio))
-        plan.change[state - part.lo] = 0.0
+        part.v[state + 1] += plan.change[state] * (ratio / (1.0 - ratio))
+        plan.change[state] = 0.0
 
 
 @inline
@@ -98,6 +98,7 @@ def sweep_in_place(
     hi = part.hi
     v = part.v
     excess = beyond_rounding = size = total = squares = products = 0.0
+    unsettled = hi
     progress = part.progress
     if improving:
         progress.switches = 0
@@ -113,13 +114,16 @@ def sweep_in_place(
         total += new
         change = new - old
         squares += change * change
-        products += change * plan.change[state - lo]
-        plan.change[state - lo] = change
+        products += change * plan.change[state]
+        plan.change[state] = change
         size = max(size, max(new, -new))
-        excess = max(excess, max(change, -change) - plan.relative * max(new, -new))
+        beyond = max(change, -change) - plan.relative * max(new, -new)
+        excess = max(excess, beyond)
+        unsettled = min(unsettled, state if beyond > plan.goal else hi)
         beyond_rounding = max(beyond_rounding, max(change, -change) - ROUNDING * max(new, -new))
     if improving:
         progress.excess = excess
+        progress.unsettled = unsettled
         progress.beyond_rounding = beyond_rounding
         progress.size = size
         progress.total = total
@@ -128,3 +132,33 @@ def sweep_in_place(
     elif plan.follows and excess > plan.goal:
         extrapolate(plan, part, squares, products)
     progress.last_squares = squares
+
+
+@inline
+def advance_wavefront(rows: Rows, plan: Descent, part: Component) -> int:
+    """Moves the wavefront on by two layers of states, and sweeps it. Returns its size.
+
+    On a plane, values settle one layer after another. Those behind that edge need no more updates,
+    and those far ahead of it cannot settle yet. So sweeping only the edge takes a few dozen updates
+    of each state, where whole sweeps take a number that grows with the plane's side.
+    """
+    progress = part.progress
+    if progress.visits == 0:
+        farthest = part.lo  # the last state that this one, or any before it, may move to
+        for state in range(part.lo, part.hi):
+            for j in range(rows.start[rows.first[state]], rows.start[rows.first[state + 1]]):
+                farthest = max(farthest, rows.target[j])
+            plan.farthest[state] = farthest
+    for _ in range(2):
+        read = plan.farthest[max(progress.last - 1, part.lo)] + 1
+        progress.last = min(max(read, progress.last + 8), part.hi)
+    front = Component(progress.first, progress.last, part.v, part.policy, progress)
+    sweep_in_place(rows, plan, front, True, False)
+    progress.visits += front.hi - front.lo
+    first = progress.unsettled
+    while part.lo < first < part.hi and plan.farthest[first - 1] >= progress.unsettled:
+        first -= 1
+    is_whole = progress.last == part.hi and 2 * first < part.lo + part.hi
+    is_stuck = progress.visits > MOST_VISITS * (progress.last - part.lo)
+    progress.first = part.hi if is_whole or is_stuck else first
+    return front.hi - front.lo
