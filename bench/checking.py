@@ -3,7 +3,7 @@
 The protocols are the examples that stormpy ships, with larger constants.
 """
 
-from dataclasses import replace
+import copy
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -73,7 +73,9 @@ def protocol(name: str):
 
 def unsolved(mdp: fq.MDP) -> fq.MDP:
     """The same arrays, without what an earlier solve has worked out."""
-    return fq.MDP.from_outcomes(replace(mdp.outcomes), mdp.available_by_stage, mdp.criterion)
+    fresh = copy.copy(mdp)
+    fresh._outcomes = copy.copy(mdp.outcomes)
+    return fresh
 
 
 def our_total(name: str) -> Job:

@@ -14,11 +14,12 @@ import limits
 import logs
 import modelling
 import samples
+import small_calls
 import solving
 import trajectories
 
 TABLES = learning.TABLES | embedding.TABLES | solving.TABLES | checking.TABLES | modelling.TABLES
-TABLES |= trajectories.TABLES | samples.TABLES | agents.TABLES
+TABLES |= trajectories.TABLES | samples.TABLES | agents.TABLES | small_calls.TABLES
 OTHERS = {
     "limits": limits.show,
     "exploring": trajectories.exploring,

@@ -40,6 +40,8 @@ cdef extern from "primitives.h" nogil:
     int64_t signed_word "(int64_t)"(Word)
     int64_t float_bits(double)
     double square_root "__builtin_sqrt"(double)
+    double exponential "__builtin_exp"(double)
+    double logarithm "__builtin_log"(double)
 
     Floats floats_from "TAIL"(Floats, int64_t)
     Ints ints_from "TAIL"(Ints, int64_t)

@@ -49,10 +49,16 @@ def _table(header: dict[str, Any], arrays: dict[str, Any]) -> MDP:
 
 def _answer(holds: str, header: dict[str, Any], arrays: dict[str, Any]) -> Solution | Result:
     fields = header["fields"] | {name: array for name, array in arrays.items() if "." not in name}
-    fields["names"] = fields["names"] and restore_names(fields["names"], fields["q"].shape)
-    fields["q"] = checks.floats("q", fields["q"])
+    if is_model := holds == "Solution" and isinstance(fields["q"], dict):
+        q: Any = _table(fields["q"], archives.under("q.", arrays))
+    else:
+        q = fields["q"] = checks.floats("q", fields["q"])
+    fields["names"] = fields["names"] and restore_names(fields["names"], q.shape)
     if holds == "Solution":
-        return Solution(**fields)
+        if is_model and not (q.horizon and q.shape[:-1] == fields["v"].shape):
+            raise ValueError("the values do not fit the model")
+        del fields["q"]
+        return Solution(q, **fields)
     described = fields["algorithm"]
     try:
         fields["algorithm"] = rebuild(described, (fields["names"] or [()])[0])

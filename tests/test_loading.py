@@ -70,6 +70,8 @@ def test_format_1_still_opens(name):
         assert (saved.lower <= saved.upper).all() and (saved.error_bound > 0).all()
         bounds = "lower", "upper", "error_bound", "policy_loss_bound", "backend", "algorithm"
         fresh = dataclasses.replace(fresh, **{key: getattr(saved, key) for key in bounds})
+    if name == "solution":
+        fresh = dataclasses.replace(fresh, gamma=None)
     same(saved, fresh, rtol=1e-6 * (name == "solution"))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 Where: TypeAlias = str | os.PathLike[str]
 # The present format of each thing that is saved. A header that names none is a learner's.
-FORMATS = {"Learner": 4, "MDP": 1, "Solution": 1, "Result": 3, "QTable": 3, "Fit": 1, "Shard": 1}
+FORMATS = {"Learner": 4, "MDP": 1, "Solution": 2, "Result": 3, "QTable": 3, "Fit": 1, "Shard": 1}
 
 
 class CheckpointError(ValueError):

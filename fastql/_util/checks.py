@@ -26,7 +26,7 @@ def real(name: str, value: Any, low: float, high: float = math.inf, ends: str = 
     """A finite number in an interval; `ends` says which ends belong to it."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):  # float is quicker
         raise TypeError(f"{name} must be a number, not {value!r}")
     x = float(value)
     above = x >= low if ends[0] == "[" else x > low

@@ -36,10 +36,16 @@ class Team:
     """
 
     def __init__(self, threads: int | None, executor: Any = None) -> None:
-        self.executor = read_executor(executor)
-        self.size = cores() if threads is None else count("threads", threads, 1)
+        self.executor = None if executor is None else read_executor(executor)
+        self._size = 0 if threads is None else count("threads", threads, 1)
         self._pool: futures.ThreadPoolExecutor | None = None
         self._interrupted = False
+
+    @property
+    def size(self) -> int:
+        """The cores are counted only if it matters, since that would slow a small solve."""
+        self._size = self._size or cores()
+        return self._size
 
     def __enter__(self) -> Self:
         return self

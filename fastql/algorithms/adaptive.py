@@ -14,6 +14,7 @@ from ..engines.empirical import Empirical, counted_optimum
 from ..engines.engine import Setup
 from ..kernels.arrays import Flags, Floats, Ints
 from ..models.model import Model
+from ..results import greedy
 from ..sampling.allocation import ONE, Allocation, edges_of, even_edges, round_of
 from ..sampling.tally import Tally
 from .model_based import ModelBased
@@ -106,6 +107,7 @@ def prospects(model: Model, tally: Tally, q: Floats) -> tuple[Floats, Floats]:
 
     available, n_states = model.available_by_stage, model.n_states
     q = q.reshape(-1, *available.shape[1:])
+    q = np.where(greedy(q)[0][..., None] > -np.inf, q, 0.0)  # no good action leads to a dead end
     v = np.vstack([q.max(axis=2), model.criterion.final_values(n_states)])
     unit = max(np.ptp(v[:-1]), np.ptp(tally.reward) + tally.deviation.max()) or 1.0
     tally = replace(tally, reward=tally.reward / unit, deviation=tally.deviation / unit)

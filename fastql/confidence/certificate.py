@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .. import kernels
 from .._util import checks
 from ..exact.errors import SolveError
-from ..exact.zero_loops import loops_of
+from ..exact.zero_loops import known_dead_ends, loops_of
 from ..models.criterion import Kind
 from ..models.labelled import by_pair
 from ..models.model import Model, require_model
@@ -40,7 +40,7 @@ def require_bounds(model: Model, guarantee: str, may_probe: bool = True) -> None
     if model.criterion.kind is not Kind.TOTAL or not may_probe:
         return
     loops = loops_of(model)
-    if loops.unbounded:
+    if loops.unbounded and known_dead_ends(model) is None:
         raise SolveError(loops.unbounded)
     # Asymptotic bounds take a loop's reward to be 0, and measure the noise outside the loops.
     only_loops = np.count_nonzero(loops.inside) == model.n_pairs
@@ -79,7 +79,9 @@ def certify(
     n, delta = checks.count("samples", samples, 2), checks.real("delta", delta, 0, 1, "()")
     given = checks.floats("q", by_pair("q", q, model.names, model.available))
     replicates = len(given) if given.ndim > len(model.shape) else 0
-    read = read_q("q", given, model.available, model.shape, replicates)
+    doomed = known_dead_ends(model)
+    has = model.available if doomed is None else model.available & ~doomed
+    read = read_q("q", given, has, model.shape, replicates)
     tables = np.broadcast_to(read, (replicates or 1, *model.shape))
     require_bounds(model, "proven")
     sampler, root = generative(sampler_for(model)), root_seed(rng) ^ CERTIFICATE_STREAMS
@@ -90,5 +92,7 @@ def certify(
             counter = sampler.counter(streams, team)
             counter.catch_up(n)
             bounds = Proven(evidence_of(counter, 0), delta).bounds
-            found[r] = bounds.error_of(np.where(model.available, table, -np.inf))
+            found[r] = bounds.error_of(np.where(has, table, -np.inf))
+    if doomed is not None:
+        found[(np.broadcast_to(given, tables.shape)[:, doomed] > -np.inf).any(axis=1)] = np.inf
     return found if replicates else float(found[0])

@@ -1,13 +1,15 @@
 """The input of a confidence bound (counted outcomes and a criterion), and its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._util.threads import Team
 from ..exact.bellman import Bellman
+from ..exact.dead_ends import ended
 from ..exact.graph import Graph
+from ..exact.zero_loops import known_dead_ends
 from ..kernels import Kernels
 from ..kernels.arrays import Flags, Floats, Int32s, Ints
 from ..kernels.structs import TERMINAL, Rows
@@ -90,7 +92,12 @@ class Evidence:
 def evidence_of(counter: Counter, replicate: int) -> Evidence:
     model, tally = counter.model, counter.tally(replicate)
     workers = counter.streams.kernels, counter.team
-    return Evidence(tally, model.criterion, model.available_by_stage, *workers)
+    available = model.available_by_stage
+    if (doomed := known_dead_ends(model)) is not None:
+        kept, _, ends = ended(doomed, model.available, tally.start, tally.target)
+        available, target = kept[None], np.where(ends, np.int32(TERMINAL), tally.target)
+        tally = replace(tally, target=target, reward=np.where(ends, 0.0, tally.reward))
+    return Evidence(tally, model.criterion, available, *workers)
 
 
 def solver_method(criterion: Criterion) -> str:

@@ -169,7 +169,7 @@ def _discounted(backup: RobustBackup, extra: Floats, guess: Floats) -> Floats:
         tangent = evidence.bellman(backup.start, backup.target, backup.weight, advantage)
         aim = max(goal / 8, 1e-3 * size)
         found = optimum(tangent, aim, solver_method(evidence.criterion))
-        v = sign * np.minimum(sign * (v + found.q[found.policy]), limit)
+        v = sign * np.minimum(sign * (v + found.v), limit)
     q = np.full(extra.shape, -np.inf)
     q[allowed] = sign * best
     return q
@@ -216,7 +216,7 @@ def _total(backup: RobustBackup, extra: Floats, guess: Floats, free_rows: Flags 
             found = optimum(evidence.bellman(backup.start, backup.target, weight, reward), margin)
         except SolveError:
             break
-        v = found.q.reshape(q.shape).max(axis=1)
+        v = found.v
     # The search failed, so the bound is infinite, or 0 if no reward lies on this side of 0.
     one_sided = sign * backup.extreme_reward <= 0 and (sign * extra[allowed] <= 0).all()
     return np.where(allowed, 0.0 if one_sided else sign * np.inf, -np.inf)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..confidence.evidence import Evidence, evidence_of, solver_method
+from ..exact.dead_ends import around_dead_ends
 from ..exact.errors import SolveError, Unbounded, overflow
-from ..exact.solver import solve
-from ..exact.zero_loops import SAMPLES_TO_ACCEPT, loops_of
+from ..exact.solver import solve, solve_table
+from ..exact.zero_loops import SAMPLES_TO_ACCEPT, known_dead_ends, loops_of
 from ..kernels.arrays import Floats
 from ..models.criterion import Criterion, Kind
 from ..models.table import MDP
@@ -26,6 +27,11 @@ class Empirical(Engine):
     def __init__(self, setup: Setup) -> None:
         self.counter = setup.generative.counter(setup.streams, setup.team)
         super().__init__(setup)
+
+    @property
+    def n_estimates(self) -> int:
+        """None need be finite: dead ends are not, and the solver finds any overflow."""
+        return 0
 
     @property
     def done(self) -> int:
@@ -49,41 +55,31 @@ class Empirical(Engine):
         self.counter.restore(arrays)
 
 
-def _why_unbounded(counter: Counter, error: Unbounded) -> str | None:
-    """Why the true model is unbounded, or None if the error may come from too few samples."""
-    if counter.streams.limit is None or not counter.runs_user_code:
-        return loops_of(counter.model).unbounded
-    # Under a cap on the samples, the simulator may not be probed.
-    enough = counter.done >= SAMPLES_TO_ACCEPT
-    return f"{error} (as far as {counter.done:,} samples of each pair show)" if enough else None
-
-
 def plug_in(
     counted: MDP, evidence: Callable[[], Evidence], samples: int, threads: int,
-    if_unbounded: Callable[[Unbounded], str | None] = lambda _: None,
+    if_unbounded: Callable[[MDP], Solution | None] = lambda _: None,
 ) -> Solution:  # fmt: skip
     """Solves a table of frequencies. The `evidence` that it came from is needed if gamma = 1.
 
     If its total reward cannot be solved for, it is solved at gamma = 1 - 1 / samples, unless the
-    values are unbounded and `if_unbounded` gives a reason to raise.
+    values are unbounded and `if_unbounded` answers or raises.
     """
     reward, method = counted.outcomes.mean_reward, solver_method(counted.criterion)
     if not np.isfinite(reward).all():
         raise overflow()
     if counted.criterion.kind is not Kind.TOTAL:
-        return solve(counted, method=method, threads=threads)
+        return solve_table(counted, method=method, threads=threads)
     seen = replace(counted.outcomes, mean_reward=np.where(evidence().fair_loops(), 0.0, reward))
 
-    def solve_with(criterion: Criterion) -> Solution:
-        table = MDP.from_outcomes(seen, counted.available, criterion, None, counted.names)
-        return solve(table, method=method, threads=threads)
+    def table(criterion: Criterion) -> MDP:
+        return MDP.from_outcomes(seen, counted.available, criterion, None, counted.names)
 
     try:
-        return solve_with(counted.criterion)
+        return solve_table(table(counted.criterion), method=method, threads=threads)
     except SolveError as error:
-        if isinstance(error, Unbounded) and (why := if_unbounded(error)):
-            raise SolveError(why) from None
-    return solve_with(Criterion.read(1 - 1 / samples))
+        if isinstance(error, Unbounded) and (found := if_unbounded(table(counted.criterion))):
+            return found
+    return solve_table(table(Criterion.read(1 - 1 / samples)), method=method, threads=threads)
 
 
 def counted_optimum(
@@ -97,10 +93,26 @@ def counted_optimum(
     available, reward = model.available_by_stage, seen.mean_reward.copy()
     reward[available.ravel()] += bonus
     seen = replace(seen, mean_reward=reward)
-    return plug_in(
-        MDP.from_outcomes(seen, available, model.criterion, None, model.names),
-        partial(evidence_of, counter, replicate),
-        counter.done,
-        counter.team.size,
-        lambda error: _why_unbounded(counter, error) if final else None,
-    )
+    counted = MDP.from_outcomes(seen, available, model.criterion, None, model.names)
+    evidence = partial(evidence_of, counter, replicate)
+    solver = partial(plug_in, evidence=evidence, samples=counter.done, threads=counter.team.size)
+
+    def if_unbounded(table: MDP) -> Solution | None:
+        """None if the cause may be too few samples."""
+        if counter.streams.limit is not None and counter.runs_user_code:
+            # Under a cap on the samples, the simulator may not be probed.
+            try:
+                return solve(table) if counter.done >= SAMPLES_TO_ACCEPT else None
+            except Unbounded as error:
+                why = f"{error} (as far as {counter.done:,} samples of each pair show)"
+                raise SolveError(why) from None
+        loops = loops_of(model)
+        if loops.doomed is not None:
+            return around_dead_ends(table, loops.doomed, solver)
+        if loops.unbounded:
+            raise SolveError(loops.unbounded) from None
+        return None
+
+    if (doomed := known_dead_ends(model)) is not None:
+        return around_dead_ends(counted, doomed, solver)
+    return solver(counted, if_unbounded=if_unbounded) if final else solver(counted)

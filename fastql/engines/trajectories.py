@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import kernels
 from .._util import checks
-from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, NO_INTS, Flags, Floats, Ints, pin
 from ..kernels.trajectory_structs import (
@@ -31,14 +30,16 @@ from ..models.labels import Names
 from ..models.model import Model
 from ..models.outcomes import starts
 from ..models.stored_labels import classes_in, describe_typed, restore_typed
-from ..models.table import MDP, absorbing
+from ..models.table import MDP, absorbing, rows_of_stage
 from ..sampling.drawers import NO_DRAW_TABLE
 from ..sampling.protocols import Sampler
 from ..sampling.table_draws import choice_table
 from .agents import AgentArrays, Standing, TrajectorySnapshots, longest_trace, remembers, widened
 from .engine import Engine, Setup
 
-NO_EPISODES = Episodes(NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS)
+NO_EPISODES = Episodes(
+    NO_DRAW_TABLE, NO_DRAW_TABLE, NO_FLOATS, NO_INTS, 0, 0, 0, NO_FLAGS, 0, 0, NO_FLOATS
+)
 NO_LOGS = Logs(0, NO_FLOATS, NO_INTS, LoggedStep.zeros(0))
 NO_RATES = Rates(np.zeros(1), CONSTANT, np.zeros(1), CONSTANT)  # for the rule NO_LEARNING
 LONGEST_CHUNK = 2**22  # steps, unless a rate varies by step and so needs an entry for each
@@ -53,6 +54,7 @@ class EpisodeSettings(NamedTuple):
     time_limit: int  # 0 for none
     limit_grows: bool = False
     stops: Flags = NO_FLAGS  # by state, whether entering it cuts an episode short
+    script: Ints = NO_INTS  # in place of `behavior`, the action by step of the episode and by state
 
 
 def _always_ends(table: MDP) -> bool:
@@ -106,11 +108,15 @@ def episodes_of(model: Model, settings: EpisodeSettings, with_chances: bool) -> 
         weights = np.broadcast_to(settings.behavior, shape).reshape(has.shape)
         behavior = choice_table(weights, has.cumsum().reshape(has.shape) - 1)
         chance = weights[has] if with_chances else NO_FLOATS
+    elif len(settings.script):
+        pairs = (model.available.cumsum().reshape(model.shape) - 1).T.reshape(-1, 1)
+        behavior = choice_table(np.ones(pairs.shape), pairs)
     horizon, stages_differ = model.horizon or 0, len(model.available_by_stage) > 1
     return Episodes(
         start=choice_table(start[None], np.arange(len(start))[None]),
         behavior=behavior,
         chance=chance,
+        script=settings.script,
         horizon=horizon,
         time_limit=settings.time_limit,
         limit_grows=int(settings.limit_grows),

@@ -19,6 +19,7 @@ from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import starts
+from ..results import greedy
 from .bellman import EPS, Bellman
 from .discounted import has_sinks, is_queue_like, solve_discounted, sweep_while_mixing
 from .errors import SolveError
@@ -170,7 +171,7 @@ def best_of_classes(
     action = found.policy - first[:-1]
     route = np.where(action < actions, rows.first[:-1] + action, -1)
     rounding = (bellman.widest + 16) * EPS * float(abs(gains).max())
-    return found.q[found.policy] + least, route, classes.bound + found.bound + rounding
+    return found.v + least, route, classes.bound + found.bound + rounding
 
 
 def optimal_gain(bellman: Bellman, aim: float) -> tuple[Floats, float]:
@@ -226,7 +227,7 @@ def _bias(
     excess.kind = Kind.TOTAL
     found = optimum(excess, aim)
     bellman.iterations += excess.iterations
-    return h + found.q[found.policy], found.policy
+    return h + found.v, found.policy
 
 
 def _best_bias(
@@ -283,4 +284,4 @@ def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
     q = _backup(bellman, reward, v) - np.repeat(gain, actions)
     np.minimum(q, np.repeat(v, actions) - loss, out=q)
     q[policy] = v
-    return Optimum(q, policy, bound, gain)
+    return Optimum(q, policy, greedy(q.reshape(bellman.n, -1))[0], bound, gain)

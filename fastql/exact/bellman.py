@@ -8,37 +8,24 @@ import numpy as np
 
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import NO_FLOATS, Floats, Ints
-from ..kernels.structs import TERMINAL, Changes, Rows
+from ..kernels.arrays import NO_FLOATS, Floats, Ints, whole_vectors
+from ..kernels.structs import TERMINAL, Changes, Mixture, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import ROW_ROUNDING, positions, rows_of
-from ..models.table import MDP
-from ..results import greedy
+from ..models.table import MDP, rows_of_stage
 from .errors import overflow
 from .ordering import Ordered
 
 EPS = float(np.finfo(np.float64).eps)
 UNDERFLOW = 1e-300
-
-
-def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
-    table, pairs = mdp.outcomes, mdp.n_states * mdp.n_actions
-    lo = stage * pairs
-    reward = table.mean_reward[lo : lo + pairs]
-    if not mdp.available_by_stage[stage].all():
-        reward = np.where(mdp.available_by_stage[stage].ravel(), reward, -np.inf)
-    plain = table.widest == mdp.n_states and not len(table.reward) and not table.terminates
-    first = np.arange(0, pairs + 1, mdp.n_actions)
-    start = table.start[lo : lo + pairs + 1]
-    return Rows(
-        first, start, table.target, table.p, reward, mdp.gamma, mdp.n_states if plain else -1
-    )
+GREEDY = Mixture(NO_FLOATS, 0.0)
 
 
 class Bellman:
     """After `improve`: `q` and `new` are one backup of `v`, and `policy` holds the greedy rows.
 
-    `v` and `new` have the zero of TERMINAL in front; `values` is `v` without it.
+    `v` and `new` have the zero of TERMINAL in front; `values` is `v` without it. Unless `mixture`
+    is GREEDY, it takes the place of the maximum over actions, and `mixes` is true.
     """
 
     def __init__(
@@ -53,9 +40,13 @@ class Bellman:
         self.q = np.empty(len(rows.reward))
         self.policy: Ints = np.empty(self.n, np.int64)
         self.low = self.high = self.size = 0.0  # new - v lies in [low, high]; |v|, |new| <= size
+        self.noise = 0.0  # bounds the backup's rounding error, and that of rows' sums
         self.iterations = 0
         self.reward_remainder = NO_FLOATS  # by row, the true mean reward less the stored one
         self.reward_rounding = 0.0  # the most by which a remainder exceeds EPS times its reward
+        self.mixture, self.mixes = GREEDY, False
+        self.orders: dict[Any, Any] = {}  # see `Ordered`
+        self.scale: float | None = None  # see `reward_size`
         self._summary = Changes.zeros(1)
 
     @classmethod
@@ -64,15 +55,24 @@ class Bellman:
         bellman = cls(
             rows_of_stage(mdp), mdp.criterion.kind, table.widest, table.terminates, kernels, team
         )
+        bellman.orders = table.orders
         if len(remainder := table.reward_remainder):
             bellman.reward_remainder = remainder
             beyond = abs(remainder) - EPS * abs(table.mean_reward)
             bellman.reward_rounding = float(beyond.max(initial=0))
         return bellman
 
+    def mix(self, weights: Floats | None = None, temperature: float = 0.0) -> Self:
+        """From now on, backs up the policy with these weights, or else the soft maximum."""
+        self.mixture = Mixture(np.empty(len(self.q)) if weights is None else weights, temperature)
+        self.mixes = True
+        return self
+
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
-        return type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
+        other = type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
+        other.mixture, other.mixes = self.mixture, self.mixes
+        return other
 
     def in_units(self, unit: float) -> Self:
         """The same model and values, divided by a power of two, which rounds nothing."""
@@ -80,6 +80,7 @@ class Bellman:
             other = self.with_reward(self.rows.reward / unit)
             other.reward_remainder = self.reward_remainder / unit
         other.v[:], other.reward_rounding = self.v / unit, self.reward_rounding / unit
+        other.mixture = self.mixture._replace(temperature=self.mixture.temperature / unit)
         return other
 
     def restricted(self, states: Ints) -> Self:
@@ -116,7 +117,7 @@ class Bellman:
 
     @cached_property
     def ordered(self) -> Ordered:
-        return Ordered(self.rows)
+        return Ordered(self.rows, self.orders)
 
     def summarised(
         self, kernel: Any, arguments: tuple[Any, ...], n: int, work: float
@@ -142,32 +143,34 @@ class Bellman:
         return low, high, size
 
     def improve(self) -> None:
-        arguments = self.rows, self.v, self.new, self.q, self.policy
-        work = self.entries + 4 * len(self.q)
-        self.low, self.high, size = self.summarised(self.kernels.improve, arguments, self.n, work)
+        arguments: Any = self.rows, self.v, self.new, self.q, self.policy
+        kernel, work = self.kernels.improve, self.entries + 4 * len(self.q)
+        if self.mixes:
+            kernel, arguments = self.kernels.mix_actions, (*arguments, self.mixture)
+            work += 20 * len(self.q)
+        self.low, self.high, size = self.summarised(kernel, arguments, self.n, work)
         self.size = size + max(self.high, -self.low)
         self.iterations += 1
         if not math.isfinite(self.size):
             raise overflow()
+        relative = (self.widest / 8 + 6 + len(self.mixture.weights) / self.n) * EPS + ROW_ROUNDING
+        self.noise = relative * self.size + self.reward_rounding + UNDERFLOW
 
-    @cached_property
+    @property
     def reward_size(self) -> float:
-        """The largest absolute value in `best_rewards`, which sets the scale of the values."""
-        return float(abs(self.best_rewards).max())
-
-    @cached_property
-    def best_rewards(self) -> Floats:
-        """The best immediate reward in each state, which is one backup of zero values."""
-        return greedy(self.rows.reward.reshape(self.n, -1))[0]
+        """The values' scale: the temperature, or the largest size of a state's best reward."""
+        if self.scale is None:
+            self.scale = self.kernels.largest_best(self.rows.first, self.rows.reward)
+        return max(self.scale, self.mixture.temperature)
 
     def accept(self) -> None:
         self.v, self.new = self.new, self.v
 
-    @property
-    def noise(self) -> float:
-        """A bound on one backup's rounding error, allowing for rows that sum only nearly to 1."""
-        relative = (self.widest / 8 + 6) * EPS + ROW_ROUNDING
-        return relative * self.size + self.reward_rounding + UNDERFLOW
+    def evaluate_densely(self) -> bool:
+        """Sets `values` to those of the mixture, or of `policy`. False if it may never end."""
+        space = np.zeros(self.n * whole_vectors(self.n)), np.empty(self.n)
+        arguments = self.rows, self.policy, self.mixture, *space, self.values
+        return bool(self.kernels.evaluate_densely(*arguments))
 
     def chances_of_ending(self) -> Floats:
         """For each row, the probability that it ends the episode."""

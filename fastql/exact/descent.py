@@ -1,6 +1,5 @@
 """The search for optimal values, one strongly connected component after another."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,11 @@ from ..kernels import structs
 from ..kernels.arrays import NO_INTS, Floats, Ints
 from ..kernels.structs import Descent, Rows
 from .bellman import EPS
-from .equations import Equations, workspace
+from .equations import Equations
 from .ordering import Ordered
 
 LARGEST = 1e300
 PAUSE = 3e7  # the work between two chances to answer Ctrl-C
-KERNEL_FILL = 16  # the kernel's space for elimination, as a multiple of one policy's outcomes
 
 
 class Found(NamedTuple):
@@ -64,12 +62,10 @@ def descend(
     """Values that a backup changes by at most `goal` plus `relative` times their size.
 
     Rounding may prevent that. The search gives up once an absolute value exceeds `ceiling`.
+    `v0` is by node, and is overwritten.
     """
     rows, bounds = model.rows._replace(reward=reward), model.bounds
-    n, largest = int(bounds[-1]), int((bounds[1:] - bounds[:-1]).max())
-    v = np.zeros(n + 1)
-    if v0 is not None:
-        v[1:] = v0
+    v = np.zeros(len(rows.first)) if v0 is None else v0
     found = Found(v, (rows.first[:-1] if policy is None else policy).copy(), 0)
     evaluates = method in ("auto", "policy_iteration")
     patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
@@ -81,17 +77,13 @@ def descend(
         model.first_price,
         model.boost,
         NO_INTS,
-        np.empty(n, np.int32),
-        np.empty(n),
+        *model.scratch,
         progress,
         *settings,
     )
-    # A row may list a state many times, so the space must hold all outcomes of a component.
-    space = min(KERNEL_FILL * largest * math.ceil(len(rows.p) / len(reward) + 1), 4 * largest**2)
-    system = workspace(largest, max(space, model.most_outcomes + largest) if evaluates else 0)
     while True:
         team.check()
-        status = kernels.nearest().descend(rows, plan, system, v, found.policy, PAUSE)
+        status = kernels.nearest().descend(rows, plan, model.workspace, v, found.policy, PAUSE)
         if status == structs.EVALUATE:
             if (cycle := _evaluate(model, rows, plan, found, team)) is not None:
                 return found._replace(cycle=cycle)
@@ -102,5 +94,5 @@ def descend(
     return found._replace(
         sweeps=max(1, int(progress["most_sweeps"][0])),
         cycle=int(progress["cycling"][0]) if status == structs.CYCLE else None,
-        too_large=status == structs.TOO_LARGE or not abs(v).max() <= ceiling,
+        too_large=status == structs.TOO_LARGE,
     )

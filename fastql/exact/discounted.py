@@ -8,15 +8,18 @@ Models in which play goes on for ever usually get Jacobi sweeps first. The part 
 shrinks most slowly is then the same in every state, and moving to the middle removes it. The rest
 shrinks as fast as the chain mixes, whatever gamma is, so the sweeps may finish sooner than the
 model's graph could be searched. If they do not, `descend` takes over.
+
+A small model gets plain policy iteration instead, which spares it the search of its graph. With a
+soft maximum the same loop is Newton's method (Rust 1987), and serves models of any size.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from ..kernels.arrays import Floats
-from ..kernels.structs import BLOCK, PackedPolicy
+from ..kernels.structs import BLOCK, PackedPolicy, Rows
 from ..results import greedy
 from .bellman import EPS, Bellman
 from .descent import descend
@@ -25,6 +28,9 @@ from .ordering import Ordered
 
 QUEUE_MOVE = 4  # a model in which no move spans more states than this mixes slowly, like a queue
 SHORT_LINE = 100  # outcomes; a model this small is never treated as a queue
+
+SMALL = 128  # states; up to here, policy iteration on a dense matrix beats the general search
+DENSE = 256  # up to here, one dense elimination beats a search for a policy's values
 
 MOST_IMPROVEMENTS = 60
 SLOW_POLICIES = 4  # after this many slow policies in succession, the model is taken to mix slowly
@@ -46,6 +52,7 @@ class Search:
 
     def __init__(self, bellman: Bellman, tolerance: float, method: str) -> None:
         self.bellman, self.tolerance = bellman, tolerance
+        self.level = 0.0  # what `newton` has subtracted from the values
         self.gamma = bellman.rows.gamma
         self.horizon = 1 / (1 - self.gamma)
         self.goal = tolerance / self.horizon  # about the residual that would do
@@ -62,18 +69,25 @@ class Search:
     def bound(self, shifted: bool = True) -> float:
         b, shift = self.bellman, self.shift() if shifted else 0.0
         width = (b.high - b.low) / 2 if shift else max(b.high, -b.low)
-        return (self.gamma * width + b.noise) * self.horizon + 4 * EPS * abs(shift)
+        return (self.gamma * width + b.noise) * self.horizon + 4 * EPS * (
+            abs(shift) + abs(self.level)
+        )
 
     def finished(self) -> bool:
         b = self.bellman
-        return self.bound() <= self.tolerance or b.high - b.low <= b.noise
+        if (span := b.high - b.low) <= b.noise:
+            return True
+        return (
+            self.gamma * span * self.horizon <= 2 * self.tolerance
+            and self.bound() <= self.tolerance
+        )
 
     def descend(self, warm: bool, goal: float, relative: float = 0.0) -> None:
         b, model = self.bellman, self.bellman.ordered
         v0 = None
         if warm:
-            v0 = np.empty(b.n)
-            v0[model.number] = b.values
+            v0 = np.zeros(b.n + 1)
+            v0[1:][model.number] = b.values
         found = descend(
             model, b.rows.reward[model.origin], b.team, self.method, goal, relative, v0=v0
         )
@@ -83,48 +97,111 @@ class Search:
         b.improve()
         b.iterations += found.sweeps
 
+    def _centres(self, given: Rows) -> bool:
+        """Subtracts a constant from all values, if its rounding would spoil the bound."""
+        b = self.bellman
+        if b.noise * self.horizon <= self.tolerance / 4:
+            return False
+        if abs(level := float(b.new[1])) <= b.size / 2 or has_sinks(b):
+            return False
+        self.level += level
+        b.rows = given._replace(reward=given.reward - (1 - self.gamma) * self.level)
+        b.v[1:] -= level
+        b.new[1:] -= level
+        return True
+
+    def newton(self) -> None:
+        """Evaluates the policy of each backup in turn. A backup must just have been made."""
+        b, given, before, share = self.bellman, self.bellman.rows, math.inf, 0.1
+        while True:
+            # Rounding may keep the residual a little above `noise`, which covers only a backup.
+            stalled = before / 2 <= (residual := max(b.high, -b.low)) < 64 * b.noise
+            if not self._centres(given) and (stalled or self.finished()):
+                b.rows = given
+                return
+            if b.n <= DENSE:
+                b.evaluate_densely()
+            else:  # an early policy will change, so only a late one is evaluated to the end
+                chain = _chain_of_residuals(b)
+                wanted = max(self.goal / 4, share * residual) * self.horizon
+                solve_discounted(chain, wanted, "auto", warm=True)
+                b.values[:] += chain.new[1:]
+            b.improve()
+            before, share = residual, share / 10
+
     def run(self, warm: bool) -> None:
         b = self.bellman
-        sinks = has_sinks(b)
-        if warm or not self.gamma:
+        if b.n <= (DENSE if b.mixes else SMALL) and self.method in ("auto", "policy_iteration"):
+            if b.mixes and not b.mixture.temperature:  # the policy is given
+                b.evaluate_densely()
+            b.improve()
+            return self.newton()
+        sinks, began_warm = has_sinks(b), warm
+        if warm or b.mixes or not self.gamma:
             b.improve()
             if self.finished():
-                return
+                return None
         if not sinks and is_queue_like(b):
-            b.ordered = Ordered(b.rows, line=True)
+            b.ordered = Ordered(b.rows, {}, line=True)
         elif not sinks and self.method != "policy_iteration":
-            sweep_while_mixing(b, self.goal, self.finished, self.method != "value_iteration", warm)
+            follows = self.method != "value_iteration" and not b.mixes
+            sweep_while_mixing(b, self.goal, self.finished, follows, warm or b.mixes)
             if self.finished():
-                return
-            b.values[:] = b.new[1:] + self.shift()
-            warm = True
-        self.descend(warm, self.goal / 2)
+                return None
+            if not b.mixes:
+                b.values[:] = b.new[1:] + self.shift()
+                warm = True
+        if not b.mixes:
+            return self.descend(warm, self.goal / 2)
+        # Each of Newton's steps may carry news of a distant reward only a little further. The
+        # ordinary optimum has it everywhere.
+        if not began_warm:
+            self.descend(False, b.mixture.temperature / self.horizon / 10)
+        return self.newton()
 
 
-def solve_discounted(
-    bellman: Bellman, tolerance: float, method: str, warm: bool
-) -> tuple[Floats, float]:
-    """Q by row, and a bound on the error, which rounding may keep above the tolerance."""
+def _chain_of_residuals(b: Bellman) -> Bellman:
+    """The mixture's Markov chain. Its rewards are the last backup's changes."""
+    rows = b.rows
+    p = rows.p * np.repeat(b.mixture.weights, np.diff(rows.start))
+    start, reward = rows.start[rows.first], b.new[1:] - b.values
+    chain = Rows(np.arange(b.n + 1), start, rows.target, p, reward, rows.gamma, -1)
+    other = Bellman(chain, b.kind, b.widest * len(b.q) // b.n, b.terminates, b.kernels, b.team)
+    other.orders = b.orders.setdefault("of all actions at once", {})
+    return other
+
+
+def solve_discounted(bellman: Bellman, tolerance: float, method: str, warm: bool) -> float:
+    """Leaves the answer in `bellman`'s `q`, `new` and `policy`. Returns a bound on its error.
+
+    Rounding may keep that above the tolerance.
+    """
     search = Search(bellman, tolerance, method)
     search.run(warm)
-    if shift := search.shift():
+    if search.level:
+        bellman.v[1:] += search.level
+    if shift := search.shift() + search.level:
         bellman.q += shift
-    return bellman.q, search.bound()
+        bellman.new[1:] += shift
+    return search.bound()
 
 
-def refine(bellman: Bellman, v: Floats, tolerance: float, method: str) -> tuple[Floats, float]:
-    """Iterative refinement: solves for the error of v, and returns the corrected Q and its bound.
+def refine(bellman: Bellman, tolerance: float, method: str) -> float:
+    """Iterative refinement: solves for the error of `solve_discounted`'s answer, and corrects it.
 
     It is for large values and long horizons, where rounding keeps the bound above the tolerance.
     """
-    bellman.values[:] = v
+    bellman.accept()
     advantage, rounding = bellman.advantages()
-    correction = bellman.with_reward(advantage)
-    correction.ordered = bellman.ordered
-    q, bound = solve_discounted(correction, tolerance / 4, method, warm=True)
+    correction, v = bellman.with_reward(advantage), bellman.values
+    if "ordered" in vars(bellman):
+        correction.ordered = bellman.ordered
+    correction.orders = bellman.orders
+    bound = solve_discounted(correction, tolerance / 4, method, warm=True)
     bellman.iterations += correction.iterations
-    q += np.repeat(v, np.diff(bellman.rows.first))
-    return q, bound + rounding / (1 - bellman.rows.gamma) + EPS * float(abs(v).max())
+    bellman.q = (correction.q.reshape(bellman.n, -1) + v[:, None]).ravel()
+    bellman.new, bellman.policy = correction.new + bellman.v, correction.policy
+    return bound + rounding / (1 - bellman.rows.gamma) + EPS * float(abs(v).max())
 
 
 class Follower:

@@ -1,5 +1,6 @@
 """`evaluate`: the values of a given policy."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,16 +11,19 @@ from .. import kernels
 from .._util import checks
 from .._util.threads import Team
 from ..kernels.arrays import Floats
+from ..models.criterion import Kind
 from ..models.labelled import is_answer
 from ..models.model import require_model
-from ..models.policies import as_array
-from ..models.table import MDP, as_table
+from ..models.policies import as_array, one_hot, read_choices
+from ..models.table import MDP, as_table, with_rests_as_ends
 from .average import optimal_gain
 from .bellman import EPS, Bellman
+from .discounted import DENSE, solve_discounted
 from .errors import Unbounded, unbounded
 from .graph import Graph
-from .optimum import in_ordinary_units, optimum
-from .solver import aim_for, require_within, solve
+from .horizon import staged_values
+from .optimum import in_ordinary_units, optimum, ordinary_unit
+from .solver import aim_for, require_within, solve_table
 
 
 def _never_settles(state: int) -> Unbounded:
@@ -56,16 +60,63 @@ def _with_infinities(chain: Bellman, tolerance: float | None) -> Floats:
     v = np.where(signs > 0, np.inf, -np.inf)
     if len(finite := np.flatnonzero(signs == 0)):
         part = chain.restricted(finite)
-        v[finite], _, bound, _ = in_ordinary_units(optimum, part, aim_for(tolerance, part))
+        _, _, v[finite], bound, _ = in_ordinary_units(optimum, part, aim_for(tolerance, part))
         require_within(tolerance, bound, v[finite])
     return v
 
 
-def _values(chain: MDP, tolerance: float | None, backend: str, threads: int | None) -> Floats:
+def _ending_values(bellman: Bellman) -> tuple[Floats, float]:
+    """With gamma = 1, a small model's values under its mixture, and their bound, which may be inf.
+
+    The error is at most the residual times the length of an episode, which is found the same way.
+    """
+    length = bellman.with_reward(np.ones(len(bellman.q)))
+    if not (bellman.evaluate_densely() and length.evaluate_densely()):
+        return bellman.values, math.inf
+    for each in bellman, length:
+        each.improve()
+    least = 1 - length.high - length.noise  # each step shortens what is left by this much
+    residual = max(bellman.high, -bellman.low) + bellman.noise
+    return bellman.values, residual * length.size / least if least > 0.5 else math.inf
+
+
+def _small_values(mdp: MDP, bellman: Bellman, choices: Any, tolerance: float | None) -> Any:
+    """The values without building the policy's chain, or None if that is needed after all."""
+    bellman.mix((one_hot(choices, mdp.n_actions) if choices.ndim == 2 else choices).ravel())
+    bellman.scale = mdp.outcomes.largest_reward
+    if ordinary_unit(bellman) != 1:
+        return None
+    aim = aim_for(tolerance, bellman)
+    if bellman.kind is Kind.TOTAL:
+        v, bound = _ending_values(bellman)
+    else:
+        v, bound = bellman.new[1:], solve_discounted(bellman, aim, "auto", warm=False)
+        if bound > aim:
+            v, bound = optimum(bellman, aim, warm=True)[2:4]
+    return v if bound <= aim else None
+
+
+def _values(
+    mdp: MDP, given: Any, tolerance: float | None, backend: str, threads: int | None
+) -> Floats:
+    choices = read_choices(mdp.available_by_stage, mdp.shape, mdp.names, given)
+    team, loops, kind = Team(threads), kernels.for_solving(backend), mdp.criterion.kind
+    if kind is Kind.HORIZON:
+        bellman = Bellman.of(mdp, loops, team)
+        v, bound = team.run(partial(staged_values, mdp, bellman, choices), bellman.entries)
+        require_within(tolerance, bound, v)
+        return v
+    if mdp.n_states <= DENSE and kind is not Kind.AVERAGE:
+        table = with_rests_as_ends(mdp) if kind is Kind.TOTAL else mdp
+        with team:
+            v = _small_values(table, Bellman.of(table, loops, team), choices, tolerance)
+        if v is not None:
+            return v
+    chain = mdp.with_policy(choices[0])
     if not chain.average:
         with suppress(Unbounded):
-            return solve(chain, tolerance, backend=backend, threads=threads).v
-    bellman = Bellman.of(chain, kernels.for_solving(backend), team := Team(threads))
+            return solve_table(chain, tolerance, backend=backend, threads=threads).v
+    bellman = Bellman.of(chain, loops, team)
     job = partial(_gains if chain.average else _with_infinities, bellman, tolerance)
     with chain.names.in_errors():
         return team.run(job, bellman.entries)
@@ -119,19 +170,20 @@ def evaluate(
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
     given = np.asarray(read := as_array(policy, mdp.available_by_stage, mdp.shape, mdp.names))
     if is_answer(policy):
-        replicated = given.ndim == len(mdp.shape)
+        replicated = given.ndim == len(mdp.shape) and given.dtype.kind != "f"
     else:
         replicated = read is policy and _is_replicated(mdp, given)
     if not replicated:
-        return _values(mdp.with_policy(given), tolerance, backend, threads)
+        return _values(mdp, given, tolerance, backend, threads)
     checks.count("the number of policies", len(given), 1)
     known: dict[bytes, Floats] = {}  # replicates often agree
     for each in given:
         if each.tobytes() not in known:
-            known[each.tobytes()] = _values(mdp.with_policy(each), tolerance, backend, threads)
+            known[each.tobytes()] = _values(mdp, each, tolerance, backend, threads)
     return np.array([known[each.tobytes()] for each in given])
 
 
 def losses(table: MDP, policies: Any, best: Floats) -> Floats:
     """Each policy's loss in each state: how far its value falls below the optimal values `best`."""
-    return np.maximum(best - evaluate(table, policies, threads=1), 0)
+    v = evaluate(table, policies, threads=1)
+    return np.subtract(best, v, out=np.zeros(v.shape), where=best > v)

@@ -8,9 +8,8 @@ from .._util.threads import Team
 from ..kernels.arrays import Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.model import require_model
-from ..models.table import MDP, as_table
+from ..models.table import MDP, as_table, rows_of_stage
 from ..models.validation import read_start
-from .bellman import rows_of_stage
 from .equations import Equations
 from .errors import SolveError
 from .graph import Graph

@@ -13,7 +13,6 @@ import numpy as np
 
 from ..kernels.arrays import Flags, Floats, Ints
 from ..models.criterion import Kind
-from ..results import greedy
 from .bellman import EPS, UNDERFLOW, Bellman
 from .discounted import Search, refine, solve_discounted
 from .errors import overflow
@@ -29,6 +28,7 @@ FAINT = 1e-280  # values near underflow, whose order cannot be trusted
 class Optimum(NamedTuple):
     q: Floats  # by row
     policy: Ints  # the row chosen in each state
+    v: Floats
     bound: float
     gain: Floats | None = None  # by state, with average reward
 
@@ -50,27 +50,25 @@ def in_ordinary_units(
     if (unit := ordinary_unit(bellman)) == 1:
         return solver(bellman, aim)
     scaled = bellman.in_units(unit)
-    q, policy, bound, gain = solver(scaled, aim / unit)
+    q, policy, v, bound, gain = solver(scaled, aim / unit)
     bellman.iterations += scaled.iterations
     with np.errstate(over="ignore"):
-        q *= unit
-    if not np.isfinite(q[policy]).all():
+        q, v = q * unit, v * unit
+    if not np.isfinite(v).all():
         raise overflow()
-    return Optimum(q, policy, bound * unit + math.ulp(0), None if gain is None else gain * unit)
+    return Optimum(q, policy, v, bound * unit + math.ulp(0), None if gain is None else gain * unit)
 
 
 def optimum(bellman: Bellman, aim: float, method: str = "auto", warm: bool = False) -> Optimum:
     """The bound is at most `aim` if float64 allows. `warm` starts from `bellman.values`."""
     if bellman.kind is Kind.TOTAL:
         return Optimum(*solve_total(bellman, aim, method, sharp=False))
-    q, bound = solve_discounted(bellman, aim, method, warm)
-    before = math.inf
+    bound, before = solve_discounted(bellman, aim, method, warm), math.inf
     while aim < bound < before / 4:
-        before = bound
-        q, bound = refine(bellman, greedy(q.reshape(bellman.n, -1))[0], aim, method)
+        before, bound = bound, refine(bellman, aim, method)
         if bound < 4 * EPS * bellman.size:
             break
-    return Optimum(q, bellman.rows.first[:-1] + greedy(q.reshape(bellman.n, -1))[1], bound)
+    return Optimum(bellman.q, bellman.policy.copy(), bellman.new[1:].copy(), bound)
 
 
 def _undecided(bellman: Bellman, found: Optimum) -> Flags | None:
@@ -89,7 +87,7 @@ def _finer(
 
     Returns that optimum, and the states in which its action should replace that of `coarse`.
     """
-    v = coarse.q[coarse.policy]
+    v = coarse.v
     small = abs(v) * TIE < coarse.bound
     if not (undecided & small).any():
         return coarse, np.zeros(bellman.n, np.bool_)
@@ -98,17 +96,17 @@ def _finer(
     # A value within the bound of 0 may be all error, which sweeps would be slow to remove.
     bellman.values[:] = np.where(abs(v) <= coarse.bound, 0.0, v)
     search.descend(True, UNDERFLOW, TIE / 10 * (1 - bellman.rows.gamma))
-    policy = bellman.rows.first[:-1] + greedy(bellman.q.reshape(bellman.n, -1))[1]
-    fine = Optimum(bellman.q, policy, search.bound(shifted=False))
+    policy = bellman.policy.copy()
+    fine = Optimum(bellman.q, policy, bellman.q[policy], search.bound(shifted=False))
     _head_for_rewards(bellman, fine)
-    best = fine.q[fine.policy]
+    best = fine.v
     better = best - fine.q[coarse.policy] > 2 * TIE * abs(best)
     return fine, (better | (abs(best) < FAINT)) & (fine.policy != coarse.policy)
 
 
 def _head_for_rewards(bellman: Bellman, found: Optimum) -> None:
     """Where values have underflowed, breaks ties towards the nearest state that is worth more."""
-    v = found.q[found.policy]
+    v = found.v
     faint = abs(v) < FAINT
     if faint.any() and ((v >= FAINT) & (v < 1e30 * FAINT)).any():
         graph = Graph(bellman.rows)
@@ -122,7 +120,7 @@ def _less_a_constant(bellman: Bellman, found: Optimum, reward: float) -> tuple[B
     ending = bellman.chances_of_ending()
     shifted = bellman.with_reward((rows.reward - reward) - rows.gamma * for_ever * ending)
     shifted.ordered = bellman.ordered
-    return shifted, found._replace(q=found.q - for_ever)
+    return shifted, found._replace(q=found.q - for_ever, v=found.v - for_ever)
 
 
 def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Optimum:
@@ -142,7 +140,7 @@ def sharp_optimum(bellman: Bellman, aim: float, method: str, warm: bool) -> Opti
     rewards = np.sort(bellman.rows.reward[found.policy[undecided]])
     if usual := float(rewards[len(rewards) // 2]):
         for_ever = usual / (1 - bellman.rows.gamma)
-        if (abs(found.q[found.policy[undecided]] - for_ever) < abs(for_ever) / 100).any():
+        if (abs(found.v[undecided] - for_ever) < abs(for_ever) / 100).any():
             shifted, start = _less_a_constant(bellman, found, usual)
             fine, wrong = _finer(shifted, start, undecided, method)
             bellman.iterations += shifted.iterations

@@ -7,19 +7,23 @@ actions and a stop worth 0.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .. import kernels
 from ..kernels.arrays import Floats, Int32s, Ints
-from ..kernels.structs import TERMINAL, Rows, Survey
+from ..kernels.structs import TERMINAL, Elimination, Rows, Survey
+from .equations import workspace
 from .errors import endless_cycle, stranded
 from .graph import Components, Graph
 
 # Guesses at what evaluating a policy costs, in sweeps of it.
 LINE_PRICE = 4.0
-TREE_PRICE = 20.0
+TREE_PRICE = 12.0
 KRYLOV_PRICE = 256.0
+
+FILL = 16  # the space for elimination, as a multiple of one policy's outcomes
 
 
 def _components(rows: Rows) -> Components:
@@ -41,8 +45,11 @@ class Ordered:
         Unbounded: With gamma = 1, the graph alone shows that some value is not finite.
     """
 
-    def __init__(self, given: Rows, line: bool = False) -> None:
-        """`line` keeps the given order, as one component, which suits a discounted queue."""
+    def __init__(self, given: Rows, known: dict[Any, Any], line: bool = False) -> None:
+        """`known` keeps the order for models with the same graph.
+
+        `line` uses the given order instead, as one component, which suits a discounted queue.
+        """
         place = np.arange(len(given.first) - 1, dtype=np.int32)
         self.fill: dict[int, float] = {}  # by component, the last `Equations.fill` that was needed
         if line:
@@ -50,15 +57,18 @@ class Ordered:
             self.first_price = np.full(1, LINE_PRICE)
             self._gather(given, place, place)
             return
-        label, order, self.bounds = _components(given)
+        (label, order, self.bounds), prices = known.get("order") or (_components(given), None)
         sizes = self.bounds[1:] - self.bounds[:-1]
-        self.first_price = np.empty(len(sizes))
-        if len(sizes) < len(order):
+        self.first_price = np.empty(len(sizes)) if prices is None else prices.copy()
+        graph = None
+        if len(sizes) < len(order) and (prices is None or given.gamma == 1):
             cyclic = sizes > 1
             graph = Graph(given, np.flatnonzero(cyclic[label[1:]]).astype(np.int32), label)
-            self._arrange(graph, order, place, sizes, np.flatnonzero(cyclic))
-            if given.gamma == 1:
-                order, place = self._merge_regions(graph, order, place)
+            if prices is None:
+                self._arrange(graph, order, place, sizes, np.flatnonzero(cyclic))
+        known.setdefault("order", ((label, order, self.bounds), self.first_price.copy()))
+        if graph and given.gamma == 1:
+            order, place = self._merge_regions(graph, order, place)
         self._gather(given, order, place)
         if given.gamma == 1:
             self._require_exits()
@@ -69,8 +79,8 @@ class Ordered:
         """Estimates each component's cost of evaluation, and reorders those whose order is poor.
 
         The depth-first order is poor if many moves lead to much later states, as on a grid. Such a
-        component is sorted into layers, by distance from where its values come from: the states with the best
-        reward if they are few, or else the exits.
+        component is sorted into layers, by distance from where its values come from: the states
+        with the best reward if they are few, or else the exits.
         """
         position = np.full(graph.n + 1, TERMINAL, np.int32)
         position[1:][order] = place
@@ -82,7 +92,7 @@ class Ordered:
         pairs, moves, against, far = counts[:, cyclic]
         is_line = 8 * (against - far) > moves + 8 * far
         self.first_price[cyclic] = np.where(is_line, LINE_PRICE, TREE_PRICE)
-        if (tangled := 10 * far > moves).any():
+        if (tangled := (6 * against > moves) & (far > np.minimum(moves / 10, 500))).any():
             chosen, sources = cyclic[tangled], np.zeros(graph.n, np.bool_)
             graph.kernels.mark_sources(
                 graph.rows, order, self.bounds, chosen, survey.exits, sources
@@ -125,6 +135,7 @@ class Ordered:
         self.number: Int32s = number[1:]
         self.origin: Ints = origin[:count]
         self.boost: Floats = boost[:count]
+        self.scratch = np.empty(len(first), np.int32), np.empty(len(first))  # see `Descent`
 
     def _require_exits(self) -> None:
         closed = kernels.nearest().closed_component(self.rows, self.bounds)
@@ -132,11 +143,15 @@ class Ordered:
             raise stranded(self.given_state(self.bounds[closed]))
 
     @cached_property
-    def most_outcomes(self) -> int:
-        """The most outcomes in any one component that has more than one state."""
-        cyclic, rows = np.flatnonzero(self.bounds[1:] - self.bounds[:-1] > 1), self.rows
-        lo, hi = (rows.start[rows.first[self.bounds[cyclic + k]]] for k in (0, 1))
-        return int((hi - lo).max(initial=0))
+    def workspace(self) -> Elimination:
+        """Space for eliminating any one component. Only the pages that are used take memory."""
+        rows, cyclic = self.rows, np.flatnonzero(self.bounds[1:] - self.bounds[:-1] > 1)
+        lo, hi = self.bounds[cyclic], self.bounds[cyclic + 1]
+        largest = int((hi - lo).max(initial=1))
+        space = min(FILL * largest * (len(rows.p) // len(rows.reward) + 2), 4 * largest**2)
+        # A row may list a state many times, so the space must hold all outcomes of a component.
+        outcomes = rows.start[rows.first[hi]] - rows.start[rows.first[lo]]
+        return workspace(largest, max(space, int(outcomes.max(initial=0)) + largest))
 
     @cached_property
     def way_out(self) -> Ints:

@@ -1,4 +1,4 @@
-"""`solve`: the choice of a method for each criterion, and backward induction."""
+"""`solve`: the choice of a method for each criterion."""
 
 import math
 from functools import partial
@@ -15,10 +15,12 @@ from ..models.criterion import Kind
 from ..models.labelled import by_state
 from ..models.model import require_model
 from ..models.table import MDP, as_table
-from ..results import Solution, greedy
+from ..results import Solution
 from .average import average_optimum
-from .bellman import Bellman, rows_of_stage
-from .errors import SolveError
+from .bellman import Bellman
+from .dead_ends import around_dead_ends, doomed_pairs
+from .errors import SolveError, Stranded
+from .horizon import backward_induction
 from .optimum import in_ordinary_units, optimum, sharp_optimum
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
@@ -28,21 +30,6 @@ ONLY_METHOD = {
     Kind.TOTAL: ("gamma = 1", "policy_iteration"),
     Kind.AVERAGE: ("average reward", "policy_iteration"),
 }
-
-
-def backward_induction(mdp: MDP, bellman: Bellman) -> Solution:
-    checks.fits_in_memory(f"a {mdp.shape} table", 24 * math.prod(mdp.shape), "shorten the horizon")
-    bellman.values[:] = mdp.criterion.final_values(mdp.n_states)
-    q, bound, worst = np.empty(mdp.shape), 0.0, 0.0
-    for stage in reversed(range(len(q))):
-        if len(mdp.available_by_stage) > 1:
-            bellman.rows = rows_of_stage(mdp, stage)
-        bellman.q = q[stage].reshape(-1)
-        bellman.improve()
-        bellman.accept()
-        bound = mdp.gamma * bound + bellman.noise
-        worst = max(worst, bound)
-    return Solution(q, *greedy(q), float(worst), len(q), None, mdp.names)
 
 
 def aim_for(tolerance: float | None, bellman: Bellman) -> float:
@@ -55,6 +42,7 @@ def solve(
     mdp: MDP,
     tolerance: float | None = None,
     *,
+    temperature: float = 0.0,
     method: str = "auto",
     v0: ArrayLike | Solution | None = None,
     backend: str = "auto",
@@ -62,12 +50,15 @@ def solve(
 ) -> Solution:
     """The optimal values and a policy that earns them, with a proven `error_bound`.
 
-    With `average=True` the bound is on `gain`, and the values are the bias.
+    With `average=True` the bound is on `gain`, and the values are the bias. With gamma = 1,
+    a state from which every policy risks endless loss is worth -inf.
 
     Args:
         tolerance: The largest `error_bound` to accept. The default is 1e-8, or as near to that as
             float64 allows where values are very large. At 1e-8 or less the policy is optimal even
             in states whose values are far below the tolerance.
+        temperature: Adds this times the policy's entropy to each reward, which is logit choice.
+            `v` and `q` are then the soft values. It needs gamma < 1 or a horizon.
         method: "auto", "value_iteration", "policy_iteration" or "modified_policy_iteration". A
             horizon takes only the second, and gamma = 1 and average reward only the third.
         v0: Values, or an earlier solution, to start from, for gamma < 1 and no horizon.
@@ -77,24 +68,32 @@ def solve(
     """
     if tolerance is not None:
         tolerance = checks.real("tolerance", tolerance, 0, ends="()")
-    sharp = tolerance is None or tolerance <= DEFAULT_TOLERANCE
-    return solve_table(mdp, tolerance, sharp, method, v0, backend, threads)
+    temperature = checks.real("temperature", temperature, 0)
+    options = tolerance, temperature, method, v0, backend, threads
+    try:
+        return solve_table(mdp, *options)
+    except Stranded:
+        bellman = Bellman.of(mdp, kernels.nearest(), team := Team(threads))
+        with mdp.names.in_errors():
+            doomed = team.run(partial(doomed_pairs, bellman), bellman.entries)
+        if doomed.sum() == mdp.n_pairs:  # there is no answer, and probably a mistake
+            raise
+    return around_dead_ends(mdp, doomed, lambda safe: solve_table(safe, *options))
 
 
 def solve_table(
     mdp: MDP,
-    tolerance: float | None,
-    sharp: bool,
+    tolerance: float | None = None,
+    temperature: float = 0.0,
     method: str = "auto",
     v0: ArrayLike | Solution | None = None,
     backend: str = "auto",
     threads: int | None = None,
     insists: bool = True,
 ) -> Solution:
-    """`solve`, with two more options.
+    """`solve`, except that a dead end raises `Stranded`.
 
     Args:
-        sharp: Asks for an optimal policy, rather than one that is only greedy to the tolerance.
         insists: Whether a tolerance that float64 cannot prove is an error. Otherwise the result is
             as near to it as possible.
     """
@@ -111,28 +110,44 @@ def solve_table(
             )
     team = Team(threads)
     bellman = Bellman.of(mdp, kernels.for_solving(backend), team)
+    if temperature:
+        _require_soft(kind, method)
+        bellman.mix(temperature=temperature)
     if v0 is not None:
-        start = read_v0(v0, mdp)
-        # No value lies outside this range, and a start far beyond it would cost precision.
-        best = bellman.best_rewards * mdp.effective_horizon
-        bellman.values[:] = np.clip(start, min(best.min(), 0), max(best.max(), 0))
+        # No value is larger than this, and a start far beyond it would cost precision.
+        most = bellman.reward_size + temperature * math.log(mdp.n_actions)
+        most *= mdp.effective_horizon
+        np.minimum(np.maximum(read_v0(v0, mdp), -most), most, out=bellman.values)
 
     def without_horizon() -> Solution:
-        solver: Any = sharp_optimum if sharp and mdp.n_actions > 1 else optimum
-        solver = partial(solver, method=method, warm=v0 is not None)
+        # An optimal policy takes more work than one that is only greedy to the tolerance.
+        sharp = (tolerance or 0) <= DEFAULT_TOLERANCE and mdp.n_actions > 1 and not temperature
+        solver: Any = partial(
+            sharp_optimum if sharp else optimum, method=method, warm=v0 is not None
+        )
         if kind is Kind.AVERAGE:
             solver = partial(average_optimum, method=method)
-        found = in_ordinary_units(solver, bellman, aim_for(tolerance, bellman))
-        q, policy = found.q.reshape(mdp.shape), found.policy - bellman.rows.first[:-1]
+        q, policy, v, bound, gain = in_ordinary_units(solver, bellman, aim_for(tolerance, bellman))
         return Solution(
-            q, greedy(q)[0], policy, float(found.bound), bellman.iterations, found.gain, mdp.names
-        )
+            q.reshape(mdp.shape), v, policy - bellman.rows.first[:-1], float(bound),
+            bellman.iterations, gain, mdp.names, mdp.gamma, temperature,
+        )  # fmt: skip
 
     job = partial(backward_induction, mdp, bellman) if kind is Kind.HORIZON else without_horizon
     with mdp.names.in_errors():
         solution = team.run(job, bellman.entries)
     require_within(tolerance if insists else None, solution.error_bound, solution.v)
     return solution
+
+
+def _require_soft(kind: Kind, method: str) -> None:
+    if kind in (Kind.TOTAL, Kind.AVERAGE):
+        raise ValueError(
+            f"temperature needs gamma < 1 or a horizon, and this model has {ONLY_METHOD[kind][0]}; "
+            "use a gamma near 1"
+        )
+    if kind is Kind.DISCOUNTED and method not in ("auto", "policy_iteration"):
+        raise ValueError("a temperature is solved for by policy iteration; leave out method")
 
 
 def read_v0(v0: ArrayLike | Solution, mdp: MDP) -> Floats:

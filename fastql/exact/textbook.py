@@ -18,13 +18,14 @@ from ..models.model import require_model
 from ..models.policies import read_policy
 from ..models.table import MDP, as_table
 from ..results import Solution, greedy
-from .bellman import Bellman, rows_of_stage
+from .bellman import Bellman
 from .equations import Equations
 from .errors import SolveError
 from .evaluation import evaluate
 from .graph import Graph
+from .horizon import stages
 from .optimum import TIE
-from .solver import aim_for, read_v0, solve
+from .solver import aim_for, read_v0, solve_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,24 +44,17 @@ class Iterate:
     residual: float
 
 
-def _backed_up(bellman: Bellman) -> Iterate:
-    bellman.improve()
-    bellman.accept()
+def _last_backup(bellman: Bellman) -> Iterate:
     actions = bellman.policy - bellman.rows.first[:-1]
     return Iterate(bellman.values.copy(), actions, max(bellman.high, -bellman.low, 0.0))
-
-
-def _backward_induction(mdp: MDP, bellman: Bellman) -> Iterator[Iterate]:
-    bellman.values[:] = mdp.criterion.final_values(mdp.n_states)
-    for stage in reversed(range(mdp.criterion.stages)):
-        bellman.rows = rows_of_stage(mdp, stage % len(mdp.available_by_stage))
-        yield _backed_up(bellman)
 
 
 def _value_iteration(bellman: Bellman, tolerance: float) -> Iterator[Iterate]:
     earlier = bellman.values.copy()
     for step in count(1):
-        yield (last := _backed_up(bellman))
+        bellman.improve()
+        bellman.accept()
+        yield (last := _last_backup(bellman))
         if last.residual <= max(tolerance, bellman.noise):
             return
         if bellman.kind is Kind.TOTAL and abs(last.v - earlier).max() <= min(
@@ -174,9 +168,9 @@ def iterates(
                 "a finite horizon takes one step of value iteration a stage, from the model's "
                 "terminal values; give no other method, v0 or tolerance"
             )
-        return _backward_induction(mdp, bellman)
+        return (_last_backup(bellman) for _ in stages(mdp, bellman))
     if kind is Kind.TOTAL:
-        solve(mdp)  # which raises if the values are unbounded
+        solve_table(mdp)  # which raises if the values are unbounded
     if by_values:
         bellman.values[:] = read_v0(0.0 if v0 is None else v0, mdp)
         return _value_iteration(bellman, aim_for(None, bellman) if tolerance is None else tolerance)

@@ -34,7 +34,7 @@ def _search(
 
     If a policy is given, the search starts from it and from values of 0.
     """
-    v0 = None if policy is None else np.zeros(bellman.n)
+    v0 = None if policy is None else np.zeros(bellman.n + 1)
     found = descend(model, bellman.rows.reward, bellman.team, method, goal, v0=v0, policy=policy)
     if found.cycle is None:
         if found.too_large:
@@ -74,7 +74,7 @@ def _proven_error(model: Ordered, bellman: Bellman, rounding: float = 0.0) -> tu
     # Rewards are clipped from below at `least`. That is safe, since it can only make e larger.
     reward, least = bellman.q, -4 * MOST_STEPS
     bellman.kernels.rescale_advantages(model.rows.first, bellman.v, margin, least, reward)
-    steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n)
+    steps, zeros = bellman.with_reward(reward), np.zeros(bellman.n + 1)
     found = descend(model, reward, bellman.team, "auto", 0.3, 0, MOST_STEPS, zeros, bellman.policy)
     if found.cycle is not None or found.too_large:
         return np.inf, found
@@ -103,6 +103,7 @@ def _optimum(
         return main.values, main.policy, bound
 
     aim = max(aim, EPS * main.size)
+    # If the first proof was not even tried, a rough correction will probably do.
     for _ in range(MOST_CORRECTIONS):
         advantage, rounding = main.advantages()
         correction = main.with_reward(advantage)
@@ -146,8 +147,8 @@ def _given_policy(bellman: Bellman, model: Ordered, policy: Ints) -> Ints:
 
 def solve_total(
     bellman: Bellman, aim: float, method: str, sharp: bool
-) -> tuple[Floats, Ints, float]:
-    """Q by row, the rows of a policy that earns it, and a bound on the error.
+) -> tuple[Floats, Ints, Floats, float]:
+    """Q by row, the rows of a policy that earns it, V, and a bound on the error.
 
     `sharp` asks for each value to full relative precision, however small it is.
     """
@@ -157,4 +158,4 @@ def solve_total(
     np.take(v, model.number, out=bellman.values, mode="clip")
     bellman.improve()
     bellman.iterations += main.iterations
-    return bellman.q, _given_policy(bellman, model, policy), bound + bellman.noise
+    return bellman.q, _given_policy(bellman, model, policy), bellman.new[1:], bound + bellman.noise

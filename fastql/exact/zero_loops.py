@@ -14,13 +14,15 @@ import numpy as np
 from .. import kernels
 from .._util.threads import Team
 from ..kernels.arrays import Flags, Floats, Ints
+from ..models.criterion import Kind
 from ..models.labels import Names
 from ..models.model import Model
 from ..models.outcomes import Outcomes, rows_of
-from ..models.table import MDP
+from ..models.table import MDP, rows_of_stage
 from ..sampling import sampler_for
 from ..sampling.protocols import Generative, generative
-from .bellman import Bellman, rows_of_stage
+from .bellman import Bellman
+from .dead_ends import doomed_pairs
 from .errors import SolveError, Unbounded, stranded
 from .graph import Graph
 from .optimum import in_ordinary_units, optimum
@@ -39,15 +41,16 @@ class Loops(NamedTuple):
     onward: Flags  # the pairs of the states in a loop or reachable from one
     may_gain: Flags  # whether some play from the pair's state can meet a positive reward
     may_lose: Flags
+    doomed: Flags | None = None  # (S, A); if dead ends are all that is unbounded, their pairs
 
 
-def _require_bounded(bellman: Bellman, graph: Graph, inside: Flags) -> None:
+def _require_bounded(bellman: Bellman, graph: Graph) -> None:
+    """Checks a model in which every state can end or rest.
+
+    Only a cycle with a positive reward can then make a value unbounded. Whether it does depends on
+    the cycle's other rewards, which takes a solve.
+    """
     reward = bellman.rows.reward
-    ends = graph.reaches(np.append(0, graph.owner[inside] + 1), reward > -np.inf)
-    if not ends.all():
-        raise stranded(int(ends.argmin()))
-    # Every state can end or rest, so only a cycle with a positive reward can still make a value
-    # unbounded. Whether it does depends on the cycle's other rewards, which takes a solve.
     if (reward[graph.end_components(reward > -np.inf)[0]] > 0).any():
         try:
             in_ordinary_units(optimum, bellman, 1.0)
@@ -65,11 +68,22 @@ def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> L
         graph.reaches(graph.owner[marked] + 1)[graph.owner] for marked in (gains, losses)
     )
     onward = graph.reached_from(graph.owner[inside])[graph.owner]
+    ends = graph.reaches(np.append(0, graph.owner[inside] + 1), bellman.rows.reward > -np.inf)
+    doomed = None
     try:
         with names.in_errors():
-            _require_bounded(bellman, graph, inside)
+            if not ends.all():
+                found = doomed_pairs(bellman)
+                reward = np.where(found, -np.inf, bellman.rows.reward.reshape(found.shape))
+                if len(safe := np.flatnonzero(reward.max(axis=1) > -np.inf)):
+                    rest = bellman.with_reward(reward.ravel()).restricted(safe)
+                    with Names([names.states[s] for s in safe.tolist()], names.actions).in_errors():
+                        _require_bounded(rest, Graph(rest.rows))
+                    doomed = found
+                raise stranded(int(ends.argmin()))
+            _require_bounded(bellman, graph)
     except Unbounded as error:
-        return Loops(str(error), inside, onward, may_gain, may_lose)
+        return Loops(str(error), inside, onward, may_gain, may_lose, doomed)
     return Loops(None, inside, onward, may_gain, may_lose)
 
 
@@ -147,3 +161,9 @@ def loops_of(model: Model) -> Loops:
     return model.cached(
         "loops", lambda: _from_table(table) if table else _from_samples(model, generative(sampler))
     )
+
+
+def known_dead_ends(model: Model) -> Flags | None:
+    """The doomed pairs of a table, if it has any. Unlike a simulator's, they are certain."""
+    is_known = model.criterion.kind is Kind.TOTAL and sampler_for(model).table
+    return loops_of(model).doomed if is_known else None

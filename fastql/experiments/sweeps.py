@@ -17,7 +17,8 @@ from ..algorithms.algorithm import Algorithm
 from ..exact.solver import solve
 from ..models.labelled import by_state
 from ..models.model import Model, require_model
-from ..results import Solution, greedy, reference
+from ..results import Solution, greedy
+from ..results.learned import reference
 from ..run.learner import Learner
 from ..run.records import EachEpisode, Record, read_record
 from ..sampling import sampler_for

@@ -286,9 +286,18 @@ unsigned_word = _primitive(types.uint64(_INT), lambda c, b, x: x)
 signed_word = _primitive(_INT(types.uint64), lambda c, b, x: x)
 as_int = _primitive(_INT(_FLOAT), lambda c, b, x: b.fptosi(x, INT64))
 as_float = _primitive(_FLOAT(_INT), lambda c, b, x: b.sitofp(x, ir.DoubleType()))
-square_root = _primitive(
-    _FLOAT(_FLOAT), lambda c, b, x: b.call(b.module.declare_intrinsic("llvm.sqrt", [x.type]), [x])
-)
+
+
+def _function(name: str) -> Any:
+    return _primitive(
+        _FLOAT(_FLOAT), lambda c, b, x: b.call(b.module.declare_intrinsic(name, [x.type]), [x])
+    )
+
+
+# The last two come from the C library, whose last bits vary, so no seeded result may use them.
+square_root = _function("llvm.sqrt")
+exponential = _function("llvm.exp")
+logarithm = _function("llvm.log")
 
 
 @intrinsic

@@ -146,6 +146,13 @@ class Rows(NamedTuple):
     full: int  # a row this wide lists each state once, so its targets need not be read
 
 
+class Mixture(NamedTuple):
+    """A policy that mixes actions. At a temperature above 0, each backup makes it a softmax."""
+
+    weights: Floats  # by row; empty for the greedy policy
+    temperature: float
+
+
 class Changes(Record):
     """The lowest and highest change that a sweep made to a value."""
 
@@ -259,7 +266,6 @@ class Progress(Record):
     # Of the last improving sweep:
     switches: int  # of actions
     excess: float  # the largest change, less `Descent.relative` times the state's value
-    unsettled: int  # the first state whose change exceeded the goal
     beyond_rounding: float  # the largest change, less what rounding errors may explain
     size: float  # the largest absolute value
     total: float  # the sum of the values

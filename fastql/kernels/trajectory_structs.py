@@ -179,6 +179,7 @@ class Episodes(NamedTuple):
     start: DrawTable  # one row, of first states
     behavior: DrawTable  # a row of pairs for each node; empty for epsilon-greedy
     chance: Floats  # by pair, under `behavior`; only EXPECTED_SARSA and masks need it
+    script: Ints  # any fixed action by age and node; `behavior` then has a row by action and node
     horizon: int  # 0 if there is none
     time_limit: int  # 0 if there is none
     limit_grows: int  # whether some episodes get a longer limit; see `next_deadline`

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..exact.bellman import rows_of_stage
 from ..exact.errors import SolveError
 from ..exact.graph import Graph
-from ..exact.solver import solve
+from ..exact.solver import solve_table
 from ..kernels.arrays import NO_FLOATS, Floats
 from ..kernels.structs import TERMINAL
 from ..models.criterion import Criterion, Kind
 from ..models.outcomes import Outcomes
-from ..models.table import MDP
+from ..models.table import MDP, rows_of_stage
 from ..results import Solution
 from ..sampling.tally import UNRECORDED, Tally
 
@@ -193,14 +192,14 @@ class LoggedModel:
             # Digits far below the noise are not worth their time.
             noise, size = penalty.mean(), max(map(abs, self.plausible_values))
             coarse = noise > 1e-9 * size * self.criterion.effective_horizon
-            return solve(table, noise / 100 if coarse else None, v0=v if v.any() else None)
+            return solve_table(table, noise / 100 if coarse else None, v0=v if v.any() else None)
         with suppress(SolveError):
-            return solve(table)
+            return solve_table(table)
         # With few samples, a loop may seem to pay for ever or to have no way out. Each pair in a
         # loop is then given one more sample, which leads to the unknown state.
         endless = Graph(rows_of_stage(self.table(0.0))).end_components(self.available.ravel())[0]
         self._divert(endless / (self.tally.samples + 1), self.shape[0] - 1)
-        return solve(self.table(self.plausible_values[0], penalty))
+        return solve_table(self.table(self.plausible_values[0], penalty))
 
     def backups(self, v: Floats) -> Backups:
         y = self.tally.reward + self.criterion.gamma * np.append(v, 0.0)[self.tally.target]

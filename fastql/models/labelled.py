@@ -29,7 +29,9 @@ KINDS = "state", "action", "next_state"
 
 def is_answer(given: Any) -> bool:
     """Whether it is a solution, a result, a fit or a `QTable`."""
-    return not is_frame(given) and hasattr(given, "policy") and hasattr(given, "q")
+    # The type is asked first, since reading a solution's q may compute it.
+    has_q = hasattr(type(given), "q") or hasattr(given, "q")
+    return has_q and hasattr(given, "policy") and not is_frame(given)
 
 
 def carries_labels(given: Any) -> bool:
@@ -153,11 +155,11 @@ def _require(name: str, kind: str, labels: Sequence[Any], absent: Flags) -> None
 
 
 def _of_answer(name: str, answer: Any, field: str, names: Names) -> Any:
-    """An answer's "q", "v" or "gain" in the model's order. Extra states and actions are dropped."""
+    """An answer's array in the model's order. Extra states and actions are dropped."""
     if (array := getattr(answer, field, None)) is None:
         return None
     ours, theirs = _matched(names, answer)
-    for k, axis in enumerate((-2, -1) if field == "q" else (-1,)):
+    for k, axis in enumerate((-2, -1) if field in ("q", "probabilities") else (-1,)):
         if (places := _places(ours[k], theirs[k])) is not None:
             _require(name, KINDS[k], ours[k], places == ABSENT)
             array = np.take(array, places, axis)
@@ -169,8 +171,11 @@ def policy_of_answer(name: str, answer: Any, names: Names, available: Flags) -> 
 
     The answer may lack states that have only one available action, or any that it never met if it
     does not list them; these get their first action. It may also have actions that the model lacks,
-    provided that its policy never takes them.
+    provided that its policy never takes them. A solution with a temperature stands for its
+    probabilities.
     """
+    if getattr(answer, "temperature", 0):
+        return _of_answer(name, answer, "probabilities", names)
     policy, (ours, theirs) = np.asarray(answer.policy), _matched(names, answer)
     places, absent = _places(ours.states, theirs.states), np.False_
     if places is not None:

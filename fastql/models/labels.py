@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import product
 from operator import lt
 from typing import Any, NamedTuple
@@ -215,20 +215,22 @@ class Names(NamedTuple):
         """The labels by which an answer is matched to another model."""
         return self
 
-    @contextmanager
-    def in_errors(self, first_state: int = 0) -> Iterator[None]:
+    def in_errors(self, first_state: int = 0) -> "_Relabelling":
         """Rewrites any error made by `about` in this block to name labels instead of numbers."""
-        try:
-            yield
-        except Exception as error:
-            if place := vars(error).pop("place", None):
-                template, state, action = place
-                labels = {
-                    "state": repr(self.states[first_state + state]),
-                    "action": repr(self.actions[action]),
-                }
-                error.args = (template.format_map(labels),)
-            raise
+        return _Relabelling((self, first_state))
+
+
+class _Relabelling(tuple[Names, int]):
+    """It is a class because a generator would cost a tenth of a small `evaluate`."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and (place := vars(error).pop("place", None)):
+            (names, first_state), (template, state, action) = self, place
+            labels = names.states[first_state + state], names.actions[action]
+            error.args = (template.format(state=repr(labels[0]), action=repr(labels[1])),)
 
 
 class Renumbered(Names):

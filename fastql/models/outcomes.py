@@ -131,6 +131,17 @@ class Outcomes:
             np.concatenate([part.each_reward() for part in parts]) if varying else NO_FLOATS,
         )
 
+    def paying(self, mean_reward: Floats) -> Self:
+        """The same transitions, and what is known of them, with one new reward for each row."""
+        other = type(self)(self.start, self.target, self.p, mean_reward, NO_FLOATS)
+        vars(other).update(widest=self.widest, terminates=self.terminates, orders=self.orders)
+        return other
+
+    @cached_property
+    def orders(self) -> dict[Any, Any]:
+        """Where the solver keeps the order of the states, which suits any rewards."""
+        return {}
+
     def each_reward(self) -> Floats:
         return self.reward if len(self.reward) else np.repeat(self.mean_reward, np.diff(self.start))
 

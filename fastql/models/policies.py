@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._util import checks
-from ..kernels.arrays import Flags, Floats
+from ..kernels.arrays import Flags, Floats, Ints
 from .cells import Cells
 from .containers import columns_of, is_column, is_default, is_frame, pandas_index
 from .index import ABSENT, Index
 from .labelled import axes_of, each_stage, is_answer, policy_of_answer
-from .labels import Names, about, is_numbered, plain
+from .labels import Names, is_numbered, plain
 from .outcomes import Outcomes, positions
-from .validation import SUM_TOLERANCE, read_distributions
+from .validation import SUM_TOLERANCE, read_distributions, unavailable
 
 
 def _weights(policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str) -> Any:
@@ -59,6 +59,8 @@ def as_array(
     policy: Any, available: Flags, shape: tuple[int, ...], names: Names, name: str = "policy"
 ) -> Any:
     """A policy in the model's order. Numbers in a list or an array are positions, never labels."""
+    if type(policy) is np.ndarray and policy.dtype.kind in "iuf":
+        return policy
     if is_answer(policy):
         return policy_of_answer(name, policy, names, available)
     if is_column(policy) and is_numbered(names.actions) and is_numbered(names.states):
@@ -75,32 +77,46 @@ def as_array(
     return each_stage(policy, lambda one: _weights(one, available, shape, names, name))
 
 
+def read_choices(
+    available: Flags, shape: tuple[int, ...], names: Names, given: Any, name: str = "policy"
+) -> Any:
+    """Checks an array from `as_array`. Returns actions, (1, S), or probabilities, (1, S, A).
+
+    The first axis has H entries instead if the policy varies by stage.
+    """
+    by_pair, by_state = (shape[-2:], shape), (shape[-2:-1], shape[:-1])
+    with names.in_errors():
+        # Where (H, S) equals (S, A), integers are actions and floats are probabilities.
+        if given.shape in by_state and (given.shape not in by_pair or given.dtype.kind in "iu"):
+            chosen = checks.indices(name, given, shape[-1]).reshape(-1, shape[-2])
+            if np.count_nonzero(available) < available.size:
+                has = np.take_along_axis(available, chosen[..., None], axis=2)[..., 0]
+                if not has.all():
+                    stage, state = np.argwhere(~has)[0]
+                    raise unavailable(name, state, chosen[stage % len(chosen), state])
+            return chosen
+        if given.shape in by_pair:
+            if len(available) > 1 and given.ndim == 2:  # its actions must be there at every stage
+                available = np.asarray(available.all(axis=0))
+            return read_distributions(name, given, available).reshape(-1, *shape[-2:])
+    actions, chances = (" or ".join(map(str, dict.fromkeys(x))) for x in (by_state, by_pair))
+    raise ValueError(
+        f"{name} has shape {given.shape}; expected actions of shape {actions}, or probabilities "
+        f"of shape {chances}"
+    )
+
+
+def one_hot(actions: Ints, n_actions: int) -> Floats:
+    return np.asarray(actions[..., None] == np.arange(n_actions), np.float64)
+
+
 def read_policy(
     available: Flags, shape: tuple[int, ...], names: Names, policy: Any, name: str = "policy"
 ) -> Floats:
     """Action probabilities, as (1, S, A), or as (H, S, A) if the policy varies by stage."""
     given = np.asarray(as_array(policy, available, shape, names, name))
-    by_pair = list(dict.fromkeys([shape[-2:], shape]))
-    by_state = [each[:-1] for each in by_pair]
-    # Where (H, S) equals (S, A), integers are actions and floats are probabilities.
-    if given.shape in by_state and (given.shape not in by_pair or given.dtype.kind in "iu"):
-        chosen = checks.indices(name, given, shape[-1])
-        weights = (chosen[..., None] == np.arange(shape[-1])).astype(np.float64)
-    elif given.shape in by_pair:
-        weights = read_distributions(name, given)
-    else:
-        raise ValueError(
-            f"{name} has shape {given.shape}; expected actions of shape "
-            f"{' or '.join(map(str, by_state))}, or probabilities of shape "
-            f"{' or '.join(map(str, by_pair))}"
-        )
-    weights = weights.reshape(-1, *shape[-2:])
-    if (wrong := (weights > 0) & ~available).any():
-        _, state, action = np.argwhere(wrong)[0]
-        with names.in_errors():
-            message = f"{name} takes action {{action}} in state {{state}}, where it is unavailable"
-            raise about(ValueError, message, state, action)
-    return weights
+    choices = read_choices(available, shape, names, given, name)
+    return one_hot(choices, shape[-1]) if choices.ndim == 2 else choices
 
 
 def state_by_state(policy: Any, actions: Sequence[Any]) -> Callable[[Any, Flags], Flags]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .._util import archives
 from .._util.archives import Where
 from ..kernels.arrays import Flags, Floats
-from ..kernels.structs import TERMINAL
+from ..kernels.structs import TERMINAL, Rows
 from .criterion import Criterion
 from .labels import Names, either
 from .model import Model
@@ -20,7 +20,7 @@ from .policies import follow, read_policy
 from .readers.columns import read_transitions
 from .readers.functions import read_function
 from .readers.gymnasium import read_gymnasium
-from .readers.matrices import read_matrices, read_quantecon
+from .readers.matrices import read_matrices, read_quantecon, replace_rewards
 from .stored_labels import describe_names
 from .validation import read_only
 
@@ -263,8 +263,26 @@ class MDP(Model):
             outcomes, available, self.criterion, self.start, Names(self.states, range(1))
         )
 
+    def with_rewards(self, r: Any) -> Self:
+        """The same model with other rewards, in any form that `MDP` takes, or shaped like `self.r`.
+
+        The transitions are shared, and are neither checked nor ordered again, unless the rewards
+        depend on the next state or a new -inf takes an action away.
+        """
+        outcomes, available = replace_rewards(self, r)
+        other = object.__new__(type(self))
+        other._names, other._criterion, other._start = self._names, self._criterion, self._start
+        other._outcomes, other._cache = outcomes, {}
+        with self.names.in_errors():
+            other._allow(available)
+        return other
+
     def save(self, path: Where) -> None:
         """Writes the model and its labels to exactly this path, atomically, for `fastql.load`."""
+        archives.write(path, "MDP", *self.stored())
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The header and the arrays of a saved file. This is for fastql's own use."""
         table, criterion = self.outcomes, self.criterion
         header: dict[str, Any] = {
             "gamma": criterion.stated_gamma,
@@ -278,7 +296,7 @@ class MDP(Model):
             "start": self.start, "terminal": self.terminal,
         }  # fmt: skip
         header |= {"by_outcome": bool(len(table.reward)), "names": describe_names(self.names)}
-        archives.write(path, "MDP", header, {k: v for k, v in arrays.items() if v is not None})
+        return header, {k: v for k, v in arrays.items() if v is not None}
 
     def to_gymnasium(self) -> Any:
         """An environment that plays this model. Observations and actions are their numbers."""
@@ -311,6 +329,23 @@ def as_table(model: Model) -> MDP:
     if not isinstance(model, MDP):
         raise TypeError(model.instead_of_table)
     return model
+
+
+def rows_of_stage(mdp: MDP, stage: int = 0) -> Rows:
+    """One stage's table, as exact sweeps read it."""
+
+    def make() -> Rows:
+        table, pairs = mdp.outcomes, mdp.n_states * mdp.n_actions
+        lo = stage * pairs
+        reward = table.mean_reward[lo : lo + pairs]
+        if mdp.n_pairs < pairs * mdp.criterion.stages:
+            reward = np.where(mdp.available_by_stage[stage].ravel(), reward, -np.inf)
+        plain = table.widest == mdp.n_states and not len(table.reward) and not table.terminates
+        first, start = np.arange(0, pairs + 1, mdp.n_actions), table.start[lo : lo + pairs + 1]
+        full = mdp.n_states if plain else -1
+        return Rows(first, start, table.target, table.p, reward, mdp.gamma, full)
+
+    return make() if stage else mdp.cached("rows", make)
 
 
 def absorbing(table: MDP) -> Flags:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import kernels
 from .._util import checks
-from ..kernels.arrays import Flags, Floats
+from ..kernels.arrays import NO_FLAGS, Flags, Floats
 from .cells import Cells
 from .index import Index
 from .labelled import by_state, carries_labels
@@ -50,19 +51,26 @@ def require_actions(available: Flags) -> None:
         )
 
 
-def read_distributions(name: str, value: ArrayLike) -> Floats:
-    """Probabilities along the last axis, scaled to sum to 1."""
-    p = checks.finite(name, value)
-    if (p < 0).any():
-        at = (p < 0).argmax()
+def read_distributions(name: str, value: ArrayLike, allowed: Flags = NO_FLAGS) -> Floats:
+    """Probabilities along the last axis, scaled to sum to 1. A policy's must be `allowed`."""
+    p = np.ascontiguousarray(checks.floats(name, value))
+    scaled, width = np.empty(p.shape), p.shape[-1]
+    if (row := kernels.nearest().scale_chances(p, width, allowed, SUM_TOLERANCE, scaled)) < 0:
+        return scaled
+    if (negative := checks.finite(name, p) < 0).any():
+        at = negative.argmax()
         raise ValueError(f"{checks.place(name, at, p.shape)} is {p.flat[at]}; it must be >= 0")
-    total = p.sum(axis=-1)
-    if (wrong := abs(total - 1) > SUM_TOLERANCE).any():
-        at = wrong.argmax()
-        raise ValueError(
-            f"{checks.place(name, at, total.shape)} sums to {total.flat[at]:.6g}; it must sum to 1"
-        )
-    return p / total[..., None]
+    chances = p.reshape(-1, width)[row]
+    if abs((total := chances.sum()) - 1) > SUM_TOLERANCE or not allowed.size:
+        place = checks.place(name, row, p.shape[:-1])
+        raise ValueError(f"{place} sums to {total:.6g}; it must sum to 1")
+    has = allowed.reshape(-1, width)[row % (allowed.size // width)]
+    raise unavailable(name, row % p.shape[-2], ((chances > 0) & ~has).argmax())
+
+
+def unavailable(name: str, state: Any, action: Any) -> Any:
+    message = f"{name} takes action {{action}} in state {{state}}, where it is unavailable"
+    return about(ValueError, message, state, action)
 
 
 def first_states(start: Any) -> Index:

@@ -25,7 +25,8 @@ from ..models.labels import Named, Names, labels_at
 from ..models.stored_labels import describe_names
 from ..models.unlisted import Unlisted
 from ..models.validation import read_available, read_only, read_q, require_actions
-from ..results import Result, Solution, frame_of, greedy
+from ..results import Result, Solution, greedy
+from ..results.answers import frame_of, gaps
 from ..sampling.streams import root_seed
 from .arguments import Meeting, ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
@@ -223,7 +224,7 @@ class QTable(Slotted, Named):
 
     def to_frame(self) -> Any:
         """A pandas frame, as for a solution."""
-        return frame_of(self._names, self.q, self.v, self.policy, [])
+        return frame_of(self._names, self.policy, [], value=self.v, gap=gaps(self.q, self.policy))
 
     def save(self, path: Where) -> None:
         """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""

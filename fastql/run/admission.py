@@ -29,12 +29,15 @@ def _trapping_state(model: Model, safety: LoopSafety) -> int | None:
 
 
 def _may_have_cheap_loops(model: Model) -> bool:
-    """Whether, with gamma = 1, play may loop at little or no cost, which misleads Q-learning.
+    """Whether, with gamma = 1, play may loop at little or no cost, or for ever.
 
-    It is always true of a simulator, since no number of samples can rule such loops out.
+    Each misleads Q-learning. It is always true of a simulator, since no number of samples can rule
+    such loops out.
     """
     table = sampler_for(model).table
-    if not table or _trapping_state(table, QLearning.loop_safety) is not None:
+    if not table or loops_of(table).doomed is not None:
+        return True
+    if _trapping_state(table, QLearning.loop_safety) is not None:
         return True
     return table.cached("cheap loop", lambda: has_cheap_loop(table))
 
@@ -86,8 +89,11 @@ def admit(model: Model, algorithm: Algorithm, q0: Floats) -> Floats:
     if algorithm.loop_safety is LoopSafety.ANY and not table:
         return q0  # its own samples will show whether the values are finite
     loops = loops_of(model)
+    if loops.doomed is not None and isinstance(algorithm, ModelBased):
+        return q0
     if loops.unbounded:
-        raise SolveError(loops.unbounded)
+        remedy = "; or ModelBased(), which gives such states -inf" * (loops.doomed is not None)
+        raise SolveError(loops.unbounded + remedy)
     if (state := _trapping_state(model, algorithm.loop_safety)) is not None:
         raise ValueError(
             f"with gamma = 1, play can loop for ever at zero reward from state "

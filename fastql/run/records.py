@@ -15,7 +15,8 @@ from ..exact.evaluation import losses
 from ..kernels.arrays import Floats, Ints
 from ..models.model import Model
 from ..models.table import as_table
-from ..results import History, Solution, distance, greedy, reference
+from ..results import History, Solution, greedy
+from ..results.learned import distance, reference
 from ..sampling import sampler_for
 
 

@@ -14,20 +14,20 @@ from .._util.interactive import Progress
 from .._util.threads import Team
 from ..engines.engine import Setup
 from ..engines.trajectories import NO_RATES, EpisodeSettings, Trajectories
-from ..exact.bellman import rows_of_stage
 from ..exact.graph import Graph
 from ..kernels.arrays import NO_FLAGS, NO_FLOATS, Flags, Floats, Ints
 from ..kernels.structs import TERMINAL
 from ..kernels.trajectory_structs import NO_LEARNING, Total, UpdateRule
-from ..models.criterion import Kind
+from ..models.criterion import Criterion, Kind
 from ..models.labelled import is_answer
 from ..models.labels import labels_at
 from ..models.model import Model, require_model
 from ..models.outcomes import Outcomes, positions, starts
-from ..models.policies import read_policy, state_by_state
-from ..models.table import MDP, rests_of
+from ..models.policies import as_array, one_hot, read_choices, state_by_state
+from ..models.table import MDP, rests_of, rows_of_stage
 from ..models.validation import read_start
-from ..results import Answer, Solution, label_columns
+from ..results import Answer, Solution
+from ..results.answers import label_columns
 from ..sampling import sampler_for
 from ..sampling.streams import SIMULATION_STREAMS, Streams, root_seed
 
@@ -77,8 +77,8 @@ class Simulation:
         pair, target, reward = (
             np.concatenate([c[k] for c in chunks]) for k in ("pair", "target", "reward")
         )
-        pairs = np.flatnonzero(np.broadcast_to(model.available, model.shape))
-        state, action = np.divmod(pairs[pair] % (model.n_states * model.n_actions), model.n_actions)
+        pairs = np.flatnonzero(model.available) % (model.n_states * model.n_actions)
+        state, action = np.divmod(pairs[pair % len(pairs)], model.n_actions)
         episode, ended = np.repeat(np.arange(len(lengths)), lengths), target == TERMINAL
         step = np.arange(len(pair)) - (lengths.cumsum() - lengths)[episode]
         following = labels_at(model.states, np.where(ended, state, target))
@@ -98,7 +98,7 @@ class Play(NamedTuple):
     """Everything that determines a simulation's steps, so that they can be replayed."""
 
     model: Model
-    weights: Any  # the policy's chances; or for states that are not listed, a `Stepper.policy`
+    policy: Any  # from `read_choices`; or for states that are not listed, a `Stepper.policy`
     start: Floats | None
     time_limit: int
     rests: Flags  # by state, whether entering it ends an episode; or empty
@@ -109,12 +109,22 @@ class Play(NamedTuple):
 
     def engine(self) -> Trajectories:
         model, streams = self.model, Streams(kernels.load(self.backend), self.root, range(1))
+        settings = EpisodeSettings(self.start, None, self.time_limit, stops=self.stops)
+        table, policy = sampler_for(model).table, self.policy
+        if table and table.horizon and len(table.available_by_stage) == 1 and policy.ndim == 2:
+            # An engine has arrays for every stage. This way it needs them for only one.
+            criterion = Criterion.read(table.gamma)
+            model = MDP.from_outcomes(table.outcomes, table.available, criterion)
+            limit = min(self.time_limit or table.horizon, table.horizon)
+            script = np.ascontiguousarray(np.broadcast_to(policy, table.shape[:-1]))
+            settings = settings._replace(time_limit=limit, script=script)
+        elif model.lists_states:
+            weights = one_hot(policy, model.n_actions) if policy.ndim == 2 else policy
+            settings = settings._replace(behavior=weights)
         setup = Setup(model, sampler_for(model), streams, Team(1), np.zeros(()))
-        behavior = self.weights if model.lists_states else None
-        settings = EpisodeSettings(self.start, behavior, self.time_limit, stops=self.stops)
         engine = Trajectories(setup, UpdateRule(NO_LEARNING, model.gamma), settings, CHUNK)
         if not model.lists_states:
-            engine.keep_to(self.weights)
+            engine.keep_to(policy)
         return engine
 
     def chunks(self, engine: Trajectories, sizes: Iterator[int]) -> Iterator[Any]:
@@ -142,20 +152,19 @@ def _frozen(policy: Any) -> Any:
     return Solution(policy.q, policy.v, policy.policy, math.inf, 0, names=policy.names)
 
 
-def _as_played(table: MDP, weights: Floats) -> MDP:
+def _as_played(table: MDP, choices: Any) -> MDP:
     """The table restricted to the actions that the policy takes, which may be far smaller."""
-    used: Any = weights > 0
-    used = (
-        used.any(axis=0, keepdims=True)
-        if len(table.available_by_stage) == 1
-        else np.broadcast_to(used, table.shape)
-    )
+    used = np.zeros(table.available_by_stage.shape, np.bool_)
+    if choices.ndim == 2:
+        np.put_along_axis(used, choices[..., None], True, axis=2)
+    else:
+        used |= (choices > 0).any(axis=0) if len(used) == 1 else choices > 0
     outcomes, rows = table.outcomes, used.ravel()
     _, at = positions(outcomes.start, np.flatnonzero(rows))
     start = starts(np.diff(outcomes.start) * rows)
     reward = outcomes.reward[at] if len(outcomes.reward) else NO_FLOATS
     outcomes = Outcomes(start, outcomes.target[at], outcomes.p[at], outcomes.mean_reward, reward)
-    return MDP.from_outcomes(outcomes, used.copy(), table.criterion, None, table.names)
+    return MDP.from_outcomes(outcomes, used, table.criterion, None, table.names)
 
 
 def _prospects(played: MDP, rests: Flags, start: Floats | None) -> tuple[Flags, bool]:
@@ -283,9 +292,10 @@ def simulate(
     steps = None if steps is None else checks.count("steps", steps, 1)
     limit = 0 if time_limit is None else checks.count("time_limit", time_limit, 1)
     if model.lists_states:
-        weights: Any = read_policy(model.available_by_stage, model.shape, model.names, policy)
+        layout = model.available_by_stage, model.shape, model.names
+        choices: Any = read_choices(*layout, np.asarray(as_array(policy, *layout)))
     else:
-        weights = state_by_state(_frozen(policy), model.actions)
+        choices = state_by_state(_frozen(policy), model.actions)
     sampler = sampler_for(model)
     first = model.start if start is None else read_start(start, model.names)
     if getattr(model, "is_vector", False):
@@ -296,7 +306,7 @@ def simulate(
         getattr(model, "has_time_limit", False),
     )
     if table := sampler.table:
-        model, rests = _as_played(table, weights), rests_of(table)
+        model, rests = _as_played(table, choices), rests_of(table)
         stops = rests
         if default_limit and not table.horizon:
             idle, surely_stops = _prospects(model, rests, first)
@@ -304,7 +314,7 @@ def simulate(
     limit = _default_limit(model, surely_stops) if default_limit else limit
     root = root_seed(rng) ^ SIMULATION_STREAMS
     play = Play(
-        model, weights, first, limit, rests if rests.any() else NO_FLAGS, stops, bool(limit), root,
+        model, choices, first, limit, rests if rests.any() else NO_FLAGS, stops, bool(limit), root,
         backend,
     )  # fmt: skip
 
@@ -328,6 +338,5 @@ def simulate(
     if default_limit:
         totals[truncated & (lengths == limit)] = np.nan
     replay = kept.copy if kept else partial(play.again, accounts.steps)
-    return Simulation(
-        returns, totals, lengths, truncated, *accounts.estimate(), engine.listed_model(), replay
-    )
+    listed = model if model.lists_states else engine.listed_model()
+    return Simulation(returns, totals, lengths, truncated, *accounts.estimate(), listed, replay)

@@ -68,6 +68,7 @@ class Assessor:
             evidence = evidence_of(counter, r)
             if not isinstance(self._driver.engine, Empirical):
                 q = counted_optimum(counter, r).q
+            q = np.where(evidence.available & (q == -np.inf), 0.0, q)  # as dead ends are there
             if self.guarantee == "proven":
                 self._methods[r] = Proven(evidence, self._delta, q.max(axis=-1))
             else:
@@ -96,11 +97,12 @@ class Assessor:
         errors = stacked([self.error_bound(r) for r in every])
         if not np.isfinite(errors).all():
             self._driver.result()  # which raises if the model's values are unbounded
+        finite = result.q > -np.inf
         lower, upper = zip(*(self._method(r).bounds for r in every), strict=True)
         return replace(
             result,
-            lower=np.reshape(lower, result.q.shape),
-            upper=np.reshape(upper, result.q.shape),
+            lower=np.where(finite, np.reshape(lower, finite.shape), -np.inf),
+            upper=np.where(finite, np.reshape(upper, finite.shape), -np.inf),
             error_bound=errors,
             policy_loss_bound=stacked([self.policy_loss_bound(r) for r in every]),
             certificate_samples=self._counter.done

@@ -16,16 +16,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse import csgraph, linalg
+from scipy.spatial import ConvexHull
 from zoo import queue, sparse_model
 
 import fastql as fq
 from fastql import kernels
 from fastql._util.threads import Team
 from fastql.exact import descent, equations, total
-from fastql.exact.bellman import rows_of_stage
 from fastql.exact.equations import Equations
 from fastql.exact.graph import Graph
-from fastql.exact.solver import METHODS
+from fastql.exact.solver import METHODS, solve_table
+from fastql.models.table import rows_of_stage
 
 SHAPES = st.tuples(st.integers(1, 60), st.integers(1, 3), st.integers(0, 10**6))
 
@@ -114,7 +115,7 @@ def test_total_reward_against_a_linear_programme(shape, tolerance, prizes, arith
     )
     if best.status:
         with pytest.raises(fq.SolveError, match="no policy terminates"):
-            fq.solve(model, tolerance)
+            solve_table(model, tolerance)
         return
     exact = fq.solve(model, tolerance)
     slack = exact.error_bound + 1e-9 * (1 + abs(best.x).max())
@@ -272,3 +273,33 @@ def test_the_policy_earns_the_gain_where_the_bias_is_huge():
         rare += [(state, action, state, 1 - p, reward), (state, action, 1 - state, p, reward)]
     exact = fq.solve(listed([*rare, (2, 0, 0, 1, 0)], average=True), 1e-8)
     assert exact.policy[1] == 1 and exact.gain[0] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("reach", "shuffled"), [(1, False), (1, True), (2, True), (3, True)])
+def test_stopping_a_long_walk_takes_few_steps(reach, shuffled):
+    n = 20_000
+    i, name = np.arange(n), np.random.default_rng(0).permutation(n) if shuffled else np.arange(n)
+    prize, moves = np.sin(9 * i / n) ** 2 + i / n, [*range(-reach, 0), *range(1, reach + 1)]
+    parts = [(name, 0, name, 1, prize, True)]
+    parts += [
+        (name, 1, name[np.clip(i + d, 0, n - 1)], 0.5 / reach, 0, i % (n - 1) == 0) for d in moves
+    ]
+    columns = zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
+    exact = fq.solve(fq.MDP.from_transitions(*map(np.concatenate, columns), gamma=1))
+    # The value is the least concave function above the prize.
+    corners = np.sort(
+        ConvexHull(np.column_stack([np.r_[i, 0, n - 1], np.r_[prize, -9, -9]])).vertices
+    )[:-2]
+    assert_allclose(
+        exact.v[name], np.interp(i, corners, prize[corners]), atol=1e-8 + 1e-3 * (reach > 1)
+    )
+    assert exact.iterations < 150
+
+
+@pytest.mark.parametrize("criterion", [{"gamma": 0.999}, {"gamma": 1}, {"average": True}])
+def test_a_plane_is_settled_by_the_wavefront(criterion, monkeypatch):
+    monkeypatch.setattr(descent, "_evaluate", None)
+    model = fq.problems.gridworld(200, **criterion)
+    exact = fq.solve(model)
+    backup = (model.r + model.gamma * (model.P @ exact.v).reshape(-1, 4)).max(axis=1)
+    assert abs(backup - exact.v).max() < 1e-9 and exact.v[-1] == 0 and exact.iterations < 20

@@ -78,3 +78,24 @@ def test_start_value():
             model.start_value(v)
     with pytest.raises(ValueError, match="start="):
         fq.problems.forest().start_value([0, 0, 0])
+
+
+@settings(max_examples=120)
+@given(
+    n=st.sampled_from([1, 2, 7, 8, 9, 33, 257]),
+    seed=st.integers(0, 999),
+    traits=st.fixed_dictionaries(dict.fromkeys(["varying", "masked", "ends"], st.booleans())),
+    gamma=st.sampled_from([0, 0.9, 0.9999]),
+    mixed=st.booleans(),
+)
+def test_against_a_linear_solve(n, seed, traits, gamma, mixed, backend):
+    model = ragged(n, 3, 5, seed, gamma=gamma, **traits)
+    weights = np.random.default_rng(seed).random(model.shape) * model.available
+    weights = (
+        weights / weights.sum(axis=1, keepdims=True) if mixed else np.eye(3)[weights.argmax(1)]
+    )
+    moves = np.einsum("sa,sat->st", weights, model.P.toarray().reshape(n, 3, n))
+    reward = (weights * np.where(model.available, model.r, 0)).sum(axis=1)
+    truth = np.linalg.solve(np.eye(n) - gamma * moves, reward)
+    v = fq.evaluate(model, weights if mixed else weights.argmax(axis=1), 1e-8, backend=backend)
+    assert_allclose(v, truth, atol=1e-8 + 1e-14 / (1 - gamma) ** 2, rtol=0)

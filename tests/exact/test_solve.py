@@ -142,13 +142,14 @@ def test_total_reward_against_every_policy(seed, sign):
         return value
 
     best = np.max([total(list(policy)) for policy in itertools.product([0, 1], repeat=n)], axis=0)
-    if abs(best).max() > 1e5:
+    best[best < -1e5] = -np.inf
+    if best.max() > 1e5 or best.max() == -np.inf:
         with pytest.raises(fq.SolveError, match="unbounded"):
             fq.solve(model)
     else:
         exact = fq.solve(model, 1e-10)
         assert_allclose(exact.v, best, atol=1e-9)
-        assert_allclose(total(exact.policy), best, atol=1e-9)
+        assert_allclose(total(exact.policy)[best > -np.inf], best[best > -np.inf], atol=1e-9)
 
 
 def test_total_reward_with_a_cycle_that_never_settles():

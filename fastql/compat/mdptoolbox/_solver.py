@@ -217,7 +217,7 @@ class MDP:
         tolerance = tolerance and min(tolerance, DEFAULT_TOLERANCE)
         near = None if self._model.criterion.kind is Kind.TOTAL else near
         with self._advising():
-            return solve_table(self._model, tolerance, True, v0=near, insists=False)
+            return solve_table(self._model, tolerance, v0=near, insists=False)
 
 
 _OWN_OPERATOR = vars(MDP)["_bellmanOperator"]  # saved, since a script may patch the class itself

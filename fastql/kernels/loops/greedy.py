@@ -80,3 +80,25 @@ def best_actions(q: Floats, v: Floats, policy: Ints) -> None:
         action = best_action(q, state * n_actions, n_actions)
         policy[state] = action
         v[state] = q[state * n_actions + action]
+
+
+@kernel
+def scale_chances(p: Floats, width: int, allowed: Flags, tolerance: float, out: Floats) -> int:
+    """Scales each row of p to sum to 1. Returns the first row that is no distribution, or -1.
+
+    A row may give no chance to an entry that `allowed` forbids. That repeats if it is shorter than
+    p, and allows everything if it is empty.
+    """
+    for row in range(length(p) // width):
+        at = row * width % max(length(allowed), 1)
+        total = 0.0
+        for k in range(width):
+            chance = p[row * width + k]
+            if chance < 0.0 or (chance > 0.0 and length(allowed) > 0 and not allowed[at + k]):
+                return row
+            total += chance
+        if not max(total - 1.0, 1.0 - total) <= tolerance:
+            return row
+        for j in range(row * width, (row + 1) * width):
+            out[j] = p[j] / total
+    return -1

@@ -10,7 +10,7 @@ from ..._util.threads import Team
 from ...kernels.arrays import NO_FLOATS, Flags, Floats, Int32s, Ints
 from ..cells import Cells
 from ..containers import is_frame
-from ..labelled import available_in_order, axes_of, carries_labels
+from ..labelled import available_in_order, axes_of, by_pair, carries_labels
 from ..labels import MAX_STATES, Names, read_labels
 from ..outcomes import Outcomes, normalise, positions, rows_of, starts
 from ..validation import read_available, require_actions
@@ -110,12 +110,12 @@ def _tidy(rows: Rows, n_states: int, n_actions: int) -> Rows:
 
 
 def _read_rewards(r: Any, n_states: int, n_actions: int) -> tuple[Any, bool]:
-    """The rewards, and whether they depend on the next state: (S*A, S) if so, and else (S, A)."""
+    """The rewards, and whether they depend on the next state: (S*A, S) if so, else (S, A or 1)."""
     pairs = n_states * n_actions
     r = r if is_sparse(r) else checks.floats("r", r)
     if r.shape in [(n_states,), (n_states, 1), (n_states, n_actions), (pairs,), (pairs, 1)]:
         r = checks.floats("r", r.toarray()) if is_sparse(r) else r
-        return np.broadcast_to(r.reshape(n_states, -1), (n_states, n_actions)), False
+        return r.reshape(n_states, -1), False
     if r.shape in [(n_states, n_actions, n_states), (pairs, n_states)]:
         r = r.reshape((pairs, n_states))
         return (r.tocsr(copy=True) if is_sparse(r) else r), True
@@ -222,6 +222,36 @@ def read_matrices(
     if by_outcome:
         return Outcomes.with_rewards(start, target, p, r), available, names
     return Outcomes(start, target, p, r.ravel(), NO_FLOATS), available, names
+
+
+def replace_rewards(table: Any, r: Any) -> tuple[Outcomes, Flags]:
+    """A table's outcomes and available pairs under new rewards."""
+    old, available = table.outcomes, table.available_by_stage
+    stages, n_states, n_actions = available.shape
+    if carries_labels(r) and stages > 1:
+        r = by_pair("r", r, table.names, available)
+    elif carries_labels(r):
+        r = _labelled_rewards(r, table.P, available[0], table.names)
+    if stages > 1 and np.shape(r) == available.shape:
+        r, by_outcome = checks.floats("r", r), False
+    else:
+        r, by_outcome = _read_rewards(r, n_states, n_actions)
+    if by_outcome and (old.terminates or stages > 1):
+        raise ValueError(
+            "r depends on the next state, which needs one table for all stages and no terminated "
+            "outcome, whose next state is not kept; give r[s, a], or build the model again"
+        )
+    if by_outcome:
+        kept = available[0].copy()
+        (start, target, p, _), r = _outcome_rewards(r, (old.start, old.target, old.p, r), kept)
+        return Outcomes.from_list(rows_of(start), target, p, r, kept), kept[None]
+    mean = np.where(available, r, 0.0)
+    if np.isfinite(mean).all() and not len(old.reward):
+        return old.paying(mean.ravel()), available
+    # Outcomes that differed only in reward are merged, and those of lost actions are dropped.
+    kept, row = available & (mean != -np.inf), rows_of(old.start)
+    mean = checks.finite("r", np.where(kept, mean, 0.0).reshape(table.available.shape))
+    return Outcomes.from_list(row, old.target, old.p, mean.ravel()[row], kept), kept
 
 
 def read_quantecon(ddp: Any) -> tuple[Any, Any]:

@@ -236,6 +236,8 @@ def descend(
         if hi == lo + 1:
             best = improve_state(rows, plan, part, lo)
             v[hi] = best
+            if not max(best, -best) <= plan.ceiling:
+                return TOO_LARGE
             continue
         progress.component = component
         actions = (rows.first[hi] - rows.first[lo]) / (hi - lo)

@@ -98,7 +98,6 @@ def sweep_in_place(
     hi = part.hi
     v = part.v
     excess = beyond_rounding = size = total = squares = products = 0.0
-    unsettled = hi
     progress = part.progress
     if improving:
         progress.switches = 0
@@ -117,13 +116,10 @@ def sweep_in_place(
         products += change * plan.change[state]
         plan.change[state] = change
         size = max(size, max(new, -new))
-        beyond = max(change, -change) - plan.relative * max(new, -new)
-        excess = max(excess, beyond)
-        unsettled = min(unsettled, state if beyond > plan.goal else hi)
+        excess = max(excess, max(change, -change) - plan.relative * max(new, -new))
         beyond_rounding = max(beyond_rounding, max(change, -change) - ROUNDING * max(new, -new))
     if improving:
         progress.excess = excess
-        progress.unsettled = unsettled
         progress.beyond_rounding = beyond_rounding
         progress.size = size
         progress.total = total
@@ -155,8 +151,14 @@ def advance_wavefront(rows: Rows, plan: Descent, part: Component) -> int:
     front = Component(progress.first, progress.last, part.v, part.policy, progress)
     sweep_in_place(rows, plan, front, True, False)
     progress.visits += front.hi - front.lo
-    first = progress.unsettled
-    while part.lo < first < part.hi and plan.farthest[first - 1] >= progress.unsettled:
+    unsettled = front.lo
+    while unsettled < front.hi:
+        size = max(part.v[unsettled + 1], -part.v[unsettled + 1])
+        if max(plan.change[unsettled], -plan.change[unsettled]) > plan.goal + plan.relative * size:
+            break
+        unsettled += 1
+    first = unsettled
+    while part.lo < first < part.hi and plan.farthest[first - 1] >= unsettled:
         first -= 1
     is_whole = progress.last == part.hi and 2 * first < part.lo + part.hi
     is_stuck = progress.visits > MOST_VISITS * (progress.last - part.lo)

@@ -11,8 +11,19 @@ from __future__ import annotations
 
 from ...arrays import Flags, Floats, Ints, Many
 from ...compiler import inline, kernel
-from ...primitives import INFINITY, LANES, length, load, look_up, prefetch, store
-from ...structs import BLOCK, TERMINAL, Changes, PackedPolicy, Rows
+from ...primitives import (
+    INFINITY,
+    LANES,
+    exponential,
+    length,
+    load,
+    logarithm,
+    look_up,
+    prefetch,
+    store,
+)
+from ...structs import BLOCK, TERMINAL, Changes, Mixture, PackedPolicy, Rows
+from ..greedy import best_value
 
 STREAM = 384  # outcomes to prefetch ahead; amid random reads of v, the hardware falls behind
 
@@ -83,6 +94,73 @@ def improve(
     summary[0].lowest = low
     summary[0].highest = high
     summary[0].size = size
+
+
+@inline
+def soft_maximum(q: Floats, lo: int, hi: int, best: float, mixture: Mixture) -> float:
+    """The log-sum-exp of q[lo:hi], whose maximum is `best`. The weights become their softmax."""
+    total = 0.0
+    for row in range(lo, hi):
+        mixture.weights[row] = exponential((q[row] - best) / mixture.temperature)
+        total += mixture.weights[row]
+    for row in range(lo, hi):
+        mixture.weights[row] /= total
+    return best + mixture.temperature * logarithm(total)
+
+
+@kernel
+def mix_actions(
+    rows: Rows,
+    v: Floats,
+    new: Floats,
+    q: Floats,
+    policy: Ints,
+    mixture: Mixture,
+    summary: Many[Changes],
+    first: int,
+    last: int,
+) -> None:
+    """As `improve`, with a soft maximum, or at temperature 0 the weighted mean, for the maximum.
+
+    A row that the mean leaves out gets -inf. The size covers the terms of each sum, which may be
+    larger than its result.
+    """
+    low = INFINITY
+    high = -INFINITY
+    size = 0.0
+    for state in range(first, last):
+        lo = rows.first[state]
+        hi = rows.first[state + 1]
+        best = -INFINITY
+        value = terms = 0.0
+        for row in range(lo, hi):
+            q[row] = -INFINITY
+            if mixture.temperature > 0.0 or mixture.weights[row] > 0.0:
+                q[row] = rows.reward[row] + rows.gamma * expected(rows, row, v)
+                value += mixture.weights[row] * q[row]
+                terms += mixture.weights[row] * max(q[row], -q[row])
+            policy[state] = row if q[row] > best else policy[state]
+            best = max(best, q[row])
+        if mixture.temperature > 0.0:
+            value = soft_maximum(q, lo, hi, best, mixture)
+            terms = max(value, -value) + mixture.temperature * (hi - lo)
+        new[state + 1] = value
+        low = min(low, value - v[state + 1])
+        high = max(high, value - v[state + 1])
+        size = max(size, terms) if terms < INFINITY else INFINITY
+    summary[0].lowest = low
+    summary[0].highest = high
+    summary[0].size = size
+
+
+@kernel
+def largest_best(first: Ints, reward: Floats) -> float:
+    """The largest absolute value of any state's best reward."""
+    size = 0.0
+    for state in range(length(first) - 1):
+        best = best_value(reward, first[state], first[state + 1] - first[state])
+        size = max(size, max(best, -best))
+    return size
 
 
 @kernel

@@ -61,14 +61,17 @@ def chance_of(walk: Walk, r: int, pair: int) -> float:
 
 
 @inline
-def follow_behavior(walk: Walk, r: int, node: int, word: int) -> int:
+def follow_behavior(walk: Walk, r: int, age: int, node: int, word: int) -> int:
     """Draws a pair from the behaviour policy.
 
     If a mask forbids that pair, it draws again among the allowed ones, in proportion to their
     chances.
     """
     tables = walk.agents.tables
-    choice = r * tables.pairs + draw_label(walk.episodes.behavior, node - r * tables.nodes, word)
+    row = node - r * tables.nodes
+    if length(walk.episodes.script) > 0:
+        row += walk.episodes.script[age * tables.nodes + row] * tables.nodes
+    choice = r * tables.pairs + draw_label(walk.episodes.behavior, row, word)
     if length(tables.allowed) == 0 or tables.allowed[choice]:
         return choice
     total = 0.0
@@ -101,7 +104,7 @@ def choose(walk: Walk, turn: Turn, node: int, word: int) -> int:
     """The pair to take. The word's high half decides whether to explore, and its low half picks."""
     tables = walk.agents.tables
     if turn.mode == GENERAL and length(walk.episodes.behavior.start) > 0:
-        return follow_behavior(walk, turn.r, node, word)
+        return follow_behavior(walk, turn.r, turn.walker.age, node, word)
     toss = (word >> 32) & LOW_HALF
     limit = as_int(turn.epsilon * TWO_TO_32)
     if is_cached(tables, turn.mode):

@@ -1,0 +1,176 @@
+"""What solutions, results and fits share: reading them by label, and saving them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import kernels
+from .._util import archives, checks
+from ..kernels.arrays import Flags, Floats, Ints
+from ..models.index import Index
+from ..models.labelled import read_mask
+from ..models.labels import Grid, Names, labels_at
+from ..models.stored_labels import describe_names
+from ..models.table import MDP
+from ..models.unlisted import Unlisted
+
+
+def label_columns(
+    name: str, labels: Sequence[Any], at: Ints, taken: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Frame columns for the labels numbered `at`: one called `name`, and one for each `Grid` axis.
+
+    An axis whose name is already `taken` gets `name` as a prefix.
+    """
+    columns = {name: labels_at(labels, at)}
+    if isinstance(labels, Grid):
+        for (axis, values), k in zip(
+            labels.axes.items(), np.unravel_index(at, labels.shape), strict=True
+        ):
+            columns[f"{name}_{axis}" if axis in (name, *taken) else axis] = labels_at(values, k)
+    return columns
+
+
+def gaps(q: Floats, policy: Ints) -> Floats:
+    """By how much the policy's action beats the next best, in each state."""
+    rivals, chosen = q.reshape(policy.size, -1).copy(), (np.arange(policy.size), policy.ravel())
+    own, rivals[chosen] = rivals[chosen], -np.inf
+    with np.errstate(invalid="ignore"):  # every action may be worth -inf
+        return np.asarray(np.maximum(own - greedy(rivals)[0], 0))
+
+
+def frame_of(names: Names, policy: Ints, leading: list[str], **numbers: Floats | None) -> Any:
+    """The frame that `to_frame` returns. `leading` names the array axes before the states."""
+    import pandas as pd
+
+    checks.fits_in_memory(f"{policy.size:,} lines", 100 * policy.size, "read policy and v instead")
+    *front, state = np.indices(policy.shape).reshape(policy.ndim, -1)
+    last = {name: array.ravel() for name, array in numbers.items() if array is not None}
+    columns = dict(zip(leading, front, strict=True))
+    columns |= label_columns("state", names.states, state, [*leading, "action", *last])
+    columns |= label_columns("action", names.actions, policy.ravel(), [*columns, *last])
+    return pd.DataFrame(columns | last)
+
+
+def _read_one_mask(given: Any, actions: Sequence[Any]) -> Flags:
+    mask = read_mask("mask", given, actions)
+    if mask.shape != (len(actions),) or not mask.any():
+        raise ValueError(
+            f"mask is {mask}; it needs {len(actions)} entries, and must allow an action"
+        )
+    return mask
+
+
+def _best_allowed(q: Floats, chosen: Ints, mask: Flags) -> Any:
+    allowed = np.flatnonzero(mask)
+    return np.where(mask[chosen], chosen, allowed[q[..., allowed].argmax(axis=-1)])
+
+
+class Answer:
+    """The base of solutions, results and fits. Each has `q`, `v`, `policy` and `names`."""
+
+    def _names(self: Any) -> Names:
+        names: Names = self.names or Names(*map(range, self.q.shape[-2:]))
+        return names
+
+    def _leading(self: Any) -> list[str]:
+        replicated = getattr(self, "replicates", None) is not None
+        return ["replicate"] * replicated + ["stage"] * (self.policy.ndim - replicated - 1)
+
+    def _q_in(self: Any, state: int) -> Any:
+        return self.q[..., state, :]
+
+    def _columns(self: Any) -> dict[str, Any]:
+        return {"gap": gaps(self.q, self.policy)}
+
+    @property
+    def states(self) -> Sequence[Any]:
+        return self._names().states
+
+    @property
+    def actions(self) -> Sequence[Any]:
+        return self._names().actions
+
+    def act(self: Any, state: Any, stage: Any = None, *, mask: Any = None) -> Any:
+        """The policy's action in a state, both as labels. With replicates it is a list of them.
+
+        With a horizon, pass the `stage`, counted from 0. A `mask` says which actions are allowed
+        just now, and the best of those is taken. Where states are numbered as they are met, one
+        that never was gets the first action that is allowed.
+        """
+        states = self.states
+        if isinstance(states, Unlisted) and states.label_of(state) not in states:
+            allowed = None if mask is None else _read_one_mask(mask, self.actions)
+            return states.first_allowed(state, self.actions, allowed)
+        at = Index("state", self.states).of(state)
+        chosen = self.policy[..., at]
+        if mask is not None:
+            chosen = _best_allowed(self._q_in(at), chosen, _read_one_mask(mask, self.actions))
+        if "stage" in self._leading():
+            if stage is None:
+                raise ValueError(
+                    "with a horizon, act needs the stage, as in act(state, 0); as a policy, pass "
+                    "the answer itself"
+                )
+            chosen = chosen[..., checks.indices("stage", stage, chosen.shape[-1])]
+        elif np.ndim(stage) or stage:
+            raise ValueError(
+                f"stage is {stage!r}, but this model has no horizon; a mask goes in mask="
+            )
+        return (
+            [self.actions[a] for a in chosen.tolist()] if chosen.ndim else self.actions[int(chosen)]
+        )
+
+    def to_frame(self: Any) -> Any:
+        """A pandas frame with a row for each state, and any stage and replicate.
+
+        Its columns are the labels, `action`, `value`, and `gap`: by how much the action beats the
+        next best, or inf if there is no other.
+        """
+        numbers = {"value": self.v, **self._columns(), "gain": getattr(self, "gain", None)}
+        return frame_of(self._names(), self.policy, self._leading(), **numbers)
+
+
+def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The fields as JSON. Those that are arrays go into `arrays` instead."""
+    fields: dict[str, Any] = {}
+    for each in dataclasses.fields(record):
+        name, value = each.name.lstrip("_"), getattr(record, each.name)
+        if isinstance(value, np.ndarray):
+            arrays[prefix + name] = value
+        elif isinstance(value, dict):
+            arrays |= {f"{name}.{key}": array for key, array in value.items()}
+        elif isinstance(value, MDP):
+            fields[name], own = value.stored()
+            arrays |= {f"{name}.{key}": array for key, array in own.items()}
+        elif hasattr(value, "described"):
+            fields[name] = value.described()
+        elif dataclasses.is_dataclass(value):
+            fields[name] = _flattened(value, f"{name}.", arrays)
+        else:
+            fields[name] = describe_names(value) if isinstance(value, Names) else value
+    return fields
+
+
+class Saved:
+    def save(self, path: archives.Where) -> None:
+        """Writes this, labels included, to exactly this path, atomically, for `fastql.load`."""
+        arrays: dict[str, Any] = {}
+        archives.write(path, type(self).__name__, {"fields": _flattened(self, "", arrays)}, arrays)
+
+
+def greedy(q: Floats) -> tuple[Floats, Ints]:
+    """The maximum over actions, and the lowest action that attains it."""
+    v, policy = np.empty(q.shape[:-1]), np.empty(q.shape[:-1], np.int64)
+    # A kernel does this, because NumPy is slow on short rows.
+    kernels.nearest().best_actions(np.ascontiguousarray(q), v, policy)
+    return v, policy
+
+
+def gain_shown(gain: Floats | None) -> str:
+    if gain is None:
+        return ""
+    low, high = f"{gain.min():.6g}", f"{gain.max():.6g}"
+    return f"gain={low}, " if low == high else f"gain={low} to {high}, "
