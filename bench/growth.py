@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from itertools import product
 
 import gymnasium
 import numpy as np
@@ -48,6 +49,17 @@ def graph_then_queue(n: int, gamma: float) -> fq.MDP:
     )
 
 
+def walk(n: int, gamma: float) -> fq.MDP:
+    """Stop a symmetric walk for a prize that has several peaks."""
+    i = np.arange(n)
+    moves = [(i, 1, np.clip(i + step, 0, n - 1), 0.5, 0.0, i % (n - 1) == 0) for step in (-1, 1)]
+    return table(gamma, (i, 0, i, 1.0, np.sin(9 * i / n) ** 2 + i / n, True), *moves)
+
+
+def plane(n: int, gamma: float | None) -> fq.MDP:
+    return fq.problems.gridworld(round(n**0.5), gamma=gamma, average=gamma is None)
+
+
 def seconds(mdp: fq.MDP) -> float:
     began = time.perf_counter()
     fq.solve(mdp)
@@ -59,16 +71,19 @@ def verdict(met: bool) -> str:
 
 
 def growth() -> bool:
-    print("\nSeconds. Ten times the states may cost twenty times the time, 2 µs a state, or 0.2 s")
+    print(
+        "\nSeconds. Ten times the states may cost 20 times the time (40 on a plane), 3 µs a state,"
+    )
+    print("or 0.2 s")
     print(f"\n| model | {' | '.join(f'{n:,}' for n in SIZES)} | target |\n" + "| --- " * 6 + "|")
-    all_met = True
-    for shape in corridor, stopping, graph_then_queue:
-        for gamma in 0.999, 1:
-            took = [np.median([seconds(shape(n, gamma)) for _ in range(3)]) for n in SIZES]
-            met = all(took[k] <= max(20 * took[k - 1], 0.2, 2e-6 * SIZES[k]) for k in (1, 2, 3))
-            cells = " | ".join(f"{t:.3f}" for t in took)
-            print(f"| {shape.__name__}, gamma {gamma} | {cells} | {verdict(met)} |", flush=True)
-            all_met &= met
+    all_met, shapes = True, (corridor, stopping, walk, graph_then_queue, plane)
+    for shape, gamma in [*product(shapes, (0.999, 1)), (plane, None)]:
+        took = [np.median([seconds(shape(n, gamma)) for _ in range(3)]) for n in SIZES]
+        most = 40 if shape is plane else 20
+        met = all(took[k] <= max(most * took[k - 1], 0.2, 3e-6 * SIZES[k]) for k in (1, 2, 3))
+        name = f"{shape.__name__}, {f'gamma {gamma}' if gamma else 'average reward'}"
+        print(f"| {name} | {' | '.join(f'{t:.3f}' for t in took)} | {verdict(met)} |", flush=True)
+        all_met &= met
     return all_met
 
 

@@ -1,8 +1,7 @@
-"""Soft Q-learning (Haarnoja et al. 2017), checked against soft value iteration on the table."""
+"""Soft Q-learning (Haarnoja et al. 2017), checked against the exact soft optimum."""
 
 from dataclasses import dataclass
 
-import numpy as np
 from scipy.special import logsumexp
 
 import fastql as fq
@@ -20,9 +19,6 @@ class SoftQ(fq.variants.Rule):
 model = fq.problems.forest(gamma=0.8)
 learned = fq.learn(model, SoftQ(), iterations=5000, replicates=16, rng=0).q.mean(axis=0)
 
-known = np.zeros(model.shape)
-for _ in range(200):
-    v = 3 * logsumexp(known / 3, axis=-1)
-    known = model.r + model.gamma * (model.P @ v).reshape(model.shape)
+known = fq.solve(model, temperature=3.0).q
 print(f"Soft Q-learning is within {abs(learned - known).max():.3f} of the soft optimum,")
 print(f"which is {abs(known - fq.solve(model).q).max():.3f} from the ordinary one.")

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 from zoo import python
 
@@ -58,6 +59,9 @@ def test_the_reference_has_every_public_name():
      ("pandas_log", r"(?s)wear [3-6]\..* inside that range"),
      ("tic_tac_toe", r"wins 9[89]\.\d% of games, and loses 0\.[0-2]%"),
      ("soft_q", r"within 0\.0\d+ of the soft optimum,\nwhich is [1-9]"),
+     ("continuous_time", r"below (\d+) customers, and earn ([\d.]+)\.\n.* \1 and \2\."),
+     ("budget", r"mixture earns ([\d.]+)\.\n.* earns \1\."),
+     ("bus_engines", r"costs (9\.[5-9]|10\.[0-5]) and upkeep 2\.[2-8];"),
      ("federated_q", r"have 0\.(2\d|30) of"), ("zap_q", r"is 1\.[0-4] times .* 0\.[1-3] of")],
 )  # fmt: skip
 def test_examples(name, expected, capsys):
@@ -77,3 +81,12 @@ def test_the_perishable_example_on_a_small_shelf(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/perishable.py"))["main"](most=3)
     printed = capsys.readouterr().out
     assert re.search(r"(?s)gap.*exact value is -\d+\.\d, and.*units, order [0-3]", printed)
+
+
+def test_the_savings_example_against_its_full_table():
+    example = runpy.run_path(str(ROOT / "examples/savings.py"))
+    utility, chance = example["economy"](levels=30, incomes=5)
+    P = np.einsum("w,yz,st->wystz", np.ones(30), chance, np.eye(30)).reshape(150, 30, 150)
+    full = fq.solve(fq.MDP(P, utility.reshape(150, 30), example["DISCOUNT"]))
+    halves = fq.solve(example["in_two_halves"](utility, chance))
+    assert abs(halves.v[:150] - full.v).max() < 1e-7 and (halves.policy[:150] == full.policy).all()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from released_draws import released_draws
-from saved_things import FORMAT_2, THINGS, ending_table, fit
+from saved_things import FORMAT_2, THINGS, ending_table, fit, long_solution
 from zoo import MODELS, queue
 
 import fastql as fq
@@ -89,6 +89,9 @@ def test_the_latest_formats_still_open():
     saved, fresh = fq.load(FIXTURES / "fit-format-1.npz"), fit()
     assert saved.to_frame().visits.tolist() == [20, 20] and saved.act("a") == fresh.act("a")
     assert saved.value.low < saved.evaluate([1 - saved.policy[0], 0]).estimate < saved.value.high
+    saved = fq.load(FIXTURES / "solution-format-2.npz")
+    assert (saved.gamma, saved.horizon, saved.temperature) == (0.9, 400, 2)
+    assert_allclose(saved.probabilities, long_solution().probabilities)
     saved = fq.load(FIXTURES / "result-format-3.npz")
     assert saved.algorithm == fq.Sarsa(trace=0.5) and saved.visits.sum() == 9
     assert saved.names.meaning == THINGS["mdp"]().names

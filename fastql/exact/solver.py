@@ -34,7 +34,7 @@ ONLY_METHOD = {
 
 def aim_for(tolerance: float | None, bellman: Bellman) -> float:
     """The tolerance or its default, made smaller where all of the rewards are small."""
-    tolerance = tolerance or DEFAULT_TOLERANCE
+    tolerance = float(tolerance or DEFAULT_TOLERANCE)
     return min(tolerance, max(tolerance, DEFAULT_TOLERANCE) * 64 * bellman.reward_size or tolerance)
 
 

@@ -13,7 +13,6 @@ from ..models.index import Index
 from ..models.labelled import read_mask
 from ..models.labels import Grid, Names, labels_at
 from ..models.stored_labels import describe_names
-from ..models.table import MDP
 from ..models.unlisted import Unlisted
 
 
@@ -142,7 +141,7 @@ def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, An
             arrays[prefix + name] = value
         elif isinstance(value, dict):
             arrays |= {f"{name}.{key}": array for key, array in value.items()}
-        elif isinstance(value, MDP):
+        elif hasattr(value, "stored"):
             fields[name], own = value.stored()
             arrays |= {f"{name}.{key}": array for key, array in own.items()}
         elif hasattr(value, "described"):

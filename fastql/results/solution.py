@@ -14,7 +14,7 @@ from ..kernels.structs import TERMINAL, Changes
 from ..models.labels import Names
 from ..models.outcomes import rows_of
 from ..models.policies import one_hot
-from ..models.table import MDP, rows_of_stage
+from ..models.table import rows_of_stage
 from .answers import Answer, Saved, gain_shown, gaps, greedy
 
 
@@ -51,8 +51,8 @@ class Solution(Answer, Saved):
 
     @cached_property
     def q(self) -> Floats:
-        if not isinstance(self._q, MDP):
-            return np.asarray(self._q)
+        if isinstance(self._q, np.ndarray):
+            return self._q
         remedy = (
             "use v, policy and act, or for one stage mdp.r.ravel() + gamma * mdp.P @ v[stage + 1]"
         )
@@ -86,7 +86,7 @@ class Solution(Answer, Saved):
         return q
 
     def _q_in(self, state: int) -> Any:
-        if not isinstance(model := self._q, MDP):
+        if isinstance(model := self._q, np.ndarray):
             return super()._q_in(state)
         rows, actions = rows_of_stage(model), model.n_actions
         start = rows.start[state * actions : (state + 1) * actions + 1]
@@ -97,7 +97,7 @@ class Solution(Answer, Saved):
         return reward + model.gamma * after @ one_hot(rows_of(start), actions)
 
     def _columns(self) -> dict[str, Any]:
-        if isinstance(self._q, MDP):
+        if not isinstance(self._q, np.ndarray):
             parts: Any = ((self._q_at(stage), each) for stage, each in enumerate(self.policy))
         else:
             parts = [(self.q, self.policy)]

@@ -172,7 +172,9 @@ def test_rewards_that_differ_by_hundreds_of_orders(guarantee):
 @pytest.mark.parametrize("gamma", [0.9, 1])
 def test_the_proof_does_not_trust_the_search(gamma, monkeypatch):
     def lost(bellman, *_):
-        return Optimum(np.full(len(bellman.q), 0.3), bellman.rows.first[:-1], 0.0)
+        return Optimum(
+            np.full(len(bellman.q), 0.3), bellman.rows.first[:-1], np.full(bellman.n, 0.3), 0.0
+        )
 
     monkeypatch.setattr("fastql.confidence.robust.optimum", lost)
     result, exact = proven(table(gamma=gamma), 1000), fq.solve(table(gamma=gamma))

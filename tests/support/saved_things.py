@@ -62,3 +62,9 @@ def ending_table():
     table = fq.QTable(3, 2, algorithm=fq.AsyncQ(), rng=0)
     table.update([0, 1, 0], 1, [1, 2, 3], [1, 0, 2], [False, True, True])
     return table
+
+
+def long_solution():
+    """Its Q-table is large enough to be stored as the model from which it follows."""
+    model = fq.MDP([[[0.5, 0.5]] * 200] * 2, [range(200), range(0, -200, -1)], 0.9, horizon=400)
+    return fq.solve(model, temperature=2.0)
