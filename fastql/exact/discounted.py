@@ -112,7 +112,7 @@ class Search:
 
     def newton(self) -> None:
         """Evaluates the policy of each backup in turn. A backup must just have been made."""
-        b, given, before, share = self.bellman, self.bellman.rows, math.inf, 0.1
+        b, given, before, share = self.bellman, self.bellman.rows, math.inf, 1e-3
         while True:
             # Rounding may keep the residual a little above `noise`, which covers only a backup.
             stalled = before / 2 <= (residual := max(b.high, -b.low)) < 64 * b.noise

@@ -102,9 +102,10 @@ class Ordered:
             # Elimination links each state to the rest of its layer, unless moves are deterministic.
             # Krylov iteration must carry values through all of the layers.
             layers, size = steps[order[self.bounds[chosen + 1] - 1] + 1], sizes[chosen]
-            links = (moves / pairs - 1)[tangled] * np.minimum(size / layers, np.sqrt(size) / 2)
+            width = (moves / pairs)[tangled]
+            links = np.minimum(width - 1, 2) * np.minimum(size / layers, np.sqrt(size) / 2)
             self.first_price[chosen] = np.minimum(
-                TREE_PRICE + links**2 / 12, KRYLOV_PRICE + 8 * layers
+                TREE_PRICE + links**2 / (4 * width), KRYLOV_PRICE + 8 * layers
             )
 
     def _merge_regions(self, graph: Graph, order: Int32s, place: Int32s) -> tuple[Int32s, Int32s]:

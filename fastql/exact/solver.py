@@ -135,7 +135,7 @@ def solve_table(
 
     job = partial(backward_induction, mdp, bellman) if kind is Kind.HORIZON else without_horizon
     with mdp.names.in_errors():
-        solution = team.run(job, bellman.entries)
+        solution = team.run(job, 4 * bellman.entries)  # an elimination is a long step
     require_within(tolerance if insists else None, solution.error_bound, solution.v)
     return solution
 

@@ -36,8 +36,6 @@ COSTLY = 12.0  # an evaluation that costs more than this many policy sweeps is w
 TWO_TO_52 = 4503599627370496.0  # the place of the exponent in a float's bits
 REMOVAL_COST = 3.0  # the work for each entry that an elimination reads
 KERNEL_PRICE = 200.0  # an evaluation that costs more than this many policy sweeps is left to Python
-KERNEL_WORK = 2e7  # so is one with more work than this, which would keep Ctrl-C waiting
-BAND_PRICE = 40.0  # unless it costs no more than this many policy sweeps
 PLAIN_EVALUATIONS = 6  # policy iteration seldom needs more, unless a boundary is creeping along
 
 
@@ -283,8 +281,7 @@ def descend(
                     progress.spent += work
                     done += work
                     continue
-            limit = min(KERNEL_PRICE * policy_work, max(KERNEL_WORK, BAND_PRICE * policy_work))
-            status = evaluate_component(rows, plan, system, part, limit)
+            status = evaluate_component(rows, plan, system, part, KERNEL_PRICE * policy_work)
             if status != SOLVING:
                 return status
             done += progress.price
