@@ -63,8 +63,13 @@ def bench(rest: list[str]) -> None:
     python("bench/report.py", *rest)
 
 
+def figures(rest: list[str]) -> None:
+    install("experiments")
+    python("bench/figures.py", *rest)
+
+
 if __name__ == "__main__":
-    commands = {"run": run, "test": test, "bench": bench}
+    commands = {"run": run, "test": test, "bench": bench, "figures": figures}
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments are passed on.")
     parser.add_argument("command", choices=commands)
     arguments, rest = parser.parse_known_args()

@@ -16,4 +16,4 @@ for name, algorithm in {"SARSA": fq.Sarsa(**settings), "Q-learning": fq.AsyncQ(*
     returns = results[name].history.returns.mean(axis=0)
     ax.plot(returns, label=name)
     print(f"{name} earns {returns[-100:].mean():.1f} an episode while it explores")
-ax.legend().figure.savefig("cliff_walking.png")
+ax.legend().figure.savefig("cliff_walking.png", dpi=80, bbox_inches="tight")

@@ -21,4 +21,4 @@ for n in 0, 5, 50:
     steps[n] = result.history.lengths.mean(axis=0)
     ax.plot(range(2, 51), steps[n][1:], label=f"{n} planning steps")
     print(f"{n} planning steps: under 25 steps from episode {(steps[n] < 25).argmax() + 1}")
-ax.legend().figure.savefig("dyna_maze.png")
+ax.legend().figure.savefig("dyna_maze.png", dpi=80, bbox_inches="tight")

@@ -20,4 +20,4 @@ for name, double in {"Q-learning": False, "double Q-learning": True}.items():
     print(
         f"{name} goes left {left[name].max():.0%} of the time at most, {left[name][-1]:.0%} at last"
     )
-ax.legend().figure.savefig("maximisation_bias.png")
+ax.legend().figure.savefig("maximisation_bias.png", dpi=80, bbox_inches="tight")

@@ -46,6 +46,8 @@ from .run.records import Record
 from .run.simulation import Simulation, simulate
 from .run.stopping import BudgetError
 
+__version__ = "0.3.0"
+
 __all__ = [
     "MDP",
     "UCBQ",

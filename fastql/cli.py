@@ -4,9 +4,12 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import __version__
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("fastql", description="Fast, reproducible tabular Q-learning.")
+    parser.add_argument("--version", action="version", version=f"fastql {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="learn Taxi, FrozenLake and the hard instance")
     paper = commands.add_parser("reproduce", help="measure the claims of Li et al. (2021)")

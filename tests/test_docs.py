@@ -12,6 +12,7 @@ import pytest
 from zoo import python
 
 import fastql as fq
+from fastql.cli import main
 
 pytestmark = pytest.mark.once
 
@@ -41,10 +42,32 @@ def test_pages(page, tmp_path, monkeypatch):
     assert promised and re.findall(r"^@(.*)", printed, re.M) == [text for _, text in promised]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def headings(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return ["", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "bench/README.md", ROOT / "examples/README.md"],
+    ids=lambda page: page.name,
+)
 def test_links(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in headings(target)), (path, anchor)
+
+
+def test_the_index_has_every_example():
+    listed = re.findall(r"\]\((.*?\.py)\)", (ROOT / "examples/README.md").read_text("utf-8"))
+    assert {ROOT / "examples" / name for name in listed} == set(ROOT.glob("examples/**/*.py"))
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"fastql {fq.__version__}\n"
+    assert f"\n## {fq.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
 
 
 def test_the_reference_has_every_public_name():

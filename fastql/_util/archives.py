@@ -1,4 +1,4 @@
-"""Saved files: a plain .npz with a JSON header. docs/checkpoints.md gives the formats."""
+"""Saved files: a plain .npz with a JSON header. tests/fixtures/README.md has the formats."""
 
 import hashlib
 import json

@@ -36,7 +36,7 @@ class AsyncQ(TrajectoryAlgorithm, snapshots=True):
         start: The first state of an episode, or a probability for each. The default is the
             model's `start` if it has one, and else uniform.
         time_limit: The most steps in an episode, or None. The default only frees a trajectory
-            that seems to be stuck; docs/trajectories.md gives it.
+            that seems to be stuck; docs/playing.md gives it.
         epsilon_by: What `epsilon` counts: "step" or "episode".
         double: Double Q-learning. It acts on the mean of its two tables, and returns that.
         trace: The lambda of Watkins's Q(lambda), from 0 to 1. With one action this is TD(lambda).

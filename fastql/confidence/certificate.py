@@ -41,7 +41,8 @@ def require_bounds(model: Model, guarantee: str, may_probe: bool = True) -> None
         return
     loops = loops_of(model)
     if loops.unbounded and known_dead_ends(model) is None:
-        raise SolveError(loops.unbounded)
+        remedy = "; or ask for no bounds, as samples prove no dead end" * (loops.doomed is not None)
+        raise SolveError(loops.unbounded + remedy)
     # Asymptotic bounds take a loop's reward to be 0, and measure the noise outside the loops.
     only_loops = np.count_nonzero(loops.inside) == model.n_pairs
     if not sampler.table and (only_loops or (proven and loops.inside.any())):

@@ -63,7 +63,7 @@ def _always_ends(table: MDP) -> bool:
 
 
 def with_default_limit(model: Model, sampler: Sampler, given: EpisodeSettings) -> EpisodeSettings:
-    """Adds the default time limit, as tabulated in docs/trajectories.md.
+    """Adds the default time limit, as tabulated in docs/playing.md.
 
     A limit frees a trajectory that is stuck, and makes it restart from the other first states. A
     fixed one could keep a state out of reach or cut short an episode that would end, so in most

@@ -1,6 +1,6 @@
 """The search for optimal values, one strongly connected component after another."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def descend(
     patience = 4 if evaluates else 50 + 20 / (1 - rows.gamma)
     follows = method in ("auto", "modified_policy_iteration")
     progress, relative = structs.Progress.zeros(1), max(relative, 16 * EPS)
-    settings = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
+    settings: Any = goal, relative, ceiling, float(patience), v0 is not None, follows, evaluates
     plan = Descent(
         bounds,
         model.first_price,

@@ -128,8 +128,8 @@ def _is_replicated(mdp: MDP, policy: Any) -> bool:
         return True
     if policy.shape[1:] != mdp.shape[:-1]:
         return False
-    if policy.shape != mdp.shape:
-        return True
+    if policy.shape != mdp.shape:  # fractions would be probabilities of the wrong shape
+        return policy.dtype.kind != "f" or not (policy % 1 > 0).any()
 
     # With as many replicates as states and actions, the shape is also that of probabilities.
     if policy.dtype.kind not in "iu":

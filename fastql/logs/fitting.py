@@ -48,7 +48,7 @@ class Fit(Answer):
         self.visits: Ints = read_only(log.by_pair(model.visits.round().astype(np.int64)))
         self.start: Floats | None = None if log.start is None else read_only(log.start)
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         return (
             f"Fit(shape={self.q.shape}, transitions={self.visits.sum()}, "
             f"pairs_tried={np.count_nonzero(self.visits)})"

@@ -11,7 +11,7 @@ from .._util.checks import Slotted
 from ..kernels.arrays import Flags, Floats
 from .criterion import Criterion, Kind
 from .labelled import by_state
-from .labels import Named, Names
+from .labels import Named, Names, is_numbered
 from .unlisted import Unlisted
 from .validation import read_only, read_start, require_actions
 
@@ -65,7 +65,9 @@ class Model(Slotted, Named):
         horizon = f", horizon={self.horizon}" if self.horizon else ""
         aim = "average=True" if self.average else f"gamma={self.gamma:g}{horizon}"
         states = f"n_states={self.n_states}" if self.lists_states else "states unlisted"
-        return f"{type(self).__name__}({states}, n_actions={self.n_actions}, {aim})"
+        named = {"states": self.lists_states and self.states, "actions": self.actions}
+        labels = "".join(f", {k}={x!r}" for k, x in named.items() if x and not is_numbered(x))
+        return f"{type(self).__name__}({states}, n_actions={self.n_actions}, {aim}{labels})"
 
     @property
     def lists_states(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._util import archives
+from .._util import archives, display
 from .._util.archives import Where
 from ..kernels.arrays import Flags, Floats
 from ..kernels.structs import TERMINAL, Rows
@@ -297,6 +297,22 @@ class MDP(Model):
         }  # fmt: skip
         header |= {"by_outcome": bool(len(table.reward)), "names": describe_names(self.names)}
         return header, {k: v for k, v in arrays.items() if v is not None}
+
+    def _repr_html_(self) -> str:
+        table = self.outcomes
+        at = np.arange(min(len(table.p), display.LINES))
+        row = table.start.searchsorted(at, "right") - 1
+        states, actions = np.divmod(row % (self.n_states * self.n_actions), self.n_actions)
+        columns = {
+            "state": [self.states[s] for s in states.tolist()],
+            "action": [self.actions[a] for a in actions.tolist()],
+            "next state": [
+                "(ends)" if s < 0 else self.states[s] for s in table.target[at].tolist()
+            ],
+            "probability": table.p[at].tolist(),
+            "reward": (table.reward[at] if len(table.reward) else table.mean_reward[row]).tolist(),
+        }
+        return display.as_html(repr(self), (columns, f"{len(at)} of {len(table.p):,} outcomes"))
 
     def to_gymnasium(self) -> Any:
         """An environment that plays this model. Observations and actions are their numbers."""

@@ -26,7 +26,7 @@ from ..models.stored_labels import describe_names
 from ..models.unlisted import Unlisted
 from ..models.validation import read_available, read_only, read_q, require_actions
 from ..results import Result, Solution, greedy
-from ..results.answers import frame_of, gaps
+from ..results.answers import Shown, frame_of, gaps
 from ..sampling.streams import root_seed
 from .arguments import Meeting, ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
@@ -53,7 +53,7 @@ def _require_suitable(algorithm: Any, lr: Rate | None) -> None:
         raise ValueError("the table and its algorithm each have an lr; give only one")
 
 
-class QTable(Slotted, Named):
+class QTable(Slotted, Named, Shown):
     """Q-learning on transitions that you supply. `gamma`, `lr` and `q` may be assigned at any time.
 
     Args:
@@ -187,7 +187,7 @@ class QTable(Slotted, Named):
         self._index_labels()
         self._rebuild(*state["_agent"])
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         algorithm = "" if self._algorithm is None else f", algorithm={self._algorithm!r}"
         return (
             f"QTable(n_states={len(self.states)}, n_actions={len(self.actions)}, "

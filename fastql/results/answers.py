@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import kernels
-from .._util import archives, checks
+from .._util import archives, checks, display
 from ..kernels.arrays import Flags, Floats, Ints
 from ..models.index import Index
 from ..models.labelled import read_mask
@@ -67,8 +67,32 @@ def _best_allowed(q: Floats, chosen: Ints, mask: Flags) -> Any:
     return np.where(mask[chosen], chosen, allowed[q[..., allowed].argmax(axis=-1)])
 
 
-class Answer:
+class Shown:
+    """Prints as its `_summary`, and the action and value of its first states."""
+
+    def _preview(self: Any) -> display.Preview:
+        policy, v, n = self.policy, self.v, self.policy.shape[-1]
+        first = (0,) * (policy.ndim - 1) + (slice(display.LINES),)
+        columns = {
+            "state": [self.states[s] for s in range(min(n, display.LINES))],
+            "action": [self.actions[a] for a in policy[first].tolist()],
+            "value" if getattr(self, "gain", None) is None else "bias": v[first].tolist(),
+        }
+        parts = [f"{axis} 0" for axis in self._leading()] if policy.ndim > 1 else []
+        parts += [f"{display.LINES} of {n:,} states"] * (n > display.LINES)
+        return columns, ", ".join(parts) + "; to_frame() has the rest" * bool(parts)
+
+    def __repr__(self: Any) -> str:
+        return display.as_text(self._summary(), self._preview())
+
+    def _repr_html_(self: Any) -> str:
+        return display.as_html(self._summary(), self._preview())
+
+
+class Answer(Shown):
     """The base of solutions, results and fits. Each has `q`, `v`, `policy` and `names`."""
+
+    _knows_actions = False  # whether -inf rules an action out, rather than marks it as untried
 
     def _names(self: Any) -> Names:
         names: Names = self.names or Names(*map(range, self.q.shape[-2:]))
@@ -106,7 +130,11 @@ class Answer:
         at = Index("state", self.states).of(state)
         chosen = self.policy[..., at]
         if mask is not None:
-            chosen = _best_allowed(self._q_in(at), chosen, _read_one_mask(mask, self.actions))
+            q = self._q_in(at)
+            chosen = _best_allowed(q, chosen, allowed := _read_one_mask(mask, self.actions))
+            if self._knows_actions:
+                none = (q[..., allowed].max(axis=-1) == -np.inf) & (q.max(axis=-1) > -np.inf)
+                chosen = np.where(none, -1, chosen)
         if "stage" in self._leading():
             if stage is None:
                 raise ValueError(
@@ -117,6 +145,10 @@ class Answer:
         elif np.ndim(stage) or stage:
             raise ValueError(
                 f"stage is {stage!r}, but this model has no horizon; a mask goes in mask="
+            )
+        if mask is not None and (chosen < 0).any():
+            raise ValueError(
+                f"in state {state!r}, all that mask allows is unavailable or worth -inf"
             )
         return (
             [self.actions[a] for a in chosen.tolist()] if chosen.ndim else self.actions[int(chosen)]

@@ -74,7 +74,7 @@ class History:
         return f"History({len(self)} records of {', '.join(held)})"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(Answer, Saved):
     """A learned table. If replicates were asked for, they are the first axis of each array.
 
@@ -152,7 +152,7 @@ class Result(Answer, Saved):
         )
         return float(found) if self.replicates is None else found
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         bound = "" if self.error_bound is None else f", error_bound={np.max(self.error_bound):.3g}"
         low, high = np.min(self.iterations), np.max(self.iterations)
         work = f"iterations={low}, samples={np.max(self.samples)}"

@@ -18,7 +18,7 @@ from ..models.table import rows_of_stage
 from .answers import Answer, Saved, gain_shown, gaps, greedy
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Solution(Answer, Saved):
     """An exact answer: `q` and `v` lie within `error_bound` of Q* and V*.
 
@@ -40,6 +40,8 @@ class Solution(Answer, Saved):
     names: Names | None = None
     gamma: float | None = None
     temperature: float = 0.0
+
+    _knows_actions = True
 
     @property
     def horizon(self) -> int | None:
@@ -108,7 +110,7 @@ class Solution(Answer, Saved):
                 chance.append(self._softmax(q).max(axis=-1))
         return {"gap": np.array(gap), "probability": np.array(chance) if chance else None}
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         settings = {"gamma": self.gamma, "horizon": self.horizon}
         settings = {"average": True} if self.average else settings
         settings |= {"temperature": self.temperature or None}

@@ -45,7 +45,7 @@ def _may_have_cheap_loops(model: Model) -> bool:
 def default_algorithm(
     model: Model, *, plays: bool, warm: bool, frugal: bool = False, aims: bool = False
 ) -> Algorithm:
-    """The algorithm to use if none is named. docs/algorithms.md has these rules as a table.
+    """The algorithm to use if none is named. docs/learning.md has these rules as a table.
 
     Args:
         plays: Whether the run counts or records episodes.

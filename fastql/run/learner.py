@@ -54,7 +54,7 @@ class Learner(Slotted):
 
     Args:
         model: An `MDP`, a `Simulator` or an `Environment`.
-        algorithm: The default is `QLearning()` on most models; docs/algorithms.md lists the others.
+        algorithm: The default is `QLearning()` on most models; docs/learning.md lists the others.
         replicates: How many independent runs to make, along a new first axis. A range picks which:
             `range(8, 16)` gives the second half of what 16 would.
         rng: Anything that `numpy.random.default_rng` takes. A seed fixes the result, bit for bit.
@@ -190,7 +190,7 @@ def learn(
     """Learns a model's optimal Q-table from samples. `Learner` describes the other arguments.
 
     Args:
-        algorithm: docs/algorithms.md lists the defaults, and `result.algorithm` says what ran. With
+        algorithm: docs/learning.md lists the defaults, and `result.algorithm` says what ran. With
             `samples` or a tolerance the default counts outcomes, which uses samples best.
         iterations: How many to run. With a tolerance it is the budget, by default 1e11 samples.
         episodes: Instead, how many episodes each replicate is to play.

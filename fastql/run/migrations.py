@@ -1,4 +1,4 @@
-"""Reading files that were saved in older formats. docs/checkpoints.md lists the formats."""
+"""Reading files that were saved in older formats. tests/fixtures/README.md lists them."""
 
 import warnings
 from typing import Any

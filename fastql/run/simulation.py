@@ -331,7 +331,7 @@ def simulate(
             if endless and ended["truncated"][ended["length"] == limit].any():
                 raise ValueError(
                     f"an episode has lasted {limit:,} steps, so the policy may never end; "
-                    "give a time_limit, or steps="
+                    "give a time_limit, steps=, or a start= from which it does"
                 )
             bar.reach(accounts.episodes if episodes else accounts.steps)
     returns, totals, lengths, truncated = accounts.by_episode()

@@ -99,3 +99,8 @@ def test_against_a_linear_solve(n, seed, traits, gamma, mixed, backend):
     truth = np.linalg.solve(np.eye(n) - gamma * moves, reward)
     v = fq.evaluate(model, weights if mixed else weights.argmax(axis=1), 1e-8, backend=backend)
     assert_allclose(v, truth, atol=1e-8 + 1e-14 / (1 - gamma) ** 2, rtol=0)
+
+
+def test_transposed_probabilities_are_not_taken_for_actions():
+    with pytest.raises(ValueError, match=r"shape \(2, 3\); expected"):
+        fq.evaluate(fq.problems.forest(), np.full((2, 3), 0.5))

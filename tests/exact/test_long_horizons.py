@@ -24,6 +24,10 @@ def test_q_is_the_same_whether_or_not_it_was_kept(temperature, monkeypatch, tmp_
         pd.testing.assert_frame_equal(lazy.to_frame(), kept.to_frame())
         for state, stage in np.ndindex(9, 30):
             mask = np.arange(4) != kept.policy[stage, state]
+            if not (mask & model.available[state]).any():
+                with pytest.raises(ValueError, match="unavailable"):
+                    lazy.act(state, stage, mask=mask)
+                continue
             assert lazy.act(state, stage, mask=mask) == kept.act(state, stage, mask=mask)
         assert "q" not in vars(lazy) and (lazy.gamma, lazy.horizon) == (0.9, 30)
         assert_array_equal(lazy.q, kept.q)

@@ -1,4 +1,4 @@
-"""Planning on counted outcomes, for UCBVI. docs/trajectories.md describes the method.
+"""Planning on counted outcomes, for UCBVI. docs/internals.md describes the method.
 
 Each node has three values: a plain one, an optimistic one, and one that rewards only visits to
 rarely tried pairs. One pass over a node's outcomes backs up all three. The present node is backed
