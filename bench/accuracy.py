@@ -36,6 +36,8 @@ def errors() -> bool:
         row("algorithm", *models())
         row(*["---"] * (len(models()) + 1))
         for name, algorithm in ALGORITHMS.items():
+            if name == "RelativeQ":  # it refuses the models that terminate
+                continue
             found = [
                 fq.learn(model, algorithm, samples, replicates=32, rng=0)
                 .error(fq.solve(model))

@@ -42,7 +42,7 @@ def speeds() -> None:
         drawn = ax.barh(list(gains), [gain - 1 for gain in gains.values()], left=1, color=colours)
         ax.bar_label(drawn, [f"{gain:g}" for gain in gains.values()], padding=3, fontsize="small")
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(xscale="log", xlim=(0.2, 1500), ylim=(len(gains) - 0.4, -0.6))
+        ax.set(xscale="log", xlim=(0.1, 1500), ylim=(len(gains) - 0.4, -0.6))
         ax.set_title(title, fontsize="medium", loc="left")
     ticks = [0.3, 1, 3, 10, 30, 100, 300]
     panels[-1].set_xticks(ticks, map(str, ticks))

@@ -23,4 +23,6 @@ for trace, curve in errors.items():
         curve.append(np.sqrt(((result.history.q - exact) ** 2).mean(axis=2)).mean())
     ax.plot(rates, curve, label=f"lambda = {trace}")
     print(f"lambda {trace}: error {min(curve):.3f} at rate {rates[np.argmin(curve)]}")
-ax.legend().figure.savefig("random_walk.png", dpi=80, bbox_inches="tight")
+ax.legend(loc="upper center", ncols=3, fontsize="small").figure.savefig(
+    "random_walk.png", dpi=80, bbox_inches="tight"
+)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._util.threads import Team
 from ..kernels import Kernels
-from ..kernels.arrays import NO_FLOATS, Floats, Ints, whole_vectors
+from ..kernels.arrays import NO_FLOATS, Floats, Ints, aligned_zeros, whole_vectors
 from ..kernels.structs import TERMINAL, Changes, Mixture, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import ROW_ROUNDING, positions, rows_of
@@ -168,8 +168,9 @@ class Bellman:
 
     def evaluate_densely(self) -> bool:
         """Sets `values` to those of the mixture, or of `policy`. False if it may never end."""
-        space = np.zeros(self.n * whole_vectors(self.n)), np.empty(self.n)
-        arguments = self.rows, self.policy, self.mixture, *space, self.values
+        # Aligning the rows takes a microsecond, which only a larger matrix repays.
+        matrix = (aligned_zeros if self.n > 40 else np.zeros)(self.n * whole_vectors(self.n))
+        arguments = self.rows, self.policy, self.mixture, matrix, np.empty(self.n), self.values
         return bool(self.kernels.evaluate_densely(*arguments))
 
     def chances_of_ending(self) -> Floats:

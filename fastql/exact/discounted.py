@@ -69,18 +69,14 @@ class Search:
     def bound(self, shifted: bool = True) -> float:
         b, shift = self.bellman, self.shift() if shifted else 0.0
         width = (b.high - b.low) / 2 if shift else max(b.high, -b.low)
-        return (self.gamma * width + b.noise) * self.horizon + 4 * EPS * (
-            abs(shift) + abs(self.level)
-        )
+        rounding = 4 * EPS * (abs(shift) + abs(self.level))
+        return (self.gamma * width + b.noise) * self.horizon + rounding
 
     def finished(self) -> bool:
         b = self.bellman
-        if (span := b.high - b.low) <= b.noise:
-            return True
-        return (
-            self.gamma * span * self.horizon <= 2 * self.tolerance
-            and self.bound() <= self.tolerance
-        )
+        span = b.high - b.low
+        is_near = self.gamma * span <= 2 * self.goal  # which is quicker to test than the bound
+        return span <= b.noise or (is_near and self.bound() <= self.tolerance)
 
     def descend(self, warm: bool, goal: float, relative: float = 0.0) -> None:
         b, model = self.bellman, self.bellman.ordered
@@ -102,7 +98,9 @@ class Search:
         b = self.bellman
         if b.noise * self.horizon <= self.tolerance / 4:
             return False
-        if abs(level := float(b.new[1])) <= b.size / 2 or has_sinks(b):
+        # A level that is only the rounding error of the last one could be subtracted for ever.
+        least = max(b.size / 2, 1e-6 * abs(self.level))
+        if abs(level := float(b.new[1])) <= least or has_sinks(b):
             return False
         self.level += level
         b.rows = given._replace(reward=given.reward - (1 - self.gamma) * self.level)

@@ -194,7 +194,7 @@ class Study:
         (ax,) = self.axes(
             "scaling", f"The hard instance, state 1, after {self.iterations:,} iterations"
         )
-        plot_scaling(shown, "state 1", ax=ax)
+        plot_scaling(shown, "state 1", ax=ax).set(ylabel="mean squared error")
 
     def schedules(self) -> Iterator[Claim]:
         h, total = self.horizons[1], self.iterations

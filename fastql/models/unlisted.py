@@ -16,10 +16,6 @@ from .observations import Bins, leaves
 DEFAULT_LIMIT = 1_000_000
 
 
-class TooManyStates(ValueError):
-    """More states were met than `max_states` allows."""
-
-
 class Unlisted(Listed):
     """The states that have been met, in that order. A model's holds only those that it starts in.
 
@@ -42,7 +38,7 @@ class Unlisted(Listed):
         self.limit = min(self.limit, MAX_STATES)
         self.size, self.bins, self.masked = size, bins or {}, masked
         if len(self) > self.limit:
-            raise TooManyStates(f"max_states is {self.limit}, but {len(self)} are there at once")
+            raise ValueError(f"max_states is {self.limit}, but {len(self)} are there at once")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"available": None}
@@ -84,7 +80,7 @@ class Unlisted(Listed):
         if label != label or (type(label) is tuple and any(x != x for x in label)):
             raise ValueError(f"the state {label!r} holds NaN, so it could never be met again")
         if len(self) == self.limit:
-            raise TooManyStates(
+            raise ValueError(
                 f"more than {self.limit:,} states were met, such as {plain(label)!r:.200}; keep "
                 "counters, times and real numbers out of the state, or raise max_states"
             )

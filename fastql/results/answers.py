@@ -70,6 +70,8 @@ def _best_allowed(q: Floats, chosen: Ints, mask: Flags) -> Any:
 class Shown:
     """Prints as its `_summary`, and the action and value of its first states."""
 
+    __slots__ = ()
+
     def _preview(self: Any) -> display.Preview:
         policy, v, n = self.policy, self.v, self.policy.shape[-1]
         first = (0,) * (policy.ndim - 1) + (slice(display.LINES),)

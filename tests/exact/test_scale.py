@@ -161,3 +161,13 @@ assert fq.solve(fq.MDP([[[0, 1]], [[1, 0]]], [1, 3], 1 - 2**-15), 1e-8).error_bo
 assert fq.solve(fq.problems.gridworld(5, 5, 1), 1e-10).v[-1] == 0
 """
     subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)
+
+
+@pytest.mark.parametrize("gamma", [0.9, 1 - 1e-9, 1 - 2**-50])
+def test_a_small_model_at_the_limit_of_float64(gamma):
+    for reward in np.random.default_rng(0).random(30).tolist():
+        model = fq.MDP([[[1.0]]], [reward], gamma)
+        exact, truth = fq.solve(model), Fraction(reward) / (1 - Fraction(gamma))
+        assert abs(Fraction(exact.v[0]) - truth) <= exact.error_bound <= 1e-8 + 1e-14 * truth
+        with pytest.raises(fq.SolveError, match="raise the tolerance"):
+            fq.solve(model, 1e-40)

@@ -103,3 +103,10 @@ def test_the_solution_stands_for_its_probabilities(tmp_path):
 def test_refusals(model, settings, message):
     with pytest.raises(ValueError, match=message):
         fq.solve(fq.problems.forest(**model), **{"temperature": 1} | settings)
+
+
+def test_a_start_that_one_backup_hardly_changes_is_not_trusted():
+    model = fq.MDP(np.repeat(np.eye(2), 2, axis=0), [1, 1], 0.99)
+    truth = (1 + np.log(2)) / 0.01
+    soft = fq.solve(model, 0.1, temperature=1, v0=[truth, truth - 1])
+    assert abs(soft.v - truth).max() <= soft.error_bound + 1e-12 <= 0.1

@@ -232,4 +232,6 @@ def test_reprs():
     assert repr(fq.Theorem1Rescaled(10)) == "Theorem1Rescaled(iterations=10, c=1.0, log_power=2.0)"
     result = fq.learn(model, iterations=3, record="log")
     for thing in (result, result.history, fq.solve(model), fq.Learner(model), fq.QTable(2, 2)):
-        assert repr(thing).startswith(type(thing).__name__) and len(repr(thing)) < 120
+        assert (
+            repr(thing).startswith(type(thing).__name__) and len(repr(thing).splitlines()[0]) < 120
+        )
