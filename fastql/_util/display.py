@@ -8,12 +8,15 @@ LINES = 8
 Preview = tuple[dict[str, list[Any]], str]  # the table's columns, and what it leaves out
 
 
-def _cells(columns: dict[str, list[Any]]) -> list[list[str]]:
-    def text(x: Any) -> str:
-        shown = f"{x:.6g}" if isinstance(x, float) else " ".join(str(x).split())
-        return shown if len(shown) <= 40 else shown[:37] + "..."
+def _text(x: Any) -> str:
+    if type(x) is tuple:
+        return f"({', '.join(map(_text, x))})"
+    return f"{x:.6g}" if isinstance(x, float) else " ".join(str(x).split())
 
-    return [[name, *map(text, column)] for name, column in columns.items()]
+
+def _cells(columns: dict[str, list[Any]]) -> list[list[str]]:
+    texts = [[name, *map(_text, column)] for name, column in columns.items()]
+    return [[x if len(x) <= 40 else x[:37] + "..." for x in column] for column in texts]
 
 
 def as_text(summary: str, preview: Preview) -> str:

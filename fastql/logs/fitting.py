@@ -50,8 +50,8 @@ class Fit(Answer):
 
     def _summary(self) -> str:
         return (
-            f"Fit(shape={self.q.shape}, transitions={self.visits.sum()}, "
-            f"pairs_tried={np.count_nonzero(self.visits)})"
+            f"Fit(shape={self.q.shape}, gamma={self._model.criterion.gamma:g}, "
+            f"transitions={self.visits.sum()}, pairs_tried={np.count_nonzero(self.visits)})"
         )
 
     @cached_property

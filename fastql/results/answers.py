@@ -34,7 +34,7 @@ def label_columns(
 
 def gaps(q: Floats, policy: Ints) -> Floats:
     """By how much the policy's action beats the next best, in each state."""
-    rivals, chosen = q.reshape(policy.size, -1).copy(), (np.arange(policy.size), policy.ravel())
+    rivals, chosen = q.reshape(-1, q.shape[-1]).copy(), (np.arange(policy.size), policy.ravel())
     own, rivals[chosen] = rivals[chosen], -np.inf
     with np.errstate(invalid="ignore"):  # every action may be worth -inf
         return np.asarray(np.maximum(own - greedy(rivals)[0], 0))
@@ -45,7 +45,7 @@ def frame_of(names: Names, policy: Ints, leading: list[str], **numbers: Floats |
     import pandas as pd
 
     checks.fits_in_memory(f"{policy.size:,} lines", 100 * policy.size, "read policy and v instead")
-    *front, state = np.indices(policy.shape).reshape(policy.ndim, -1)
+    *front, state = np.indices(policy.shape).reshape(policy.ndim, policy.size)
     last = {name: array.ravel() for name, array in numbers.items() if array is not None}
     columns = dict(zip(leading, front, strict=True))
     columns |= label_columns("state", names.states, state, [*leading, "action", *last])
@@ -73,14 +73,17 @@ class Shown:
     __slots__ = ()
 
     def _preview(self: Any) -> display.Preview:
-        policy, v, n = self.policy, self.v, self.policy.shape[-1]
-        first = (0,) * (policy.ndim - 1) + (slice(display.LINES),)
+        first, n = (0,) * (self.policy.ndim - 1), self.policy.shape[-1]
+        at, visits = np.arange(min(n, display.LINES)), getattr(self, "visits", None)
+        if visits is not None:  # a state that was never visited has nothing learned to show
+            visits = visits[first].sum(axis=-1)
+            at = np.argsort(visits == 0, kind="stable")[: display.LINES]
         columns = {
-            "state": [self.states[s] for s in range(min(n, display.LINES))],
-            "action": [self.actions[a] for a in policy[first].tolist()],
-            "value" if getattr(self, "gain", None) is None else "bias": v[first].tolist(),
-        }
-        parts = [f"{axis} 0" for axis in self._leading()] if policy.ndim > 1 else []
+            "state": [self.states[s] for s in at.tolist()],
+            "action": [self.actions[a] for a in self.policy[first][at].tolist()],
+            "value" if getattr(self, "gain", None) is None else "bias": self.v[first][at].tolist(),
+        } | ({} if visits is None else {"visits": visits[at].tolist()})
+        parts = [f"{axis} 0" for axis in self._leading()] if first else []
         parts += [f"{display.LINES} of {n:,} states"] * (n > display.LINES)
         return columns, ", ".join(parts) + "; to_frame() has the rest" * bool(parts)
 
@@ -198,7 +201,8 @@ def greedy(q: Floats) -> tuple[Floats, Ints]:
     """The maximum over actions, and the lowest action that attains it."""
     v, policy = np.empty(q.shape[:-1]), np.empty(q.shape[:-1], np.int64)
     # A kernel does this, because NumPy is slow on short rows.
-    kernels.nearest().best_actions(np.ascontiguousarray(q), v, policy)
+    if v.size:
+        kernels.nearest().best_actions(np.ascontiguousarray(q), v, policy)
     return v, policy
 
 

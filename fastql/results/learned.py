@@ -154,10 +154,12 @@ class Result(Answer, Saved):
 
     def _summary(self) -> str:
         bound = "" if self.error_bound is None else f", error_bound={np.max(self.error_bound):.3g}"
+        ran = self.algorithm
+        ran = ran if isinstance(ran, str | None) else type(ran).__name__
         low, high = np.min(self.iterations), np.max(self.iterations)
         work = f"iterations={low}, samples={np.max(self.samples)}"
         return (
             f"Result(shape={self.q.shape}, {gain_shown(self.gain)}"
             f"{work if low == high else f'iterations={low} to {high}'}, "
-            f"backend={self.backend!r}{bound})"
+            f"algorithm={ran}, backend={self.backend!r}{bound})"
         )

@@ -114,7 +114,9 @@ class Solution(Answer, Saved):
         settings = {"gamma": self.gamma, "horizon": self.horizon}
         settings = {"average": True} if self.average else settings
         settings |= {"temperature": self.temperature or None}
-        solved = "".join(f"{name}={x}, " for name, x in settings.items() if x is not None)
+        solved = "".join(
+            f"{name}={str(x).removesuffix('.0')}, " for name, x in settings.items() if x is not None
+        )
         return (
             f"Solution(shape={self._q.shape}, {solved}{gain_shown(self.gain)}"
             f"error_bound={self.error_bound:.2g}, iterations={self.iterations})"

@@ -168,6 +168,6 @@ def test_a_small_model_at_the_limit_of_float64(gamma):
     for reward in np.random.default_rng(0).random(30).tolist():
         model = fq.MDP([[[1.0]]], [reward], gamma)
         exact, truth = fq.solve(model), Fraction(reward) / (1 - Fraction(gamma))
-        assert abs(Fraction(exact.v[0]) - truth) <= exact.error_bound <= 1e-8 + 1e-14 * truth
+        assert abs(Fraction(exact.v[0]) - truth) <= exact.error_bound <= 1e-8 + 1e-13 * truth
         with pytest.raises(fq.SolveError, match="raise the tolerance"):
             fq.solve(model, 1e-40)

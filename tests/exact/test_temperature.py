@@ -90,7 +90,7 @@ def test_the_solution_stands_for_its_probabilities(tmp_path):
     assert_allclose(soft.to_frame().probability, soft.probabilities.max(axis=1))
     soft.save(tmp_path / "s")
     assert_array_equal(fq.load(tmp_path / "s").probabilities, soft.probabilities)
-    assert "gamma=0.9, temperature=2.0" in repr(fq.load(tmp_path / "s"))
+    assert "gamma=0.9, temperature=2," in repr(fq.load(tmp_path / "s"))
     assert fq.solve(model).probabilities.tolist() == [[1, 0]] * 3
 
 
