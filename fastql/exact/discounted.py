@@ -23,7 +23,7 @@ from ..kernels.structs import BLOCK, PackedPolicy, Rows
 from ..results import greedy
 from .bellman import EPS, Bellman
 from .descent import descend
-from .errors import overflow
+from .errors import SolveError, overflow
 from .ordering import Ordered
 
 QUEUE_MOVE = 4  # a model in which no move spans more states than this mixes slowly, like a queue
@@ -32,6 +32,7 @@ SHORT_LINE = 100  # outcomes; a model this small is never treated as a queue
 SMALL = 128  # states; up to here, policy iteration on a dense matrix beats the general search
 DENSE = 256  # up to here, one dense elimination beats a search for a policy's values
 
+MOST_STEPS = 2 * DENSE  # along a corridor, policy iteration may take a step for each state
 MOST_IMPROVEMENTS = 60
 SLOW_POLICIES = 4  # after this many slow policies in succession, the model is taken to mix slowly
 WIDEST_PACKED = 64  # mean outcomes per row; packing wider rows would not make sweeps faster
@@ -108,15 +109,19 @@ class Search:
         b.new[1:] -= level
         return True
 
-    def newton(self) -> None:
-        """Evaluates the policy of each backup in turn. A backup must just have been made."""
+    def newton(self) -> bool:
+        """Evaluates the policy of each backup in turn. A backup must just have been made.
+
+        With gamma very near 1, rounding can make it cycle among tied policies. It then returns
+        False, and leaves values that are of no use.
+        """
         b, given, before, share = self.bellman, self.bellman.rows, math.inf, 1e-3
-        while True:
+        for _ in range(MOST_STEPS):
             # Rounding may keep the residual a little above `noise`, which covers only a backup.
             stalled = before / 2 <= (residual := max(b.high, -b.low)) < 64 * b.noise
             if not self._centres(given) and (stalled or self.finished()):
                 b.rows = given
-                return
+                return True
             if b.n <= DENSE:
                 b.evaluate_densely()
             else:  # an early policy will change, so only a late one is evaluated to the end
@@ -126,6 +131,10 @@ class Search:
                 b.values[:] += chain.new[1:]
             b.improve()
             before, share = residual, share / 10
+        if b.mixes:
+            raise SolveError("rounding keeps these values from settling; use a lower gamma")
+        b.rows, self.level = given, 0.0
+        return False
 
     def run(self, warm: bool) -> None:
         b = self.bellman
@@ -133,29 +142,32 @@ class Search:
             if b.mixes and not b.mixture.temperature:  # the policy is given
                 b.evaluate_densely()
             b.improve()
-            return self.newton()
+            if self.newton():
+                return
+            warm = False
         sinks, began_warm = has_sinks(b), warm
         if warm or b.mixes or not self.gamma:
             b.improve()
             if self.finished():
-                return None
+                return
         if not sinks and is_queue_like(b):
             b.ordered = Ordered(b.rows, {}, line=True)
         elif not sinks and self.method != "policy_iteration":
             follows = self.method != "value_iteration" and not b.mixes
             sweep_while_mixing(b, self.goal, self.finished, follows, warm or b.mixes)
             if self.finished():
-                return None
+                return
             if not b.mixes:
                 b.values[:] = b.new[1:] + self.shift()
                 warm = True
         if not b.mixes:
-            return self.descend(warm, self.goal / 2)
+            self.descend(warm, self.goal / 2)
+            return
         # Each of Newton's steps may carry news of a distant reward only a little further. The
         # ordinary optimum has it everywhere.
         if not began_warm:
             self.descend(False, b.mixture.temperature / self.horizon / 10)
-        return self.newton()
+        self.newton()
 
 
 def _chain_of_residuals(b: Bellman) -> Bellman:

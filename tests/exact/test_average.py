@@ -193,3 +193,17 @@ def test_samples_and_q0():
     assert capped.samples == 90_000 and capped.error_bound is None
     warm = fq.learn(GARNET, iterations=0, q0=fq.solve(GARNET))
     assert warm.error(fq.solve(GARNET)) < 1e-12
+
+
+def test_ties_on_which_plain_policy_iteration_cycles():
+    """Rounding at a discount near 1 makes it switch among equally good loops for ever."""
+    rng = np.random.default_rng(0)
+    s, a = np.indices((128, 3)).reshape(2, -1)
+    for _ in range(60):
+        following = np.clip(s + rng.integers(-1, 2, len(s)), 0, 127)
+        reward = -1000.0 * rng.integers(2, size=len(s))
+        model = fq.MDP.from_transitions(s, a, following, 1, reward, average=True)
+        v = np.zeros(128)
+        for _ in range(4096):
+            v = (reward + v[following]).reshape(128, 3).max(axis=1)
+        assert_allclose(fq.solve(model).gain, v / 4096, atol=1000 * 128 / 4096)
