@@ -53,10 +53,11 @@ def require_actions(available: Flags) -> None:
 
 def read_distributions(name: str, value: ArrayLike, allowed: Flags = NO_FLAGS) -> Floats:
     """Probabilities along the last axis, scaled to sum to 1. A policy's must be `allowed`."""
-    p = np.ascontiguousarray(checks.floats(name, value))
-    scaled, width = np.empty(p.shape), p.shape[-1]
-    if (row := kernels.nearest().scale_chances(p, width, allowed, SUM_TOLERANCE, scaled)) < 0:
-        return scaled
+    p = checks.floats(name, value)
+    width = p.shape[-1]
+    if (row := kernels.nearest().find_bad_chances(p.ravel(), width, allowed, SUM_TOLERANCE)) < 0:
+        # Checkpoints hash tables that are made from these, so the sums must keep NumPy's order.
+        return p / p.sum(axis=-1, keepdims=True)
     if (negative := checks.finite(name, p) < 0).any():
         at = negative.argmax()
         raise ValueError(f"{checks.place(name, at, p.shape)} is {p.flat[at]}; it must be >= 0")

@@ -332,3 +332,12 @@ def test_an_old_run_with_a_fixed_behaviour_keeps_its_time_limit(tmp_path):
     np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     resumed = fq.Learner.load(path, model, fq.AsyncQ(behavior=behavior)).run(2000).result()
     assert_array_equal(resumed.q, fq.learn(model, old, 2012, rng=0).q)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_policys_chain_keeps_the_bits_that_released_checkpoints_hash(order):
+    weights = np.array(np.random.default_rng(0).dirichlet(np.ones(12), 50), order=order)
+    scaled = weights / weights.sum(axis=-1)[..., None]
+    states, actions = np.indices(weights.shape).reshape(2, -1)
+    model = fq.MDP.from_transitions(states, actions, actions, 1, 0, n_states=50)
+    assert (model.with_policy(weights).outcomes.p == scaled.ravel()).all()

@@ -83,8 +83,8 @@ def best_actions(q: Floats, v: Floats, policy: Ints) -> None:
 
 
 @kernel
-def scale_chances(p: Floats, width: int, allowed: Flags, tolerance: float, out: Floats) -> int:
-    """Scales each row of p to sum to 1. Returns the first row that is no distribution, or -1.
+def find_bad_chances(p: Floats, width: int, allowed: Flags, tolerance: float) -> int:
+    """The first row of p that is no distribution, or -1.
 
     A row may give no chance to an entry that `allowed` forbids. That repeats if it is shorter than
     p, and allows everything if it is empty.
@@ -99,6 +99,4 @@ def scale_chances(p: Floats, width: int, allowed: Flags, tolerance: float, out: 
             total += chance
         if not max(total - 1.0, 1.0 - total) <= tolerance:
             return row
-        for j in range(row * width, (row + 1) * width):
-            out[j] = p[j] / total
     return -1
