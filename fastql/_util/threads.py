@@ -36,7 +36,7 @@ class Team:
     """
 
     def __init__(self, threads: int | None, executor: Any = None) -> None:
-        self.executor = None if executor is None else read_executor(executor)
+        self.executor = read_executor(executor)
         self._size = 0 if threads is None else count("threads", threads, 1)
         self._pool: futures.ThreadPoolExecutor | None = None
         self._interrupted = False

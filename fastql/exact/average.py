@@ -19,7 +19,6 @@ from ..kernels.arrays import Flags, Floats, Ints
 from ..kernels.structs import TERMINAL, Rows
 from ..models.criterion import Kind
 from ..models.outcomes import starts
-from ..results import greedy
 from .bellman import EPS, Bellman
 from .discounted import has_sinks, is_queue_like, solve_discounted, sweep_while_mixing
 from .errors import SolveError
@@ -284,4 +283,4 @@ def average_optimum(bellman: Bellman, aim: float, method: str) -> Optimum:
     q = _backup(bellman, reward, v) - np.repeat(gain, actions)
     np.minimum(q, np.repeat(v, actions) - loss, out=q)
     q[policy] = v
-    return Optimum(q, policy, greedy(q.reshape(bellman.n, -1))[0], bound, gain)
+    return Optimum(q, policy, v, bound, gain)

@@ -25,7 +25,7 @@ class Bellman:
     """After `improve`: `q` and `new` are one backup of `v`, and `policy` holds the greedy rows.
 
     `v` and `new` have the zero of TERMINAL in front; `values` is `v` without it. Unless `mixture`
-    is GREEDY, it takes the place of the maximum over actions, and `mixes` is true.
+    is GREEDY, it takes the place of the maximum over actions.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Bellman:
         self.iterations = 0
         self.reward_remainder = NO_FLOATS  # by row, the true mean reward less the stored one
         self.reward_rounding = 0.0  # the most by which a remainder exceeds EPS times its reward
-        self.mixture, self.mixes = GREEDY, False
+        self.mixture = GREEDY
         self.orders: dict[Any, Any] = {}  # see `Ordered`
         self.scale: float | None = None  # see `reward_size`
         self._summary = Changes.zeros(1)
@@ -62,16 +62,18 @@ class Bellman:
             bellman.reward_rounding = float(beyond.max(initial=0))
         return bellman
 
-    def mix(self, weights: Floats | None = None, temperature: float = 0.0) -> Self:
+    def mix(self, weights: Floats | None = None, temperature: float = 0.0) -> None:
         """From now on, backs up the policy with these weights, or else the soft maximum."""
         self.mixture = Mixture(np.empty(len(self.q)) if weights is None else weights, temperature)
-        self.mixes = True
-        return self
+
+    @property
+    def mixes(self) -> bool:
+        return len(self.mixture.weights) > 0
 
     def with_reward(self, reward: Floats) -> Self:
         rows = self.rows._replace(reward=reward)
         other = type(self)(rows, self.kind, self.widest, self.terminates, self.kernels, self.team)
-        other.mixture, other.mixes = self.mixture, self.mixes
+        other.mixture = self.mixture
         return other
 
     def in_units(self, unit: float) -> Self:

@@ -14,11 +14,11 @@ from ..kernels.arrays import Floats
 from ..models.criterion import Kind
 from ..models.labelled import is_answer
 from ..models.model import require_model
-from ..models.policies import as_array, one_hot, read_choices
+from ..models.policies import as_array, as_chances, read_choices
 from ..models.table import MDP, as_table, with_rests_as_ends
 from .average import optimal_gain
 from .bellman import EPS, Bellman
-from .discounted import DENSE, solve_discounted
+from .discounted import DENSE
 from .errors import Unbounded, unbounded
 from .graph import Graph
 from .horizon import staged_values
@@ -82,7 +82,7 @@ def _ending_values(bellman: Bellman) -> tuple[Floats, float]:
 
 def _small_values(mdp: MDP, bellman: Bellman, choices: Any, tolerance: float | None) -> Any:
     """The values without building the policy's chain, or None if that is needed after all."""
-    bellman.mix((one_hot(choices, mdp.n_actions) if choices.ndim == 2 else choices).ravel())
+    bellman.mix(as_chances(choices, mdp.n_actions).ravel())
     bellman.scale = mdp.outcomes.largest_reward
     if ordinary_unit(bellman) != 1:
         return None
@@ -90,9 +90,7 @@ def _small_values(mdp: MDP, bellman: Bellman, choices: Any, tolerance: float | N
     if bellman.kind is Kind.TOTAL:
         v, bound = _ending_values(bellman)
     else:
-        v, bound = bellman.new[1:], solve_discounted(bellman, aim, "auto", warm=False)
-        if bound > aim:
-            v, bound = optimum(bellman, aim, warm=True)[2:4]
+        _, _, v, bound, _ = optimum(bellman, aim)
     return v if bound <= aim else None
 
 

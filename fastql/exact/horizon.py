@@ -8,7 +8,7 @@ import numpy as np
 
 from .._util import checks
 from ..kernels.arrays import Floats
-from ..models.policies import one_hot
+from ..models.policies import as_chances
 from ..models.table import MDP, rows_of_stage
 from ..results import Solution
 from .bellman import Bellman
@@ -27,8 +27,8 @@ def stages(mdp: MDP, bellman: Bellman, choices: Any = None) -> Iterator[tuple[in
         if differ:
             bellman.rows = rows_of_stage(mdp, stage)
         if choices is not None and (stage == last or len(choices) > 1):
-            own = choices[stage % len(choices)]
-            bellman.mix((one_hot(own, mdp.n_actions) if own.ndim == 1 else own).ravel())
+            own = choices[stage % len(choices), None]
+            bellman.mix(as_chances(own, mdp.n_actions).ravel())
         bellman.improve()
         bellman.accept()
         yield stage, (bound := gamma * bound + bellman.noise)

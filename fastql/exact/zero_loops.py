@@ -60,6 +60,18 @@ def _require_bounded(bellman: Bellman, graph: Graph) -> None:
             pass
 
 
+def _avoidable(bellman: Bellman, names: Names) -> Flags | None:
+    """The doomed pairs, or None if that is all of them. The rest must have bounded values."""
+    doomed = doomed_pairs(bellman)
+    reward = np.where(doomed, -np.inf, bellman.rows.reward.reshape(doomed.shape))
+    if not len(safe := np.flatnonzero(reward.max(axis=1) > -np.inf)):
+        return None
+    rest = bellman.with_reward(reward.ravel()).restricted(safe)
+    with Names([names.states[s] for s in safe.tolist()], names.actions).in_errors():
+        _require_bounded(rest, Graph(rest.rows))
+    return doomed
+
+
 def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> Loops:
     """`gains` and `losses` mark the pairs that can yield a positive or a negative reward."""
     graph = Graph(bellman.rows)
@@ -73,13 +85,7 @@ def find_loops(bellman: Bellman, gains: Flags, losses: Flags, names: Names) -> L
     try:
         with names.in_errors():
             if not ends.all():
-                found = doomed_pairs(bellman)
-                reward = np.where(found, -np.inf, bellman.rows.reward.reshape(found.shape))
-                if len(safe := np.flatnonzero(reward.max(axis=1) > -np.inf)):
-                    rest = bellman.with_reward(reward.ravel()).restricted(safe)
-                    with Names([names.states[s] for s in safe.tolist()], names.actions).in_errors():
-                        _require_bounded(rest, Graph(rest.rows))
-                    doomed = found
+                doomed = _avoidable(bellman, names)
                 raise stranded(int(ends.argmin()))
             _require_bounded(bellman, graph)
     except Unbounded as error:

@@ -45,18 +45,14 @@ class Model(Slotted, Named):
         self, available: Flags, criterion: Criterion, start: Any, names: Names | None
     ) -> None:
         self._names = names = names or Names(*map(range, available.shape[1:]))
-        self._criterion = criterion
-        with names.in_errors():
-            self._allow(available)
+        if (count := int(np.count_nonzero(available))) < available.size:
+            with names.in_errors():
+                require_actions(available)
+        self._available = read_only(available)
         self._criterion = _with_terminal_values(criterion, names)
         self._start = None if start is None else read_start(start, names)
+        self._n_pairs = count * (criterion.stages // len(available))
         self._cache: dict[Any, Any] = {}  # what solvers derive from the model; never pickled
-
-    def _allow(self, available: Flags) -> None:
-        if (count := int(np.count_nonzero(available))) < available.size:
-            require_actions(available)
-        self._available: Flags = read_only(available)
-        self._n_pairs: int = count * (self._criterion.stages // len(available))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_cache": {}}

@@ -110,13 +110,17 @@ def one_hot(actions: Ints, n_actions: int) -> Floats:
     return np.asarray(actions[..., None] == np.arange(n_actions), np.float64)
 
 
+def as_chances(choices: Any, n_actions: int) -> Floats:
+    """Probabilities, from either form that `read_choices` returns."""
+    return one_hot(choices, n_actions) if choices.ndim == 2 else choices
+
+
 def read_policy(
     available: Flags, shape: tuple[int, ...], names: Names, policy: Any, name: str = "policy"
 ) -> Floats:
     """Action probabilities, as (1, S, A), or as (H, S, A) if the policy varies by stage."""
     given = np.asarray(as_array(policy, available, shape, names, name))
-    choices = read_choices(available, shape, names, given, name)
-    return one_hot(choices, shape[-1]) if choices.ndim == 2 else choices
+    return as_chances(read_choices(available, shape, names, given, name), shape[-1])
 
 
 def state_by_state(policy: Any, actions: Sequence[Any]) -> Callable[[Any, Flags], Flags]:

@@ -269,12 +269,8 @@ class MDP(Model):
         The transitions are shared, and are neither checked nor ordered again, unless the rewards
         depend on the next state or a new -inf takes an action away.
         """
-        outcomes, available = replace_rewards(self, r)
-        other = object.__new__(type(self))
-        other._names, other._criterion, other._start = self._names, self._criterion, self._start
-        other._outcomes, other._cache = outcomes, {}
-        with self.names.in_errors():
-            other._allow(available)
+        other = self.from_outcomes(*replace_rewards(self, r), self.criterion, None, self.names)
+        other._start = self._start  # which needs no second check
         return other
 
     def save(self, path: Where) -> None:

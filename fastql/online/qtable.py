@@ -26,7 +26,7 @@ from ..models.stored_labels import describe_names
 from ..models.unlisted import Unlisted
 from ..models.validation import read_available, read_only, read_q, require_actions
 from ..results import Result, Solution, greedy
-from ..results.answers import Shown, frame_of, gaps
+from ..results.answers import Shown
 from ..sampling.streams import root_seed
 from .arguments import Meeting, ambiguous, is_in_bytes, numbers_in, read_batch, read_masks
 from .table_agent import TableAgent
@@ -221,10 +221,6 @@ class QTable(Slotted, Named, Shown):
         """How many updates each pair has had."""
         visits: Ints = read_only(self._agent.visits[: len(self.states)])
         return visits
-
-    def to_frame(self) -> Any:
-        """A pandas frame, as for a solution."""
-        return frame_of(self._names, self.policy, [], value=self.v, gap=gaps(self.q, self.policy))
 
     def save(self, path: Where) -> None:
         """Writes the table, its labels, settings and generator, atomically, for `fastql.load`."""

@@ -40,19 +40,6 @@ def gaps(q: Floats, policy: Ints) -> Floats:
         return np.asarray(np.maximum(own - greedy(rivals)[0], 0))
 
 
-def frame_of(names: Names, policy: Ints, leading: list[str], **numbers: Floats | None) -> Any:
-    """The frame that `to_frame` returns. `leading` names the array axes before the states."""
-    import pandas as pd
-
-    checks.fits_in_memory(f"{policy.size:,} lines", 100 * policy.size, "read policy and v instead")
-    *front, state = np.indices(policy.shape).reshape(policy.ndim, policy.size)
-    last = {name: array.ravel() for name, array in numbers.items() if array is not None}
-    columns = dict(zip(leading, front, strict=True))
-    columns |= label_columns("state", names.states, state, [*leading, "action", *last])
-    columns |= label_columns("action", names.actions, policy.ravel(), [*columns, *last])
-    return pd.DataFrame(columns | last)
-
-
 def _read_one_mask(given: Any, actions: Sequence[Any]) -> Flags:
     mask = read_mask("mask", given, actions)
     if mask.shape != (len(actions),) or not mask.any():
@@ -68,9 +55,35 @@ def _best_allowed(q: Floats, chosen: Ints, mask: Flags) -> Any:
 
 
 class Shown:
-    """Prints as its `_summary`, and the action and value of its first states."""
+    """An answer or a `QTable` as a table: whole in a frame, or its first states in print."""
 
     __slots__ = ()
+
+    def _leading(self: Any) -> list[str]:
+        replicated = getattr(self, "replicates", None) is not None
+        return ["replicate"] * replicated + ["stage"] * (self.policy.ndim - replicated - 1)
+
+    def _columns(self: Any) -> dict[str, Any]:
+        return {"gap": gaps(self.q, self.policy)}
+
+    def to_frame(self: Any) -> Any:
+        """A pandas frame with a row for each state, and any stage and replicate.
+
+        Its columns are the labels, `action`, `value`, and `gap`: by how much the action beats the
+        next best, or inf if there is no other.
+        """
+        import pandas as pd
+
+        policy, leading = self.policy, self._leading()
+        remedy = "read policy and v instead"
+        checks.fits_in_memory(f"{policy.size:,} lines", 100 * policy.size, remedy)
+        numbers = {"value": self.v, **self._columns(), "gain": getattr(self, "gain", None)}
+        last = {name: array.ravel() for name, array in numbers.items() if array is not None}
+        *front, state = np.indices(policy.shape).reshape(policy.ndim, policy.size)
+        columns = dict(zip(leading, front, strict=True))
+        columns |= label_columns("state", self.states, state, [*leading, "action", *last])
+        columns |= label_columns("action", self.actions, policy.ravel(), [*columns, *last])
+        return pd.DataFrame(columns | last)
 
     def _preview(self: Any) -> display.Preview:
         first, n = (0,) * (self.policy.ndim - 1), self.policy.shape[-1]
@@ -83,7 +96,7 @@ class Shown:
             "action": [self.actions[a] for a in self.policy[first][at].tolist()],
             "value" if getattr(self, "gain", None) is None else "bias": self.v[first][at].tolist(),
         } | ({} if visits is None else {"visits": visits[at].tolist()})
-        parts = [f"{axis} 0" for axis in self._leading()] if first else []
+        parts = [f"{axis} 0" for axis in self._leading()]
         parts += [f"{display.LINES} of {n:,} states"] * (n > display.LINES)
         return columns, ", ".join(parts) + "; to_frame() has the rest" * bool(parts)
 
@@ -103,15 +116,8 @@ class Answer(Shown):
         names: Names = self.names or Names(*map(range, self.q.shape[-2:]))
         return names
 
-    def _leading(self: Any) -> list[str]:
-        replicated = getattr(self, "replicates", None) is not None
-        return ["replicate"] * replicated + ["stage"] * (self.policy.ndim - replicated - 1)
-
     def _q_in(self: Any, state: int) -> Any:
         return self.q[..., state, :]
-
-    def _columns(self: Any) -> dict[str, Any]:
-        return {"gap": gaps(self.q, self.policy)}
 
     @property
     def states(self) -> Sequence[Any]:
@@ -158,15 +164,6 @@ class Answer(Shown):
         return (
             [self.actions[a] for a in chosen.tolist()] if chosen.ndim else self.actions[int(chosen)]
         )
-
-    def to_frame(self: Any) -> Any:
-        """A pandas frame with a row for each state, and any stage and replicate.
-
-        Its columns are the labels, `action`, `value`, and `gap`: by how much the action beats the
-        next best, or inf if there is no other.
-        """
-        numbers = {"value": self.v, **self._columns(), "gain": getattr(self, "gain", None)}
-        return frame_of(self._names(), self.policy, self._leading(), **numbers)
 
 
 def _flattened(record: Any, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:

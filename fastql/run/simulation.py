@@ -23,7 +23,7 @@ from ..models.labelled import is_answer
 from ..models.labels import labels_at
 from ..models.model import Model, require_model
 from ..models.outcomes import Outcomes, positions, starts
-from ..models.policies import as_array, one_hot, read_choices, state_by_state
+from ..models.policies import as_array, as_chances, read_choices, state_by_state
 from ..models.table import MDP, rests_of, rows_of_stage
 from ..models.validation import read_start
 from ..results import Answer, Solution
@@ -119,8 +119,7 @@ class Play(NamedTuple):
             script = np.ascontiguousarray(np.broadcast_to(policy, table.shape[:-1]))
             settings = settings._replace(time_limit=limit, script=script)
         elif model.lists_states:
-            weights = one_hot(policy, model.n_actions) if policy.ndim == 2 else policy
-            settings = settings._replace(behavior=weights)
+            settings = settings._replace(behavior=as_chances(policy, model.n_actions))
         setup = Setup(model, sampler_for(model), streams, Team(1), np.zeros(()))
         engine = Trajectories(setup, UpdateRule(NO_LEARNING, model.gamma), settings, CHUNK)
         if not model.lists_states:
