@@ -72,7 +72,7 @@ def verdict(met: bool) -> str:
 
 def growth() -> bool:
     print(
-        "\nSeconds. Ten times the states may cost 20 times the time (40 on a plane), 3 µs a state,"
+        "\nSeconds. Ten times the states may cost 20 times the time (40 on a plane), 2 µs a state,"
     )
     print("or 0.2 s")
     print(f"\n| model | {' | '.join(f'{n:,}' for n in SIZES)} | target |\n" + "| --- " * 6 + "|")
@@ -80,7 +80,7 @@ def growth() -> bool:
     for shape, gamma in [*product(shapes, (0.999, 1)), (plane, None)]:
         took = [np.median([seconds(shape(n, gamma)) for _ in range(3)]) for n in SIZES]
         most = 40 if shape is plane else 20
-        met = all(took[k] <= max(most * took[k - 1], 0.2, 3e-6 * SIZES[k]) for k in (1, 2, 3))
+        met = all(took[k] <= max(most * took[k - 1], 0.2, 2e-6 * SIZES[k]) for k in (1, 2, 3))
         name = f"{shape.__name__}, {f'gamma {gamma}' if gamma else 'average reward'}"
         print(f"| {name} | {' | '.join(f'{t:.3f}' for t in took)} | {verdict(met)} |", flush=True)
         all_met &= met
